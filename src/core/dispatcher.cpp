@@ -52,12 +52,13 @@ void Dispatcher::check(Job& job, int& device) {
   job.demand = {call.collective, buffers.memory, call.size, call.exchange.fold, buffers.mixed};
   job.demand.device_counts = call.exchange.send_counts.counts != nullptr;
   if (buffers.memory == TUTTI_MEMORY_DETECT && !votes_) {
-    if (!request.on_stream() && uses_gpu_ && contains(kOpenEnded, call.collective)) {
+    const bool on_host = !request.on_stream() && router_.serves_host(call.collective);
+    if (on_host && uses_gpu_ && contains(kOpenEnded, call.collective)) {
       refuse(
           "this rank has no data and no buffers, so it cannot tell whether the others use host or "
           "GPU memory; give a memory hint or a buffer's address");
     }
-    job.demand.memory = request.on_stream() ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST;
+    job.demand.memory = on_host ? TUTTI_MEMORY_HOST : TUTTI_MEMORY_CUDA;
   }
   const bool needs_gpu = request.on_stream() || job.demand.memory > TUTTI_MEMORY_HOST;
   job.ordinal = std::max(device, buffers.device);

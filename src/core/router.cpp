@@ -40,6 +40,10 @@ Router::Router(TeamContext& team)
       routes.push_back({id, &algorithm, name_of(traits_, id), algorithm.folds});
     }
   }
+  for (size_t each = 0; each < kCollectiveCount; ++each) {
+    const auto collective = static_cast<tutti_collective_t>(each);
+    if (first_candidate({collective, TUTTI_MEMORY_HOST})) on_host_ |= set_of(collective);
+  }
 }
 
 void Router::rebuild_map() { map_ = ScoreMap(traits_, team_.tuning, team_.facts, dropped_); }

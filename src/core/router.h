@@ -46,6 +46,10 @@ class Router {
   // After the team's facts have changed.
   void rebuild_map();
 
+  // Whether anything could run it on host memory as the team began. The same on all ranks, at any
+  // time and on any thread.
+  bool serves_host(tutti_collective_t collective) const { return contains(on_host_, collective); }
+
   // Null unless the call can start with no set-up.
   Route* find(const Demand& demand);
   // Collective. Opens candidates in turn until `find` succeeds or none is left. `ordinal` is the
@@ -92,6 +96,7 @@ class Router {
   bool surveyed_;
   std::vector<Dropped> dropped_;
   ScoreMap map_;
+  EnumSet on_host_ = 0;
   std::vector<std::vector<Route>> routes_;  // by transport and algorithm
 
   std::atomic<const char*> last_choice_ = "";

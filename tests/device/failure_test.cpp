@@ -132,6 +132,21 @@ TEST_F(DeviceFailure, AnEmptyUnevenCallNeedsAHintOnceTheTeamUsesAGpu) {
   });
 }
 
+TEST_F(DeviceFailure, AnEmptyCallGoesToTheGpuWhereTheHostsTransportsAreOff) {
+  on_devices(2, [](Rank& rank) {
+    tutti_team_options_t options = rank.options();
+    options.transports = "cuda";
+    const TeamPtr team = Rank::join(options);
+    for (const auto collective : {TUTTI_BARRIER, TUTTI_ALLREDUCE, TUTTI_ALLTOALLV}) {
+      const int64_t none[2] = {};
+      tutti_call_t call = tutti_call_of(collective);
+      if (collective == TUTTI_ALLTOALLV) call.input.counts = call.output.counts = none;
+      EXPECT_OK(tutti_call(team.get(), &call, kNoStream));
+      EXPECT_THAT(tutti_team_last_choice(team.get()), testing::StartsWith("cuda/"));
+    }
+  });
+}
+
 // Rank 0's staged call times out and leaves garbage, which its next call must not pass on as good.
 TEST_F(DeviceFailure, ACallBehindAFailedOneSendsNothing) {
   if (launches_block()) GTEST_SKIP() << "CUDA_LAUNCH_BLOCKING makes every launch wait";
