@@ -18,8 +18,10 @@ target_link_libraries(tutti_perftest PRIVATE tutti_sweep)
 add_library(tutti_compare_table STATIC compare/table.cpp)
 target_link_libraries(tutti_compare_table PUBLIC tutti_bench)
 add_library(tutti_contest OBJECT
-  compare/absent.cpp compare/main.cpp compare/options.cpp compare/own.cpp compare/peer_settings.cpp
-  compare/timing.cpp)
+  compare/absent.cpp compare/main.cpp compare/matmul.cpp compare/options.cpp compare/own.cpp
+  compare/peer_settings.cpp compare/timing.cpp)
+set_property(SOURCE compare/matmul.cpp PROPERTY COMPILE_DEFINITIONS
+  "TUTTI_CUDA_MAJOR=\"${CUDAToolkit_VERSION_MAJOR}\"")
 target_link_libraries(tutti_contest PUBLIC tutti_compare_table ${CMAKE_DL_LIBS})
 add_executable(tutti_compare)
 target_link_libraries(tutti_compare PRIVATE tutti_contest)

@@ -34,11 +34,18 @@ class CudaDevice final : public Device, public Gpu {
         ordinal_(ordinal),
         tile_(allocate_on_gpu(kMostTileBytes, false)),
         verdict_(allocate_on_gpu(sizeof(Offset), false)) {
-    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+    for (cudaStream_t* stream : {&stream_, &side_stream_}) {
+      check_cuda(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "creating a stream");
+    }
+    check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "creating an event");
   }
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
-  ~CudaDevice() override { cudaStreamDestroy(stream_); }
+  ~CudaDevice() override {
+    cudaEventDestroy(event_);
+    cudaStreamDestroy(side_stream_);
+    cudaStreamDestroy(stream_);
+  }
 
   tutti_memory_t memory() const override { return memory_; }
   Gpu* gpu() override { return this; }
@@ -83,6 +90,9 @@ class CudaDevice final : public Device, public Gpu {
     return facts;
   }
 
+  void use_on_this_thread() const override {
+    check_cuda(cudaSetDevice(ordinal_), "choosing a GPU");
+  }
   tutti_stream_t stream() const override { return stream_; }
 
   void synchronize() override {
@@ -117,7 +127,18 @@ class CudaDevice final : public Device, public Gpu {
     check_cuda(launch_nothing(stream_), "launching an empty kernel");
   }
 
+  void aside(const std::function<void(tutti_stream_t)>& work) override {
+    follow(side_stream_, stream_);
+    work(side_stream_);
+    follow(stream_, side_stream_);
+  }
+
  private:
+  void follow(cudaStream_t later, cudaStream_t earlier) {
+    check_cuda(cudaEventRecord(event_, earlier), "recording an event");
+    check_cuda(cudaStreamWaitEvent(later, event_), "waiting for an event");
+  }
+
   Tiling upload(Bytes bytes, Tile tile) {
     check_cuda(
         cudaMemcpyAsync(tile_.get(), tile.data(), tile.size(), cudaMemcpyHostToDevice, stream_),
@@ -133,6 +154,8 @@ class CudaDevice final : public Device, public Gpu {
   Allocation tile_;
   Allocation verdict_;
   cudaStream_t stream_ = nullptr;
+  cudaStream_t side_stream_ = nullptr;
+  cudaEvent_t event_ = nullptr;
 };
 
 }  // namespace

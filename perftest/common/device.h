@@ -36,16 +36,19 @@ struct GpuFacts {
   bool mps;
 };
 
-// A GPU with one stream.
+// A GPU with a main stream.
 class Gpu {
  public:
   virtual ~Gpu() = default;
   virtual GpuFacts facts() const = 0;
+  virtual void use_on_this_thread() const = 0;
   virtual tutti_stream_t stream() const = 0;
   virtual void synchronize() = 0;
   // Records what `work` queues on the stream. The result queues all of it again.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
   virtual void launch_empty_kernel() = 0;
+  // Has `work` queue on a second stream, which follows the main one, and which that then waits for.
+  virtual void aside(const std::function<void(tutti_stream_t)>& work) = 0;
 };
 
 class Device {

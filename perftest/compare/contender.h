@@ -9,6 +9,7 @@
 
 #include "common/device.h"
 #include "common/team.h"
+#include "compare/matmul.h"
 
 namespace tutti::perftest::compare {
 
@@ -18,6 +19,7 @@ struct Arena {
   Device& device;
   Placement placement;
   bool tutti_registers = false;
+  std::unique_ptr<Matmul> matmul;  // if one follows each call
 };
 
 // A library has no such collective or type. All ranks throw it alike, before anything is sent.

@@ -35,7 +35,12 @@ class Contest {
       : options_(options),
         world_(world),
         arena_{world, device, find_placement(world, device), options.registered},
-        table_(world.size()) {}
+        table_(world.size()) {
+    if (!options.matmul) return;
+    const std::string obstacle =
+        world.attempt([&] { arena_.matmul = std::make_unique<Matmul>(device); });
+    if (!obstacle.empty()) throw Refusal("--matmul: " + obstacle);
+  }
 
   // Returns whether every result was right.
   bool run(PeerSettings& settings) {

@@ -64,12 +64,18 @@ std::vector<Flag> flags_for(Options& options) {
        [&](Text) { options.registered = true; }},
       {"--through-mpi", "", "Tutti is called through MPI, by its Open MPI component",
        [&](Text) { options.through_mpi = true; }},
+      {"--matmul", "", "Calls are queued as PyTorch does it, each with a matmul of its output",
+       [&](Text) { options.matmul = true; }},
   };
 }
 
 }  // namespace
 
 std::vector<Mode> Options::modes_of(const Entry& entry) const {
+  if (matmul) {
+    const bool takes_part = entry.queues || (entry.triggered && entry.role == Role::peer);
+    return takes_part ? std::vector{Mode::stream} : std::vector<Mode>{};
+  }
   const bool has_stream = memory.memory != TUTTI_MEMORY_HOST;
   std::vector<Mode> served = modes;
   std::erase_if(served, [&](Mode mode) {
@@ -103,6 +109,10 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
                     .version_note = "\npeers:" TUTTI_PEER_NAMES,
                     .flags = flags_for(options)};
   if (!parse_flags(usage, argc, argv)) return std::nullopt;
+  if (options.matmul && (options.through_mpi || options.type != TUTTI_FLOAT32 ||
+                         options.memory.memory == TUTTI_MEMORY_HOST)) {
+    throw Refusal("--matmul takes float32 in GPU memory, and does not go with --through-mpi");
+  }
   if (options.through_mpi) {
     std::erase_if(options.lineup, [](const Entry& each) { return each.role == Role::ours; });
     options.lineup.insert(options.lineup.begin(), {"tutti", make_tutti_through_mpi, Role::ours});

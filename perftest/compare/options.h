@@ -22,6 +22,7 @@ struct Options {
   int64_t slow_limit = 4 << 20;
   bool registered = false;
   bool through_mpi = false;
+  bool matmul = false;
 
   std::vector<Mode> modes_of(const Entry& entry) const;
   std::vector<Question> questions_for(const Entry& entry, const Collective& collective,

@@ -26,13 +26,16 @@ struct Subject {
 // The slowest rank's microseconds a call.
 double time_round(const Subject& subject, Mode mode, int calls) {
   Gpu* const gpu = subject.arena.device.gpu();
-  const bool on_stream = mode != Mode::blocking || subject.entry.triggered;
+  Matmul* const matmul = subject.arena.matmul.get();
+  const bool on_stream = mode != Mode::blocking || subject.entry.triggered || matmul;
+  const auto call_on = [&](tutti_stream_t stream) { subject.contender.call(subject.call, stream); };
   tutti_stream_t stream = on_stream ? gpu->stream() : TUTTI_NO_STREAM;
   const bool waits_for_each = on_stream && mode == Mode::blocking;
   std::function<void()> work = [&] {
     for (int i = 0; i < calls; ++i) {
-      subject.contender.call(subject.call, stream);
+      matmul ? gpu->aside(call_on) : call_on(stream);
       if (waits_for_each) gpu->synchronize();
+      if (matmul) matmul->queue(subject.call.output);
     }
   };
   if (mode == Mode::graph) work = gpu->capture(work);
@@ -40,7 +43,7 @@ double time_round(const Subject& subject, Mode mode, int calls) {
   subject.arena.world.barrier();
   const Stopwatch watch;
   work();
-  if (mode != Mode::blocking) gpu->synchronize();
+  if (mode != Mode::blocking || matmul) gpu->synchronize();
   const double each = watch.microseconds() / calls;
   subject.contender.check_health();
   return std::ranges::max(subject.arena.world.allgather(each));

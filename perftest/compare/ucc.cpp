@@ -2,6 +2,10 @@
 #include <fmt/core.h>
 #include <ucc/api/ucc.h>
 
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -90,6 +94,7 @@ class Ucc final : public Contender {
   explicit Ucc(const Arena& arena)
       : world_(arena.world),
         gpu_(arena.device.gpu()),
+        queues_(arena.matmul != nullptr),
         memory_(gpu_ ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST) {}
   std::string version() const override { return fmt::format("UCC {}", api_.version()); }
 
@@ -104,20 +109,27 @@ class Ucc final : public Contender {
     open_context(out_of_band);
     open_team(out_of_band);
     if (!gpu_) return;
-    const ucc_ee_params_t engine{.ee_type = UCC_EE_CUDA_STREAM,
-                                 .ee_context = gpu_->stream(),
-                                 .ee_context_size = sizeof(tutti_stream_t)};
-    check_ucc(api_.engine_create(team_, &engine, &engine_), "ucc_ee_create");
+    const auto open_engine = [&](tutti_stream_t stream) {
+      const ucc_ee_params_t engine{.ee_type = UCC_EE_CUDA_STREAM,
+                                   .ee_context = stream,
+                                   .ee_context_size = sizeof(tutti_stream_t)};
+      check_ucc(api_.engine_create(team_, &engine, &engine_), "ucc_ee_create");
+    };
+    if (!queues_) return open_engine(gpu_->stream());
+    gpu_->aside(open_engine);
+    finisher_ = std::jthread([this](const std::stop_token& stop) { finish_queued(stop); });
   }
 
   void close() override {
+    finisher_ = {};
     if (engine_) check_ucc(api_.engine_destroy(engine_), "ucc_ee_destroy");
     finish([&] { return api_.team_destroy(team_); }, "ucc_team_destroy");
     check_ucc(api_.context_destroy(context_), "ucc_context_destroy");
     check_ucc(api_.finalize(library_), "ucc_finalize");
   }
 
-  // Waits even with a stream, since UCC's calls advance only while the host drives them.
+  // UCC's calls advance only while the host drives them, so this waits even with a stream, unless
+  // a thread does that, as in PyTorch's ProcessGroupUCC.
   void call(const tutti_call_t& call, tutti_stream_t stream) override {
     ucc_coll_args_t arguments = arguments_for(call);
     ucc_coll_req_h request = nullptr;
@@ -136,13 +148,45 @@ class Ucc final : public Contender {
       check_ucc(api_.engine_get_event(engine_, &posted), "ucc_ee_get_event");
       check_ucc(api_.engine_ack_event(engine_, posted), "ucc_ee_ack_event");
     }
+    if (!queues_) return finish_call(request);
+    const std::scoped_lock lock(mutex_);
+    queued_.push_back(request);
+    changed_.notify_all();
+  }
+
+  void progress() override {
+    if (!queues_) api_.context_progress(context_);
+  }
+
+  void check_health() override {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return queued_.empty() || failure_; });
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void finish_call(ucc_coll_req_h request) {
     finish([&] { return ucc_collective_test(request); }, "ucc_collective_test");
     check_ucc(api_.collective_finalize(request), "ucc_collective_finalize");
   }
 
-  void progress() override { api_.context_progress(context_); }
+  void finish_queued(const std::stop_token& stop) try {
+    gpu_->use_on_this_thread();
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, [&] { return !queued_.empty(); })) {
+      ucc_coll_req_h request = queued_.front();
+      lock.unlock();
+      finish_call(request);
+      lock.lock();
+      queued_.pop_front();
+      changed_.notify_all();
+    }
+  } catch (...) {
+    const std::scoped_lock lock(mutex_);
+    failure_ = std::current_exception();
+    changed_.notify_all();
+  }
 
- private:
   void check_ucc(ucc_status_t status, const char* what) const {
     if (status != UCC_OK) throw Failure(fmt::format("{}: {}", what, api_.status_string(status)));
   }
@@ -150,7 +194,7 @@ class Ucc final : public Contender {
   template <class Test>
   void finish(const Test& test, const char* what) {
     ucc_status_t status = test();
-    for (; status > UCC_OK; status = test()) progress();
+    for (; status > UCC_OK; status = test()) api_.context_progress(context_);
     check_ucc(status, what);
   }
 
@@ -197,7 +241,7 @@ class Ucc final : public Contender {
     ucc_lib_config_h config = nullptr;
     check_ucc(api_.lib_config_read(nullptr, nullptr, &config), "ucc_lib_config_read");
     const ucc_lib_params_t wishes{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
-                                  .thread_mode = UCC_THREAD_SINGLE};
+                                  .thread_mode = queues_ ? UCC_THREAD_MULTIPLE : UCC_THREAD_SINGLE};
     const ucc_status_t status = api_.init(UCC_API_MAJOR, UCC_API_MINOR, &wishes, config, &library_);
     api_.lib_config_release(config);
     check_ucc(status, "ucc_init");
@@ -227,11 +271,18 @@ class Ucc final : public Contender {
   Api api_;
   World& world_;
   Gpu* gpu_;
+  bool queues_;
   ucc_memory_type_t memory_;
   ucc_lib_h library_ = nullptr;
   ucc_context_h context_ = nullptr;
   ucc_team_h team_ = nullptr;
   ucc_ee_h engine_ = nullptr;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<ucc_coll_req_h> queued_;
+  std::exception_ptr failure_;
+  std::jthread finisher_;
 };
 
 }  // namespace

@@ -117,6 +117,7 @@ TEST(Compare, RefusesBadFlagsByNameAndOnce) {
       {"--sizes 16,18", "18 bytes are not a whole number of float32 elements"},
       {"--sizes 16,", "expected a whole number"},
       {"--sizes 8000000000G", "overflows"},
+      {"--matmul", "--matmul takes float32 in GPU memory"},
       {"--modes graph", "host memory has the blocking mode alone"},
   };
   for (const auto& [flags, sentence] : refusals) {

@@ -47,5 +47,13 @@ TEST(GpuCompare, TimesTuttiInEveryMode) {
   EXPECT_EQ(rows_of(outcome, "empty-kernel").size(), 1U);
 }
 
+TEST(GpuCompare, ChecksCallsThatAMatmulFollows) {
+  const Outcome outcome = launch(2, "tutti_compare", "--sizes 1M --peers empty-kernel --matmul");
+  if (lacks_gpu(outcome) || occurrences(outcome.err, "libcublas") > 0) GTEST_SKIP() << outcome.err;
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(column(rows_of(outcome, "tutti"), -2), ElementsAre("ok"));
+  EXPECT_THAT(column(rows_of(outcome, "tutti"), 4), Each(testing::Ne("-")));
+}
+
 }  // namespace
 }  // namespace tutti::test
