@@ -96,8 +96,24 @@ static int enable_module(mca_coll_base_module_t* base, ompi_communicator_t* comm
   return OMPI_SUCCESS;
 }
 
+/* Open MPI loads a component of another release, though its structs change within a series. */
+static bool fits_this_open_mpi(void) {
+#define FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
+  if (FITS(mca_coll_base_module_t) && FITS(ompi_communicator_t) &&
+      FITS(ompi_coll_base_nbc_request_t)) {
+    return true;
+  }
+  fprintf(stderr,
+          "tutti: error: mca_coll_tutti.so was built for Open MPI %d.%d.%d, whose structs differ "
+          "from this one's, so it stays off; build it against this Open MPI\n",
+          OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION);
+  enable = 0;
+  return false;
+}
+
 static mca_coll_base_module_t* query_communicator(ompi_communicator_t* comm, int* offered) {
-  if (!enable || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) > TUTTI_MOST_RANKS) return NULL;
+  if (!enable || !fits_this_open_mpi()) return NULL;
+  if (OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) > TUTTI_MOST_RANKS) return NULL;
   module_t* module = OBJ_NEW(module_t);
   if (!module) return NULL;
   module->super.coll_module_enable = enable_module;
