@@ -160,7 +160,9 @@ void Dispatcher::issue_on_stream(Job& job) {
   }
   tutti_stream_t stream = request.on_stream() ? request.stream : team_.gpu->stream();
   const uint64_t ticket = team_.timeline.enter(stream);
-  team_.timeline.leave(stream, enqueue(stream, ticket), announces);
+  const Marks marks = enqueue(stream, ticket);
+  const bool is_long = job.call.bytes >= job.route->algorithm->announced_from;
+  team_.timeline.leave(stream, marks, announces || (marks.empty() && is_long));
   request.device_ticket = ticket;
 }
 

@@ -16,11 +16,12 @@ std::optional<double> Patience::due() {
   return std::nullopt;
 }
 
-Health::Health(std::string_view team, int rank, int size, const Settings& settings,
+Health::Health(std::string_view team, int rank, int size, const Settings& settings, const Log& log,
                Control& control, Journal& journal, Signals& signals)
     : team_(team),
       rank_(rank),
       settings_(settings),
+      log_(log),
       control_(control),
       journal_(journal),
       signals_(signals),

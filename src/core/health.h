@@ -51,8 +51,8 @@ class Patience {
 // Failure is for good. Everything here works on any thread.
 class Health {
  public:
-  Health(std::string_view team, int rank, int size, const Settings& settings, Control& control,
-         Journal& journal, Signals& signals);
+  Health(std::string_view team, int rank, int size, const Settings& settings, const Log& log,
+         Control& control, Journal& journal, Signals& signals);
   Health(const Health&) = delete;
   Health& operator=(const Health&) = delete;
   ~Health();
@@ -95,7 +95,7 @@ class Health {
   std::string_view team_;
   int rank_;
   const Settings& settings_;
-  Log log_{settings_.log_level};
+  const Log& log_;
   Control& control_;
   Journal& journal_;
   Signals& signals_;

@@ -30,14 +30,15 @@ std::optional<int> Health::find_lost(const Label& label, int peer, bool looks_ro
 void Health::warn(const Label& label, int late) {
   const std::optional<Diary> diary = late >= 0 ? inquiry_.ask_after(late) : std::nullopt;
   const uint64_t mark = diary ? std::min(diary->last + 1, label.number) : label.number;
-  const std::string whom = describe_late(late);
   if (recorded_at_ <= label.number) {
     recorded_at_ = label.number + 1;
+    describe_late(late);  // which puts that rank's calls in the record
     record_if_wanted();
   }
   if (!journal_.claims_warning(late, mark)) return;
-  log_.write(LogLevel::warn, fmt::format("rank {}: {} has waited {:g} s for {}", rank_,
-                                         describe(label), settings_.warn_after, whom));
+  log_.write(LogLevel::warn,
+             fmt::format("rank {}: {} has waited {:g} s for {}", rank_, describe(label),
+                         settings_.warn_after, describe_late(late)));
 }
 
 void Health::check_wait(const Label& label, int peer, double waited) {

@@ -10,6 +10,9 @@ using namespace std::chrono_literals;
 
 // A failed call's kernels end within milliseconds, unless other work keeps them from starting.
 constexpr auto kDrainTime = 2s;
+// A start waits so long for the vote on the kind of memory. Then the kernel runs beside the
+// caller's next work, where the service thread would launch it hundreds of microseconds later.
+constexpr auto kVoteTime = 50us;
 
 void relax() {
 #if defined(__x86_64__)
@@ -126,6 +129,10 @@ void Team::start(Request& request, tutti_stream_t stream) {
   if (!has_stream) {
     submit(request, Form::request);
     drive();
+    const auto on_gpu = [](const Job& job) { return job.buffers.memory > TUTTI_MEMORY_HOST; };
+    if (!mixes_memory() || std::ranges::none_of(request.jobs, on_gpu)) return;
+    for (const auto until = Clock::now() + kVoteTime; request.unissued > 0 && Clock::now() < until;)
+      drive();
     return;
   }
   submit(request, context_.platform.runtime->is_capturing(stream) ? Form::captured : Form::stream);

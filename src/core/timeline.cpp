@@ -8,8 +8,14 @@ namespace tutti {
 Timeline::Timeline() : page_(map_pages(sizeof(Signals))), signals_(new (page_.get()) Signals{}) {}
 
 void Timeline::attach(Gpu& gpu) {
+  marker_ = gpu.marker();
   pin_ = gpu.pin(signals_, sizeof(Signals));
   gpu_ = &gpu;
+}
+
+void Timeline::detach() {
+  marker_.reset();
+  pin_.reset();
 }
 
 void Timeline::finish_on_host(uint64_t ticket) {
@@ -19,12 +25,14 @@ void Timeline::finish_on_host(uint64_t ticket) {
 uint64_t Timeline::enter(tutti_stream_t stream) {
   const uint64_t before = last_device_ticket();
   const uint64_t id = gpu_->stream_id(stream);
-  if (std::exchange(last_stream_, id) != id && !device_reached(before)) {
-    const Marks words =
-        unannounced_.empty() ? Marks(&signals_on_device()->device_done, 1) : unannounced_;
-    std::array<WordOp, Gpu::kMostOps> waits{};
-    for (size_t i = 0; i < words.size(); ++i) waits.at(i) = {WordOp::wait, &words[i], before};
-    gpu_->signal(stream, std::span(waits).first(words.size()));
+  const bool waits = std::exchange(last_stream_, id) != id && !device_reached(before);
+  if (waits && !announced_ && marks_.empty()) {
+    marker_->hold(stream);
+  } else if (waits) {
+    const Marks words = announced_ ? Marks(&signals_on_device()->device_done, 1) : marks_;
+    std::array<WordOp, Gpu::kMostOps> ops{};
+    for (size_t i = 0; i < words.size(); ++i) ops.at(i) = {WordOp::wait, &words[i], before};
+    gpu_->signal(stream, std::span(ops).first(words.size()));
   }
   wait_for_host(stream, host_issued_);
   return before + 1;
@@ -32,8 +40,13 @@ uint64_t Timeline::enter(tutti_stream_t stream) {
 
 void Timeline::leave(tutti_stream_t stream, Marks marks, bool announces) {
   const uint64_t ticket = last_device_ticket() + 1;
-  if (marks.empty()) signal(stream, {WordOp::write, &signals_on_device()->device_done, ticket});
-  unannounced_ = announces ? Marks{} : marks;
+  if (marks.empty() && announces) {
+    signal(stream, {WordOp::write, &signals_on_device()->device_done, ticket});
+  } else if (marks.empty()) {
+    marker_->set(stream);
+  }
+  announced_ = announces;
+  marks_ = marks;
   device_issued_.store(ticket, std::memory_order_release);
 }
 
@@ -44,7 +57,7 @@ void Timeline::wait_for_host(tutti_stream_t stream, uint64_t ticket) {
 
 // Not on the work's own stream, which by now may be destroyed, captured or busy with other things.
 void Timeline::announce() {
-  if (unannounced_.empty()) return;
+  if (announced_) return;
   enter(gpu_->stream());
   leave(gpu_->stream(), {}, true);
 }

@@ -1,8 +1,9 @@
 // Keeps a team's calls in the order issued, across streams and between host and GPU.
 //
-// Each piece of work takes a ticket on its side and publishes it when done, so calls cost no
+// Each piece of work takes a ticket on its side and publishes it when done, so calls need no
 // events. A kernel that the host waits for announces its ticket in pinned memory. That takes it
 // about 4 us, so any other only marks it in device memory, where another stream can wait for it.
+// Another library's kernel cannot do that, and a Marker behind it serves instead.
 #pragma once
 
 #include <atomic>
@@ -39,12 +40,12 @@ class Timeline {
 
   // The rest is for the one thread that is issuing calls.
   void attach(Gpu& gpu);
-  void detach() { pin_.reset(); }
+  void detach();
   uint64_t take_host_ticket() { return ++host_issued_; }
 
   // Makes `stream` wait for all earlier work, and gives the ticket for its next piece.
   uint64_t enter(tutti_stream_t stream);
-  // That piece is queued. With no marks, the stream announces the ticket.
+  // That piece is queued. With no marks, the stream does what a kernel would have done.
   void leave(tutti_stream_t stream, Marks marks, bool announces);
   void wait_for_host(tutti_stream_t stream, uint64_t ticket);
   // Sees to it that the host hears of the end of all device work so far.
@@ -65,7 +66,10 @@ class Timeline {
   std::atomic<uint64_t> host_issued_ = 0;
   uint64_t last_stream_ = 0;
   std::atomic<int> doubts_ = 0;
-  Marks unannounced_;  // of the latest work
+  // Of the latest work. Unless it announces, it ends at its marks, or with none at the marker.
+  bool announced_ = true;
+  Marks marks_;
+  std::unique_ptr<Marker> marker_;
 };
 
 }  // namespace tutti

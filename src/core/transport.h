@@ -42,7 +42,7 @@ struct TeamContext {
   std::unique_ptr<Gpu>
       message_gpu;  // the same GPU, with a stream on which nothing waits for a peer
   Timeline timeline;
-  Health health{name, rank, size, settings, control, journal, timeline.signals()};
+  Health health{name, rank, size, settings, log, control, journal, timeline.signals()};
 };
 
 // A buffer of each rank that the others have mapped. Its channel owns it.
@@ -101,6 +101,8 @@ struct Algorithm {
   std::unique_ptr<Carrier> (*make_carrier)(TeamContext&) = nullptr;
   bool to_self = false;  // it takes every rank's messages to itself, whatever the score map says
   Folds folds = kAllFolds;
+  // For one that gives no marks: the bytes from which a call is worth a write to the host.
+  size_t announced_from = 0;
   bool reads_device_counts = false;
   bool mixes_memory = false;  // `run` takes host and device buffers alike
 };

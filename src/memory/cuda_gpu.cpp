@@ -42,6 +42,10 @@ class CudaMarker final : public Marker {
     const auto scope = context_.enter();
     check(cudaEventRecord(event_, stream), "record an event");
   }
+  void set_by_replays(tutti_stream_t stream) override {
+    const auto scope = context_.enter();
+    check(cudaEventRecordWithFlags(event_, stream, cudaEventRecordExternal), "capture an event");
+  }
   bool reached() const override {
     const auto scope = context_.enter();
     return has_ended(cudaEventQuery(event_));
@@ -166,11 +170,17 @@ class CudaGpu final : public Gpu {
     check(driver().cuStreamBatchMemOp(stream, count, batch.data(), 0), "signal on the stream");
   }
 
-  void begin_captured(tutti_stream_t stream) override {
+  uint64_t capture_id(tutti_stream_t stream) const override {
     const auto scope = context_.enter();
     cudaStreamCaptureStatus status{};
     unsigned long long capture = 0;
     check(cudaStreamGetCaptureInfo(stream, &status, &capture), "ask about the capture");
+    return capture;
+  }
+
+  void begin_captured(tutti_stream_t stream) override {
+    const auto scope = context_.enter();
+    const uint64_t capture = capture_id(stream);
     if (std::exchange(capture_, capture) == capture) {
       check(cudaStreamWaitEvent(stream, captured_), "order two captured calls");
     }
@@ -186,7 +196,7 @@ class CudaGpu final : public Gpu {
   PrimaryContext context_;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t captured_ = nullptr;  // follows the latest call in the capture `capture_`
-  std::optional<unsigned long long> capture_;
+  std::optional<uint64_t> capture_;
 };
 
 class CudaRuntime final : public GpuRuntime {

@@ -34,6 +34,8 @@ class Marker {
  public:
   virtual ~Marker() = default;
   virtual void set(tutti_stream_t stream) = 0;
+  // In a capture: each launch of the graph sets it, to the last of the places given.
+  virtual void set_by_replays(tutti_stream_t stream) = 0;
   virtual bool reached() const = 0;  // throws if the GPU has faulted
   // Makes `stream` wait for where the marker is now. If that is in a capture, the stream joins it.
   virtual void hold(tutti_stream_t stream) const = 0;
@@ -70,6 +72,8 @@ class Gpu {
   virtual void upload(tutti_stream_t stream, void* to, const void* from, size_t bytes) = 0;
   virtual void signal(tutti_stream_t stream, std::span<const WordOp> ops) = 0;
 
+  // Of the capture that `stream` is in. It is never reused.
+  virtual uint64_t capture_id(tutti_stream_t stream) const = 0;
   // Around each captured call: it follows the one before it in the same graph, on any stream.
   virtual void begin_captured(tutti_stream_t stream) = 0;
   virtual void end_captured(tutti_stream_t stream) = 0;

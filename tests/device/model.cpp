@@ -54,6 +54,9 @@ class ModelStream final : public Stream {
 
   // A graph's branches run one after another, in the order recorded.
   std::vector<Work>* recording() const { return recording_; }
+  // Of the capture that this thread is making.
+  static uint64_t capture_id() { return captures; }
+  static void at_each_launch(Work work) { launch_steps.push_back(std::move(work)); }
   void join_capture(std::vector<Work>* graph) {
     recording_ = graph;
     joined.push_back(this);
@@ -61,10 +64,12 @@ class ModelStream final : public Stream {
 
   std::function<void()> capture(const std::function<void()>& issue) override {
     std::vector<Work> graph;
+    captures = ++made;
     join_capture(&graph);
     issue();
     for (ModelStream* each : std::exchange(joined, {})) each->recording_ = nullptr;
-    return [this, graph] {
+    return [this, graph, steps = std::exchange(launch_steps, {})] {
+      for (const Work& step : steps) step();
       for (const Work& each : graph) push(each);
     };
   }
@@ -83,6 +88,8 @@ class ModelStream final : public Stream {
   }
 
   static inline thread_local std::vector<ModelStream*> joined;
+  static inline thread_local std::vector<Work> launch_steps;
+  static inline thread_local uint64_t captures = 0;
   static inline std::atomic<uint64_t> made = 0;
   static inline std::atomic<int> pending_on[32] = {};
   uint64_t id_ = ++made;
@@ -103,7 +110,11 @@ class ModelMarker final : public Marker {
     pending_ = std::make_shared<std::atomic<bool>>(true);
     ModelStream::of(stream).push([pending = pending_] { *pending = false; });
   }
-  bool reached() const override { return !pending_ || !*pending_; }
+  void set_by_replays(tutti_stream_t stream) override {
+    ModelStream::at_each_launch([replays = replays_] { ++*replays; });
+    ModelStream::of(stream).push([replays = replays_] { --*replays; });
+  }
+  bool reached() const override { return (!pending_ || !*pending_) && *replays_ == 0; }
   void hold(tutti_stream_t stream) const override {
     if (graph_) return ModelStream::of(stream).join_capture(graph_);
     ModelStream::of(stream).push([pending = pending_] {
@@ -114,6 +125,7 @@ class ModelMarker final : public Marker {
  private:
   std::vector<ModelStream::Work>* graph_ = nullptr;
   std::shared_ptr<std::atomic<bool>> pending_;
+  std::shared_ptr<std::atomic<int>> replays_ = std::make_shared<std::atomic<int>>();
 };
 
 class ModelGpu final : public Gpu {
@@ -153,6 +165,9 @@ class ModelGpu final : public Gpu {
         }
       });
     }
+  }
+  uint64_t capture_id(tutti_stream_t /*stream*/) const override {
+    return ModelStream::capture_id();
   }
   // The model captures on one stream at a time.
   void begin_captured(tutti_stream_t /*stream*/) override {}

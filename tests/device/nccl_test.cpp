@@ -157,6 +157,89 @@ TEST_F(Nccl, ALateRankEndsCallsAndReplaysAtTheDeadline) {
   });
 }
 
+TEST_F(Nccl, ALateRankEndsMoreCallsThanTheGpusQueueHolds) {
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+    const TeamPtr team = team_without_messages(rank);
+    tutti_call_t call = problem.call();
+    ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
+    call.timeout = 0.5;
+    rank.meet();
+    if (rank.rank == 0) {
+      for (int i = 0; i < 5000 && tutti_call(team.get(), &call, stream->handle()) == TUTTI_OK;) ++i;
+      stream->finish();
+      EXPECT_ERROR(tutti_team_status(team.get()), TUTTI_ERROR_TIMEOUT, "call 2 .* for rank 1");
+    }
+    rank.meet();
+  });
+}
+
+// Rank 1 makes one call too few, so rank 0 is stuck in the last of its first replay's.
+TEST_F(Nccl, AReplayThatIsStuckAtAnyCallEndsAtTheDeadlineWithOthersQueuedBehindIt) {
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const Problem problem({.count = 3000}, rank.rank, rank.size, device_memory());
+    for (const int replays : {1, 3}) {
+      const TeamPtr team = team_without_messages(rank);
+      tutti_call_t call = problem.call();
+      ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
+      call.timeout = 0.2;
+      const auto replay = stream->capture([&] {
+        for (int i = rank.rank; i < 3; ++i) tutti_call(team.get(), &call, stream->handle());
+      });
+      rank.meet();
+      for (int i = 0; i < (rank.rank == 0 && !launches_block() ? replays : 1); ++i) replay();
+      stream->finish();
+      if (rank.rank == 0)
+        EXPECT_ERROR(tutti_team_status(team.get()), TUTTI_ERROR_TIMEOUT, "allgather .* 0.2 s");
+      rank.meet();
+    }
+  });
+}
+
+// A wait for no rank in particular gets a second more than its timeout.
+TEST_F(Nccl, CallsAndReplaysThatHaveEndedMeetNoDeadlineAndALookSpoilsNoCapture) {
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const auto other = new_stream();
+    Problem problem({.count = 3000}, rank.rank, rank.size, device_memory());
+    const TeamPtr team = team_without_messages(rank);
+    tutti_call_t call = problem.call();
+    ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
+    call.timeout = 0.5;
+    const auto issue = [&] { EXPECT_OK(tutti_call(team.get(), &call, stream->handle())); };
+    const auto first = stream->capture(issue);
+    rank.meet();
+    first();
+    stream->finish();
+    const auto second = stream->capture([&] {
+      issue();
+      sleep_ms(100);
+      issue();
+    });
+    problem.refill();
+    rank.meet();
+    second();
+    stream->finish();
+    EXPECT_TRUE(problem.solved());
+
+    // The second call waits for the first, so the end of its stream is the end of both.
+    const Problem later({.count = 5}, rank.rank, rank.size, device_memory());
+    problem.refill();
+    rank.meet();
+    stream->delay(50);
+    issue();
+    EXPECT_OK(tutti_call(team.get(), &later.call(), other->handle()));
+    other->finish();
+    EXPECT_TRUE(problem.solved());
+    EXPECT_TRUE(later.solved());
+    sleep_ms(1700);
+    EXPECT_OK(tutti_team_status(team.get()));
+    rank.meet();
+  });
+}
+
 TEST_F(Nccl, APeersAbortEndsAWaitThatHasNoDeadline) {
   on_devices(2, [](Rank& rank) {
     tutti_team_options_t options = rank.options();

@@ -125,6 +125,8 @@ size_t free_gpu_memory() {
   return free;
 }
 
+bool shares_by_mps() { return mps().started(); }
+
 Memory& device_memory() {
   static CudaMemory memory(false);
   return memory;

@@ -12,6 +12,7 @@ void must(cudaError_t result);
 
 int gpu_count();
 size_t free_gpu_memory();
+bool shares_by_mps();
 
 // Without starting CUDA in them: for tests that set its variables first, or have ranks take turns.
 void on_processes_under_mps(int size, const Body& body);

@@ -1,5 +1,7 @@
 // A wait that lasts finds the rank that is to blame, and blames no other.
+#include <csignal>
 #include <list>
+#include <thread>
 
 #include "tests/harness/environment.h"
 #include "tests/harness/problem.h"
@@ -29,6 +31,34 @@ TEST(Blame, ALateRankDrawsOneWarningWithItsLastCallAndTheTeamGoesOn) {
               testing::MatchesRegex("tutti: warning: rank [013]: barrier .call 2 on team "
                                     "\"unnamed\". has waited 0.4 s for rank 2 .[^ ]+, pid [0-9]+., "
                                     "whose last call was 1 .allgather.\n"));
+}
+
+TEST(Blame, AStoppedRankDrawsOneWarningAndTheTeamGoesOnOnceItIsResumed) {
+  const ScopedVariable warning("TUTTI_WARN_AFTER", "0.3");
+  const MemoryFile said;
+  on_processes(3, [&](Rank& rank) {
+    setenv("TUTTI_LOG_LEVEL", "warn", 1);
+    const TeamPtr team = rank.team();
+    int32_t stopped = getpid();
+    ASSERT_OK(tutti_bcast(team.get(), &stopped, 1, TUTTI_INT32, 2, kNoStream));
+    rank.meet();
+    dup2(said.fd(), STDERR_FILENO);
+    std::jthread waker;
+    if (rank.rank == 0) {
+      waker = std::jthread([&] {
+        EXPECT_TRUE(eventually([&] { return !said.text().empty(); }));
+        sleep_ms(1300);
+        kill(stopped, SIGCONT);
+      });
+    } else if (rank.rank == 2) {
+      setpgid(0, 0);  // a group with a stopped member gets SIGHUP if its shell ends
+      raise(SIGSTOP);
+    }
+    EXPECT_OK(tutti_barrier(team.get(), kNoStream));
+  });
+  EXPECT_THAT(said.text(),
+              testing::MatchesRegex("tutti: warning: [^\n]* has waited 0.3 s for rank 2 [^\n]* "
+                                    "whose last call was 1 .bcast.\n"));
 }
 
 TEST(Blame, ARankThatIsInAMessageIsShownThere) {

@@ -22,14 +22,21 @@ TEST(Faults, LeaveNoFiles) {
     ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
     for (const char* folder : {"/dev/shm", "/tmp"})
       ASSERT_EQ(mount("tmpfs", folder, "tmpfs", 0, ""), 0);
-    const auto body = [](Rank& rank) {
-      const TeamPtr team = rank.team();
-      ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
-      rank.meet();
-      if (rank.rank == 0) raise(SIGKILL);
-      _exit(0);
-    };
-    on_processes(3, body, 0);
+    for (const int victims : {1, 3}) {
+      on_processes(3, [&](Rank& rank) {
+        int status = -1;
+        if (const pid_t child = fork()) {
+          waitpid(child, &status, 0);
+          EXPECT_EQ(status, rank.rank < victims ? SIGKILL : 0);
+          return;
+        }
+        const TeamPtr team = rank.team();
+        if (tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST) != TUTTI_OK) _exit(1);
+        rank.meet();
+        if (rank.rank < victims) raise(SIGKILL);
+        _exit(0);
+      });
+    }
     for (const char* folder : {"/dev/shm", "/tmp"}) EXPECT_TRUE(std::filesystem::is_empty(folder));
   });
 }

@@ -1,51 +1,10 @@
 #include "tl/nccl/channel.h"
 
-#include <deque>
-#include <memory_resource>
-#include <mutex>
-
 #include "core/hand_over.h"
-#include "tl/nccl/vigil.h"
+#include "tl/nccl/deadlines.h"
 
 namespace tutti::nccl {
 namespace {
-
-// Gives calls outside graphs their deadlines by their tickets, which adds nothing to the stream.
-// It cannot tell when a call began, so a wait counts from the end of the team's work before it.
-class Backlog {
- public:
-  explicit Backlog(const Timeline& timeline) : timeline_(timeline) {}
-
-  void add(uint64_t ticket, const Label& label) {
-    const std::scoped_lock lock(mutex_);
-    drop_ended();
-    if (calls_.empty() || calls_.back().first != ticket) calls_.emplace_back(ticket, label);
-  }
-
-  // Now and then. Throws if the oldest call is to be given up.
-  void look(Health& health) {
-    std::unique_lock lock(mutex_);
-    drop_ended();
-    if (calls_.empty()) return;
-    const auto [ticket, label] = calls_.front();
-    lock.unlock();
-    const std::pair state(ticket, timeline_.progress());
-    if (std::exchange(seen_, state) != state) since_ = Clock::now();
-    health.check_wait(label, kSomePeer, Seconds(Clock::now() - since_).count());
-  }
-
- private:
-  void drop_ended() {
-    while (!calls_.empty() && timeline_.device_reached(calls_.front().first)) calls_.pop_front();
-  }
-
-  const Timeline& timeline_;
-  std::mutex mutex_;
-  std::pmr::unsynchronized_pool_resource memory_;
-  std::pmr::deque<std::pair<uint64_t, Label>> calls_{&memory_};
-  std::pair<uint64_t, uint64_t> seen_;
-  Clock::time_point since_;
-};
 
 // Holds a stream until the host has seen that the steps before it went well.
 class Gate {
@@ -86,7 +45,8 @@ class NcclChannel final : public Channel {
         team_(team),
         pin_(team.gpu->pin(page_.get(), sizeof(Page))),
         scratch_(team),
-        backlog_(team.whole->timeline),
+        backlog_(*team.gpu, team.whole->timeline),
+        replays_(*team.gpu),
         communicator_(team, team.rank, team.size, team.settings.max_sms) {
     scratch_.reserve(1);
   }
@@ -98,12 +58,10 @@ class NcclChannel final : public Channel {
     auto& [words, gate] = *static_cast<Page*>(pin_.get());
     // A step of a larger call would send on whatever a failed step had left.
     if (team_.whole != &team_) gate_.queue(*team_.gpu, gate, launch.stream);
-    if (!captured) backlog_.add(launch.ticket, launch.label);
-    if (captured) team_.gpu->signal(launch.stream, Vigil::raise(words, launch.label));
+    captured ? replays_.begin(words, launch.label, launch.stream) : backlog_.begin(launch);
     communicator_.use(
         [&](const Handle& nccl) { method_.queue(nccl, exchange, scratch_, launch.stream); });
-    const WordOp clear = Vigil::clear(words);
-    if (captured) team_.gpu->signal(launch.stream, {&clear, 1});
+    captured ? replays_.end(launch.stream) : backlog_.end(launch.stream);
   }
 
   Need serve() override {
@@ -112,7 +70,7 @@ class NcclChannel final : public Channel {
     if (!interval_.due()) return need;
     try {
       backlog_.look(team_.health);
-      vigil_.look(page.vigil, team_.health, kSomePeer);
+      replays_.look(page.vigil, team_.health);
     } catch (...) {
       team_.health.fail_by_current();
     }
@@ -132,7 +90,7 @@ class NcclChannel final : public Channel {
   Pin pin_;
   Scratch scratch_;
   Backlog backlog_;
-  Vigil vigil_;
+  Replays replays_;
   Gate gate_;
   Patience interval_;
   Communicator communicator_;

@@ -33,6 +33,10 @@ std::string no_reducing_switch(const TeamFacts& facts) {
 constexpr Folds kSwitchFolds = Folds::of(
     [](tutti_type_t type) { return is_integer(type) ? 0 : kFolds.ops[type] & set_of(TUTTI_SUM); });
 
+// A stream's write takes 1 us, and 13 where eight ranks share a GPU. It tells the host that a long
+// queue is moving.
+constexpr size_t kAnnouncedFrom = 32 * kMiB;
+
 // docs/nccl.md gives the reasons for the defaults.
 constexpr Algorithm kNcclAlgorithms[] = {
     {.traits = {.name = "native",
@@ -44,7 +48,8 @@ constexpr Algorithm kNcclAlgorithms[] = {
                 .reproducible = false},
      .open = open_for<kByCollectives>,
      .enqueue = enqueue,
-     .folds = kFolds},
+     .folds = kFolds,
+     .announced_from = kAnnouncedFrom},
     {.traits = {.name = "pairwise",
                 .aliases = "p2p",
                 .collectives = kPairwise | set_of(TUTTI_SEND),
@@ -53,7 +58,8 @@ constexpr Algorithm kNcclAlgorithms[] = {
                 .avoids = shares_a_gpu},
      .open = open_for<kByMessages>,
      .enqueue = enqueue,
-     .make_carrier = make_carrier},
+     .make_carrier = make_carrier,
+     .announced_from = kAnnouncedFrom},
     {.traits = {.name = "in_switch",
                 .collectives = set_of(TUTTI_ALLREDUCE),
                 .memories = kDeviceMemory,
@@ -62,7 +68,8 @@ constexpr Algorithm kNcclAlgorithms[] = {
                 .reproducible = false},
      .open = open_for<kByCollectives>,
      .enqueue = enqueue,
-     .folds = kSwitchFolds},
+     .folds = kSwitchFolds,
+     .announced_from = kAnnouncedFrom},
 };
 
 }  // namespace

@@ -28,6 +28,12 @@ class Vigil {
   }
   static WordOp clear(Words& words) { return {WordOp::write, &words.raised, 0}; }
 
+  // For the host, in place of that. It leaves a word that was raised since the last look.
+  static void dismiss(Words& words) {
+    const std::atomic_ref raised(words.raised);
+    if (uint64_t word = raised.load(); word >= kSeen) raised.compare_exchange_strong(word, 0);
+  }
+
   // The stream has not moved on since a look.
   static bool lasts(Words& words) { return std::atomic_ref(words.raised).load() >= kSeen; }
 
