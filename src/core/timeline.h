@@ -28,7 +28,11 @@ class Timeline {
   bool device_reached(uint64_t ticket) const { return load(signals_->device_done) >= ticket; }
   uint64_t last_device_ticket() const { return device_issued_.load(std::memory_order_acquire); }
   // Changes whenever either side finishes something.
-  uint64_t progress() const { return load(signals_->device_done) + load(signals_->host_done); }
+  uint64_t progress() const {
+    return load(signals_->device_done) + load(signals_->host_done) + seen_to_end_;
+  }
+  // For work whose end the host learns of in another way.
+  void note_end() const { ++seen_to_end_; }
 
   void finish_on_host(uint64_t ticket);
 
@@ -64,6 +68,7 @@ class Timeline {
   Pin pin_;
   std::atomic<uint64_t> device_issued_ = 0;
   std::atomic<uint64_t> host_issued_ = 0;
+  mutable std::atomic<uint64_t> seen_to_end_ = 0;
   uint64_t last_stream_ = 0;
   std::atomic<int> doubts_ = 0;
   // Of the latest work. Unless it announces, it ends at its marks, or with none at the marker.

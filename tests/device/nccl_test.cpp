@@ -175,6 +175,26 @@ TEST_F(Nccl, ALateRankEndsMoreCallsThanTheGpusQueueHolds) {
   });
 }
 
+// The last call goes by another communicator, and waits longer than its timeout and the second
+// more.
+TEST_F(Nccl, AQueueThatMovesMeetsNoDeadline) {
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const TeamPtr team = team_without_messages(rank);
+    const Problem first({.count = 64}, rank.rank, rank.size, device_memory());
+    const Problem last({TUTTI_ALLTOALL, 64}, rank.rank, rank.size, device_memory());
+    for (const Problem* each : {&first, &last})
+      ASSERT_OK(tutti_call(team.get(), &each->call(), kNoStream));
+    for (int i = 0; i < 16; ++i) {
+      stream->delay(100);
+      ASSERT_OK(tutti_call(team.get(), &first.call(), stream->handle()));
+    }
+    tutti_call_t call = last.call();
+    call.timeout = 0.4;
+    EXPECT_OK(tutti_call(team.get(), &call, kNoStream));
+  });
+}
+
 // Rank 1 makes one call too few, so rank 0 is stuck in the last of its first replay's.
 TEST_F(Nccl, AReplayThatIsStuckAtAnyCallEndsAtTheDeadlineWithOthersQueuedBehindIt) {
   on_devices(2, [](Rank& rank) {

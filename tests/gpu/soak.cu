@@ -1,6 +1,7 @@
 // Tests that need kernels of their own.
 #include "tests/gpu/cuda_device.h"
 #include "tests/harness/environment.h"
+#include "tests/harness/process.h"
 
 namespace tutti::test {
 namespace {
@@ -111,6 +112,34 @@ TEST_F(GpuSoak, AKernelLoadsLazilyWhileACallWaitsForALatePeer) {
     must(cudaDeviceSynchronize());
     EXPECT_TRUE(small.solved());
     EXPECT_TRUE(large.solved());
+  });
+}
+
+// Rank 1 comes in the end, so that a deadline that is held up fails the test and does not hang it.
+TEST_F(GpuSoak, NcclsDeadlinesHoldWhileTheCallerWaitsInsideCuda) {
+  if (const std::string why = why_no_nccl(); !why.empty()) GTEST_SKIP() << why;
+  const ScopedVariable lazy("CUDA_MODULE_LOADING", "LAZY");
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const Problem problem({.count = 10}, rank.rank, rank.size, device_memory());
+    for (const std::string inside : {"a first launch", "cudaFree", "cudaFree after a replay"}) {
+      const TeamPtr team = rank.team("nccl=inf#send:0");
+      auto word = device_memory().allocate(4);
+      tutti_call_t call = problem.call();
+      ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
+      call.timeout = 0.3;
+      const auto issue = [&] { tutti_call(team.get(), &call, stream->handle()); };
+      const std::function<void()> run = inside.ends_with("replay") ? stream->capture(issue) : issue;
+      rank.meet();
+      const auto has_failed = [&] { return tutti_team_status(team.get()) != TUTTI_OK; };
+      if (rank.rank == 0 || !eventually(has_failed, std::chrono::seconds(4))) run();
+      if (inside == "a first launch")
+        never_used_before<<<1, 1>>>(reinterpret_cast<uint32_t*>(word.get()));
+      word.reset();
+      stream->finish();
+      EXPECT_EQ(tutti_team_status(team.get()), TUTTI_ERROR_TIMEOUT) << inside;
+      rank.meet();
+    }
   });
 }
 

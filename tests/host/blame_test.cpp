@@ -39,8 +39,9 @@ TEST(Blame, AStoppedRankDrawsOneWarningAndTheTeamGoesOnOnceItIsResumed) {
   on_processes(3, [&](Rank& rank) {
     setenv("TUTTI_LOG_LEVEL", "warn", 1);
     const TeamPtr team = rank.team();
-    int32_t stopped = getpid();
-    ASSERT_OK(tutti_bcast(team.get(), &stopped, 1, TUTTI_INT32, 2, kNoStream));
+    const int32_t own = getpid();
+    int32_t ids[3] = {};
+    ASSERT_OK(tutti_allgather(team.get(), &own, ids, 1, TUTTI_INT32, kNoStream));
     rank.meet();
     dup2(said.fd(), STDERR_FILENO);
     std::jthread waker;
@@ -48,7 +49,7 @@ TEST(Blame, AStoppedRankDrawsOneWarningAndTheTeamGoesOnOnceItIsResumed) {
       waker = std::jthread([&] {
         EXPECT_TRUE(eventually([&] { return !said.text().empty(); }));
         sleep_ms(1300);
-        kill(stopped, SIGCONT);
+        kill(ids[2], SIGCONT);
       });
     } else if (rank.rank == 2) {
       setpgid(0, 0);  // a group with a stopped member gets SIGHUP if its shell ends
@@ -58,7 +59,7 @@ TEST(Blame, AStoppedRankDrawsOneWarningAndTheTeamGoesOnOnceItIsResumed) {
   });
   EXPECT_THAT(said.text(),
               testing::MatchesRegex("tutti: warning: [^\n]* has waited 0.3 s for rank 2 [^\n]* "
-                                    "whose last call was 1 .bcast.\n"));
+                                    "whose last call was 1 .allgather.\n"));
 }
 
 TEST(Blame, ARankThatIsInAMessageIsShownThere) {

@@ -40,8 +40,7 @@ class Backlog {
     drop_ended();
     if (calls_.empty()) return;
     const Label label = calls_.front().label;
-    const uint64_t progress = ended_ + timeline_.progress();
-    const std::pair state(calls_.front().ticket, progress);
+    const std::pair state(calls_.front().ticket, timeline_.progress());
     lock.unlock();
     if (std::exchange(seen_, state) != state) since_ = Clock::now();
     health.check_wait(label, kSomePeer, Seconds(Clock::now() - since_).count());
@@ -55,7 +54,7 @@ class Backlog {
   };
 
   void drop_ended() {
-    for (; !calls_.empty(); calls_.pop_front(), ++ended_) {
+    for (; !calls_.empty(); calls_.pop_front(), timeline_.note_end()) {
       Queued& call = calls_.front();
       if (!call.end || (!timeline_.device_reached(call.ticket) && !call.end->reached())) return;
       spare_.push_back(std::move(call.end));
@@ -69,7 +68,6 @@ class Backlog {
   std::pmr::deque<Queued> calls_{&memory_};
   std::vector<std::unique_ptr<Marker>> spare_;
   std::unique_ptr<Marker> next_;
-  uint64_t ended_ = 0;
   std::pair<uint64_t, uint64_t> seen_;
   Clock::time_point since_;
 };
