@@ -28,14 +28,10 @@ target_compile_options(tutti_internal PUBLIC
 set_source_files_properties(memory/fold.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 set_source_files_properties(api/names.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_VERSION_TEXT="${PROJECT_VERSION}")
-# Its header alone: the library is loaded at run time.
-pkg_check_modules(pmix QUIET pmix>=3)
-if(pmix_FOUND)
+if(TUTTI_WITH_PMIX)
   list(TRANSFORM pmix_INCLUDE_DIRS PREPEND -idirafter OUTPUT_VARIABLE pmix_folders)
   set_source_files_properties(bootstrap/pmix.cpp PROPERTIES
     COMPILE_DEFINITIONS TUTTI_WITH_PMIX COMPILE_OPTIONS "${pmix_folders}")
-else()
-  message(STATUS "Tutti: no PMIx (its header was not found); mpirun's teams stay on one host")
 endif()
 if(TUTTI_WITH_CUDA)
   target_sources(tutti_internal PRIVATE
@@ -45,7 +41,7 @@ endif()
 
 file(GENERATE OUTPUT empty.cpp CONTENT "")
 add_library(tutti SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
-target_include_directories(tutti PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(tutti PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tutti PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,tutti_internal>)
 # nodelete: a service thread may still be ending when the library is closed.
 target_link_options(tutti PRIVATE

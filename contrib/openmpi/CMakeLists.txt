@@ -1,13 +1,20 @@
-# A component needs Open MPI's internal headers, which belong to one series of releases.
-pkg_check_modules(ompi QUIET IMPORTED_TARGET ompi-c)
-if(ompi_FOUND AND ompi_VERSION MATCHES "^(4\\.1|5\\.0)\\.")
-  find_path(TUTTI_OMPI_INTERNAL_DIR ompi/mca/coll/coll.h HINTS ${ompi_INCLUDE_DIRS}
-    PATH_SUFFIXES openmpi NO_DEFAULT_PATH)
-endif()
-if(NOT TUTTI_OMPI_INTERNAL_DIR)
-  message(STATUS "Tutti: no Open MPI component (no 4.1 or 5.0 with its internal headers was found)")
+if(NOT TUTTI_MPI)
+  tutti_without("Open MPI component" "TUTTI_MPI is off")
   return()
 endif()
+# A component needs Open MPI's internal headers, which belong to one series of releases.
+pkg_check_modules(ompi QUIET IMPORTED_TARGET ompi-c)
+if(NOT ompi_FOUND OR NOT ompi_VERSION MATCHES "^(4\\.1|5\\.0)\\.")
+  tutti_without("Open MPI component" "pkg-config found no ompi-c 4.1 or 5.0")
+  return()
+endif()
+find_path(TUTTI_OMPI_INTERNAL_DIR ompi/mca/coll/coll.h HINTS ${ompi_INCLUDE_DIRS}
+  PATH_SUFFIXES openmpi NO_DEFAULT_PATH)
+if(NOT TUTTI_OMPI_INTERNAL_DIR)
+  tutti_without("Open MPI component" "${ompi_PREFIX} lacks Open MPI's internal headers")
+  return()
+endif()
+tutti_with("Open MPI component" "${ompi_VERSION}, in ${TUTTI_OMPI_INTERNAL_DIR}")
 
 add_library(mca_coll_tutti MODULE bootstrap.c buffer.c call.c collectives.c component.c fold.c)
 target_include_directories(mca_coll_tutti SYSTEM PRIVATE ${TUTTI_OMPI_INTERNAL_DIR}

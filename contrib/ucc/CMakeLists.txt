@@ -1,9 +1,10 @@
 find_path(TUTTI_UCC_INCLUDE_DIR ucc/api/ucc.h
   HINTS ${TUTTI_PEERS_DIR}/include ${PROJECT_SOURCE_DIR}/build/ucc/include)
 if(NOT TUTTI_UCC_INCLUDE_DIR)
-  message(STATUS "Tutti: no libucc drop-in (ucc/api/ucc.h was not found)")
+  tutti_without("libucc drop-in" "ucc/api/ucc.h was not found")
   return()
 endif()
+tutti_with("libucc drop-in" "in ${TUTTI_UCC_INCLUDE_DIR}")
 
 # Objects, so that the tests can link them with a model of a GPU.
 add_library(ucc_objects OBJECT call.cpp collectives.cpp library.cpp teams.cpp unsupported.cpp)

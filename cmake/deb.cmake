@@ -1,0 +1,22 @@
+# `cpack` in the build folder makes a .deb of the installed tree.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Tutti project")
+set(CPACK_PACKAGE_DESCRIPTION "A library with a C API, its header, its tools and its front ends.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+
+# dpkg-shlibdeps finds what is linked, but not what is loaded at run time.
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(loaded "")
+if(TUTTI_WITH_UCX)
+  list(APPEND loaded libucx0)
+endif()
+if(TUTTI_WITH_PMIX)
+  list(APPEND loaded "libpmix2 | libpmix2t64")
+endif()
+list(JOIN loaded ", " CPACK_DEBIAN_PACKAGE_RECOMMENDS)
+if(TUTTI_WITH_CUDA)
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS libnccl2)
+endif()
+include(CPack)

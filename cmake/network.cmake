@@ -1,0 +1,36 @@
+# Sets TUTTI_WITH_UCX and TUTTI_WITH_PMIX. Only headers are needed: like NCCL, both libraries are
+# loaded at run time.
+if(TUTTI_WITH_CUDA)
+  tutti_with(NCCL "loaded at run time, if it is there")
+else()
+  tutti_without(NCCL "it needs CUDA")
+endif()
+
+set(TUTTI_WITH_UCX OFF)
+find_path(TUTTI_UCX_INCLUDE_DIR ucp/api/ucp.h)
+if(NOT TUTTI_UCX)
+  tutti_without(UCX "TUTTI_UCX is off")
+elseif(NOT EXISTS ${TUTTI_UCX_INCLUDE_DIR}/ucp/api/ucp_version.h)
+  tutti_without(UCX "ucp/api/ucp.h was not found")
+else()
+  file(STRINGS ${TUTTI_UCX_INCLUDE_DIR}/ucp/api/ucp_version.h ucx_minor
+    REGEX "^#define UCP_API_MINOR +[0-9]+")
+  string(REGEX MATCH "[0-9]+" ucx_minor "${ucx_minor}")
+  if(ucx_minor GREATER_EQUAL 12)
+    set(TUTTI_WITH_UCX ON)
+    tutti_with(UCX "1.${ucx_minor}, in ${TUTTI_UCX_INCLUDE_DIR}")
+  else()
+    tutti_without(UCX "${TUTTI_UCX_INCLUDE_DIR} has 1.${ucx_minor}, and it takes 1.12 or later")
+  endif()
+endif()
+
+set(TUTTI_WITH_PMIX OFF)
+pkg_check_modules(pmix QUIET pmix>=3) # whatever the option: Open MPI 5's headers include pmix.h
+if(NOT TUTTI_PMIX)
+  tutti_without(PMIx "TUTTI_PMIX is off")
+elseif(NOT pmix_FOUND)
+  tutti_without(PMIx "pkg-config found no pmix 3 or later, so mpirun's teams stay on one host")
+else()
+  set(TUTTI_WITH_PMIX ON)
+  tutti_with(PMIx "${pmix_VERSION}, in ${pmix_INCLUDEDIR}")
+endif()
