@@ -48,7 +48,7 @@ uint64_t key_of(std::string_view text) {
 
 tutti_id_t make_id() {
   tutti_id_t id{};
-  fmt::format_to(id.bytes, "{} {:016x}", kIdMagic, random_word());
+  fmt::format_to(&id.bytes[0], "{} {:016x}", kIdMagic, random_word());
   return id;
 }
 

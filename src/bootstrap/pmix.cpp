@@ -72,7 +72,7 @@ struct PmixGather {
 
   tutti_status_t start(const void* mine, void* into, size_t length) {
     static std::atomic<int> gathers = 0;
-    *fmt::format_to(key, "tutti.{}", gathers++) = '\0';
+    *fmt::format_to(&key[0], "tutti.{}", gathers++) = '\0';
     all = static_cast<char*>(into);
     bytes = length;
     pmix_value_t value{.type = PMIX_BYTE_OBJECT};

@@ -1,6 +1,6 @@
 #include "core/survey.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "record/record_file.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <climits>

@@ -1,6 +1,6 @@
 #include "select/transport_list.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "select/tuning.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

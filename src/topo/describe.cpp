@@ -1,5 +1,5 @@
 // Topologies and teams in words.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // The saved form of a topology, which docs/topology.md specifies. A later release may add keys;
 // only a change in the meaning of one raises the version, and every older version stays readable.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

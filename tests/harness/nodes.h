@@ -1,7 +1,7 @@
 // A loaded topology that splits the ranks of this host into nodes.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <numeric>
 #include <vector>
