@@ -17,9 +17,12 @@ include(cmake/summary.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE) # keeps fmt::format in fmt/core.h
+endif()
 find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
+find_package(PkgConfig)
+include(cmake/hwloc.cmake)
 include(cmake/cuda.cmake)
 include(cmake/network.cmake)
 
