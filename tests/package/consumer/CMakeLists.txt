@@ -1,0 +1,31 @@
+# A C project that fetches Tutti from the git URL in REPOSITORY, and fails if that changes it.
+cmake_minimum_required(VERSION 3.25)
+project(consumer VERSION 1.0 LANGUAGES C)
+include(FetchContent)
+
+function(read_settings result)
+  get_directory_property(names VARIABLES)
+  list(FILTER names INCLUDE REGEX "^BUILD_|^CPACK_|^CMAKE_(BUILD_|C_FLAGS|C_STANDARD$|COMPILE_|\
+EXPORT_|INSTALL_|POSITION_|.*_OUTPUT_DIRECTORY$|.*_PATH$)")
+  list(REMOVE_DUPLICATES names)
+  foreach(name ${names})
+    list(APPEND settings "${name}=${${name}}")
+  endforeach()
+  foreach(name COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_OPTIONS)
+    get_directory_property(value ${name})
+    list(APPEND settings "${name}=${value}")
+  endforeach()
+  set(${result} "${settings}" PARENT_SCOPE)
+endfunction()
+
+read_settings(before)
+FetchContent_Declare(tutti GIT_REPOSITORY ${REPOSITORY} GIT_TAG ${COMMIT})
+FetchContent_MakeAvailable(tutti)
+read_settings(after)
+if(NOT before STREQUAL after)
+  list(REMOVE_ITEM after ${before})
+  message(FATAL_ERROR "Tutti changed its parent's settings: ${after}")
+endif()
+
+add_executable(allgather ${tutti_SOURCE_DIR}/examples/allgather.c)
+target_link_libraries(allgather PRIVATE tutti::tutti)
