@@ -34,12 +34,16 @@ if(NOT CMAKE_CUDA_COMPILER)
 endif()
 
 set(TUTTI_WITH_CUDA ON)
-if(NOT PROJECT_IS_TOP_LEVEL)
-  # A parent project that names none has nvcc's default, which is older than the kernels.
+set(architectures 80-real 90) # 90 also embeds PTX, which later GPUs compile
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  # Cached, as CMake would: a parent project that enables CUDA later gets no other default.
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures")
+elseif(NOT PROJECT_IS_TOP_LEVEL)
+  # The parent may have nvcc's default, which is older than the kernels.
   list(FILTER CMAKE_CUDA_ARCHITECTURES EXCLUDE REGEX "^[1-7][0-9](-|$)")
-endif()
-if("${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "")
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # 90 also embeds PTX, which later GPUs compile
+  if(CMAKE_CUDA_ARCHITECTURES STREQUAL "")
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures})
+  endif()
 endif()
 enable_language(CUDA)
 # For projects that require it, CMake 3.25 marks CUDA::nvToolsExt as deprecated, and fails where
