@@ -59,6 +59,8 @@ Task Election::vote(Job& job) {
   last_vote_ = job.label.number;
   votes_owed_ = on_device || (kinds & kHasStaged) != 0 ? kVotesAfterDeviceMemory
                                                        : std::max(0, votes_owed_ - 1);
+  // Ranks that take turns on a GPU go through the host anyway.
+  if (team_.facts.gpus && team_.facts.gpus->time_sliced) votes_owed_ = 0;
 }
 
 Task Election::run_staged(const Job& job, const Route& route) {

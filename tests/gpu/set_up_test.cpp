@@ -222,6 +222,18 @@ TEST_F(GpuSetUp, RanksThatTakeTurnsOnAGpuBounceAndAreWarned) {
   });
 }
 
+TEST_F(GpuSetUp, AMixedTeamThatTakesTurnsOnAGpuStopsVotingOnShortCalls) {
+  on_processes_without_mps(3, [](Rank& rank) {
+    must(cudaSetDevice(0));
+    tutti_team_options_t options = rank.options();
+    options.flags = TUTTI_TEAM_MIXED_MEMORY;
+    const TeamPtr team = Rank::join(options);
+    for (int call = 0; call < 2; ++call) expect_gather(team, 1'000'000, "cuda/bounce");
+    expect_gather(team, 100, "shm/pairwise");
+    expect_gather(team, 100, "shm/pairwise", rank.rank == 1 ? host_memory() : device_memory());
+  });
+}
+
 // Never under MPS, where a death can cost the survivors their context.
 TEST_F(GpuSetUp, TheSurvivorsOfAKilledRankNameItAndCanStillUseTheGpu) {
   constexpr int kKilled = 1;

@@ -83,18 +83,36 @@ struct Communicator::State {
     }
   }
 
-  // NCCL wants no call inside during an abort. But one that is stuck behind a kernel, in a full
-  // launch queue, leaves only when the abort has ended that kernel.
+  bool lets_calls_leave() const {
+    for (const auto until = Clock::now() + kAbortGrace; calls_inside > 0;) {
+      if (Clock::now() > until) return false;
+      std::this_thread::sleep_for(1ms);
+    }
+    return true;
+  }
+
+  // A shrink ends the kernels, frees nothing, and then refuses the empty list. A revoke would not
+  // do: an abort after it frees without waiting for kernels.
+  void end_kernels() const {
+    int nobody = 0;
+    Comm unmade = nullptr;
+    if (library.shrink) library.shrink(comm, &nobody, 0, &unmade, nullptr, kEndKernelsFirst);
+  }
+
+  // An abort would free what a call inside NCCL is about to launch. But one that is stuck in a full
+  // launch queue leaves only once the kernels before it have ended.
   void end() {
     std::unique_lock lock(mutex);
     changed.wait(lock, [&] { return wish != Wish::go_on; });
     const bool aborts = wish == Wish::abort || phase == Phase::failed;
     lock.unlock();
-    if (aborts && comm) std::this_thread::sleep_for(kHeadStart);
-    for (const auto until = Clock::now() + kAbortGrace; calls_inside > 0 && Clock::now() < until;) {
-      std::this_thread::sleep_for(1ms);
+    if (!comm) return;
+    if (aborts) std::this_thread::sleep_for(kHeadStart);
+    if (!lets_calls_leave() && aborts) {
+      end_kernels();
+      lets_calls_leave();
     }
-    if (comm) (aborts ? library.abort : library.destroy)(comm);
+    (aborts ? library.abort : library.destroy)(comm);
   }
 
   void live(GpuRuntime& runtime, UniqueId id, int rank, int size, int most_blocks, WarmUp warm_up) {

@@ -60,6 +60,7 @@ Library load_library(const char* name) {
   find("ncclReduceScatter", library.reduce_scatter);
   find("ncclSend", library.send);
   find("ncclRecv", library.receive);
+  library.shrink = reinterpret_cast<decltype(library.shrink)>(dlsym(handle, "ncclCommShrink"));
   return library;
 }
 

@@ -29,6 +29,7 @@ enum Type : int {
   kBfloat16
 };
 inline constexpr int kScalarOnHost = 1;
+inline constexpr int kEndKernelsFirst = 1;  // NCCL_SHRINK_ABORT
 
 struct UniqueId {
   char bytes[128];
@@ -67,6 +68,8 @@ struct Library {
   Result (*reduce_scatter)(const void*, void*, size_t, Type, Op, Comm, Stream);
   Result (*send)(const void*, size_t, Type, int peer, Comm, Stream);
   Result (*receive)(void*, size_t, Type, int peer, Comm, Stream);
+  // Null before 2.27.
+  Result (*shrink)(Comm, int* excluded, int count, Comm* made, Config*, int flags);
 
   // Throws "NCCL cannot <action>: <its text>".
   void check(Result result, std::string_view action) const;
