@@ -22,17 +22,13 @@ class Backlog {
   // Around each call. Its launch and the marker's may both block, which must not hold up a look.
   void begin(const Launch& launch) {
     const std::scoped_lock lock(mutex_);
-    if (spare_.empty()) drop_ended();
     calls_.push_back({launch.ticket, launch.label});
-    if (spare_.empty()) return;
-    next_ = std::move(spare_.back());
-    spare_.pop_back();
   }
   void end(tutti_stream_t stream) {
-    if (!next_) next_ = gpu_.marker();
-    next_->set(stream);
+    std::unique_ptr<Marker> marker = take_marker();
+    marker->set(stream);
     const std::scoped_lock lock(mutex_);
-    calls_.back().end = std::move(next_);
+    calls_.back().end = std::move(marker);
   }
 
   void look(Health& health) {
@@ -53,6 +49,15 @@ class Backlog {
     std::unique_ptr<Marker> end;
   };
 
+  std::unique_ptr<Marker> take_marker() {
+    const std::scoped_lock lock(mutex_);
+    if (spare_.empty()) drop_ended();
+    if (spare_.empty()) return gpu_.marker();
+    std::unique_ptr<Marker> marker = std::move(spare_.back());
+    spare_.pop_back();
+    return marker;
+  }
+
   void drop_ended() {
     for (; !calls_.empty(); calls_.pop_front(), timeline_.note_end()) {
       Queued& call = calls_.front();
@@ -67,7 +72,6 @@ class Backlog {
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::deque<Queued> calls_{&memory_};
   std::vector<std::unique_ptr<Marker>> spare_;
-  std::unique_ptr<Marker> next_;
   std::pair<uint64_t, uint64_t> seen_;
   Clock::time_point since_;
 };
