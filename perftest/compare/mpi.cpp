@@ -15,7 +15,7 @@
 namespace tutti::perftest::compare {
 namespace {
 
-struct Api {
+struct MpiApi {
   Library library{"libmpi.so.40"};
   TUTTI_IMPORT(init, MPI_Init);
   TUTTI_IMPORT(finalize, MPI_Finalize);
@@ -57,8 +57,8 @@ struct Api {
   MPI_Op sum = static_cast<MPI_Op>(library.get("ompi_mpi_op_sum"));
 };
 
-const Api& api() {
-  static const Api loaded;
+const MpiApi& mpi_api() {
+  static const MpiApi loaded;
   return loaded;
 }
 
@@ -70,12 +70,12 @@ void enable_component(int enabled) {
   int index = 0;
   int count = 0;
   MPI_T_cvar_handle variable = nullptr;
-  api().start_tools(MPI_THREAD_SINGLE, &level);
-  const bool found = api().find_variable("coll_tutti_enable", &index) == MPI_SUCCESS &&
-                     api().open_variable(index, nullptr, &variable, &count) == MPI_SUCCESS &&
-                     api().write_variable(variable, &enabled) == MPI_SUCCESS;
-  if (variable) api().close_variable(&variable);
-  api().end_tools();
+  mpi_api().start_tools(MPI_THREAD_SINGLE, &level);
+  const bool found = mpi_api().find_variable("coll_tutti_enable", &index) == MPI_SUCCESS &&
+                     mpi_api().open_variable(index, nullptr, &variable, &count) == MPI_SUCCESS &&
+                     mpi_api().write_variable(variable, &enabled) == MPI_SUCCESS;
+  if (variable) mpi_api().close_variable(&variable);
+  mpi_api().end_tools();
   if (!found) throw Failure("Open MPI has not loaded mca_coll_tutti.so");
 }
 
@@ -91,27 +91,27 @@ class Mpi final : public Contender {
     if (by_tutti) enable_component(1);
     if (!on_gpu_ || by_tutti) return;
     const auto knows_cuda =
-        reinterpret_cast<int (*)()>(api().library.find("MPIX_Query_cuda_support"));
+        reinterpret_cast<int (*)()>(mpi_api().library.find("MPIX_Query_cuda_support"));
     if (!knows_cuda || knows_cuda() == 0) throw Failure("this MPI does not take CUDA buffers");
   }
 
   std::string version() const override {
     std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
     int length = 0;
-    api().version(text.data(), &length);
+    mpi_api().version(text.data(), &length);
     const std::string all = text.data();
     return (by_tutti_ ? std::string("Tutti ") + tutti_version() + " through " : "") +
            all.substr(0, all.find(','));
   }
 
   void open(Bytes, Bytes) override {
-    api().duplicate(api().world, &comm_);
+    mpi_api().duplicate(mpi_api().world, &comm_);
     if (by_tutti_) enable_component(0);
   }
-  void close() override { api().free(&comm_); }
+  void close() override { mpi_api().free(&comm_); }
 
   void call(const tutti_call_t& call, tutti_stream_t) override {
-    const Api& mpi = api();
+    const MpiApi& mpi = mpi_api();
     if (call.collective == TUTTI_BARRIER) {
       mpi.barrier(comm_);
       return;
@@ -145,7 +145,7 @@ class Mpi final : public Contender {
 
   void progress() override {
     int found = 0;
-    api().probe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, MPI_STATUS_IGNORE);
+    mpi_api().probe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, MPI_STATUS_IGNORE);
   }
 
  private:
@@ -158,7 +158,7 @@ class Mpi final : public Contender {
     counts_.assign(ranks_, count);
     starts_.resize(ranks_);
     for (int32_t peer = 0; peer < ranks_; ++peer) starts_[peer] = narrow(int64_t{count} * peer);
-    const Api& mpi = api();
+    const MpiApi& mpi = mpi_api();
     const void* const in = call.input.data;
     void* const out = call.output.data;
     const int* const counts = counts_.data();
@@ -198,19 +198,19 @@ class Mpi final : public Contender {
 tutti_team_options_t start_mpi() {
   tutti_team_options_t options = tutti_team_defaults();
   if (!under_mpirun()) return options;
-  api().init(nullptr, nullptr);
-  api().rank(api().world, &options.rank);
-  api().size(api().world, &options.size);
+  mpi_api().init(nullptr, nullptr);
+  mpi_api().rank(mpi_api().world, &options.rank);
+  mpi_api().size(mpi_api().world, &options.size);
   options.bootstrap.start = [](void*, const void* mine, void* all, size_t bytes) {
     const auto count = static_cast<int>(bytes);
-    api().allgather(mine, count, api().bytes, all, count, api().bytes, api().world);
+    mpi_api().allgather(mine, count, mpi_api().bytes, all, count, mpi_api().bytes, mpi_api().world);
     return TUTTI_OK;
   };
   return options;
 }
 
 void finish_mpi() {
-  if (under_mpirun()) api().finalize();
+  if (under_mpirun()) mpi_api().finalize();
 }
 
 std::unique_ptr<Contender> make_mpi(const Arena& arena) {

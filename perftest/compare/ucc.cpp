@@ -16,7 +16,7 @@
 namespace tutti::perftest::compare {
 namespace {
 
-struct Api {
+struct UccApi {
   Library library{"libucc.so.1"};
   TUTTI_IMPORT(version, ucc_get_version_string);
   TUTTI_IMPORT(status_string, ucc_status_string);
@@ -80,7 +80,7 @@ constexpr std::array<ucc_coll_type_t, TUTTI_SEND> kCollectiveNames{
     UCC_COLL_TYPE_REDUCE,    UCC_COLL_TYPE_REDUCE_SCATTER, UCC_COLL_TYPE_REDUCE_SCATTERV,
     UCC_COLL_TYPE_SCATTER,   UCC_COLL_TYPE_SCATTERV};
 
-constexpr auto kTypeNames = std::to_array<TypeName<ucc_datatype_t>>({
+constexpr auto kUccTypes = std::to_array<TypeName<ucc_datatype_t>>({
     {TUTTI_FLOAT16, UCC_DT_FLOAT16},
     {TUTTI_BFLOAT16, UCC_DT_BFLOAT16},
     {TUTTI_FLOAT32, UCC_DT_FLOAT32},
@@ -227,7 +227,7 @@ class Ucc final : public Contender {
 
   // `side` is `src` or `dst`, whose unions have no name.
   void describe(const tutti_buffer_t& buffer, auto& side) const {
-    const ucc_datatype_t type = translate(buffer.type, kTypeNames);
+    const ucc_datatype_t type = translate(buffer.type, kUccTypes);
     if (!buffer.counts) {
       side.info = {buffer.data, static_cast<ucc_count_t>(buffer.count), type, memory_};
       return;
@@ -268,7 +268,7 @@ class Ucc final : public Contender {
     finish([&] { return api_.team_create_test(team_); }, "ucc_team_create_test");
   }
 
-  Api api_;
+  UccApi api_;
   World& world_;
   Gpu* gpu_;
   bool queues_;
