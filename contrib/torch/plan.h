@@ -1,0 +1,240 @@
+// Turns tensors into Tutti calls, and holds what those need until they have ended.
+#pragma once
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/empty.h>
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+
+#include "team.h"
+
+namespace tutti_torch {
+
+using at::Tensor;
+using Tensors = std::vector<Tensor>;
+using Request = std::unique_ptr<tutti_request_t, decltype(&tutti_request_free)>;
+
+// A complex number is two reals. What is not listed can be moved as bytes, but not reduced.
+inline std::optional<tutti_type_t> type_of(at::ScalarType type) {
+  switch (c10::toRealValueType(type)) {
+    case at::kBool:
+    case at::kByte: return TUTTI_UINT8;
+    case at::kChar: return TUTTI_INT8;
+    case at::kUInt16: return TUTTI_UINT16;
+    case at::kShort: return TUTTI_INT16;
+    case at::kUInt32: return TUTTI_UINT32;
+    case at::kInt: return TUTTI_INT32;
+    case at::kUInt64: return TUTTI_UINT64;
+    case at::kLong: return TUTTI_INT64;
+    case at::kHalf: return TUTTI_FLOAT16;
+    case at::kBFloat16: return TUTTI_BFLOAT16;
+    case at::kFloat: return TUTTI_FLOAT32;
+    case at::kDouble: return TUTTI_FLOAT64;
+    case at::kFloat8_e4m3fn: return TUTTI_FLOAT8_E4M3;
+    case at::kFloat8_e5m2: return TUTTI_FLOAT8_E5M2;
+    default: return std::nullopt;
+  }
+}
+
+inline tutti_op_t op_of(const c10d::ReduceOp& given, at::ScalarType type) {
+  // In the order of ReduceOp::RedOpType.
+  constexpr tutti_op_t kOps[] = {TUTTI_SUM,  TUTTI_AVG, TUTTI_PROD, TUTTI_MIN,       TUTTI_MAX,
+                                 TUTTI_BAND, TUTTI_BOR, TUTTI_BXOR, TUTTI_SCALED_SUM};
+  TORCH_CHECK(given.op_ < std::size(kOps), "Tutti: unknown reduction ", int{given.op_});
+  const tutti_op_t op = kOps[given.op_];
+  const bool scales = op == TUTTI_AVG || op == TUTTI_SCALED_SUM;
+  const bool possible = type == at::kBool          ? !scales
+                        : c10::isComplexType(type) ? scales || op == TUTTI_SUM
+                                                   : type_of(type).has_value();
+  TORCH_CHECK(possible, "Tutti: ", type, " has no op ", tutti_op_name(op));
+  return type == at::kBool && op == TUTTI_SUM ? TUTTI_LOR : op;
+}
+
+// One or more calls. A tensor whose elements do not lie in a row takes part through a copy.
+class Plan {
+ public:
+  explicit Plan(int ranks) : ranks_(ranks) {}
+
+  at::Device device() const { return device_.value_or(at::kCPU); }
+  const Tensors& results() const { return results_; }
+  const auto& calls() const { return calls_; }
+
+  // Begins the call that the functions below describe.
+  tutti_call_t& add(tutti_collective_t collective, Timeout timeout) {
+    factor_.reset();
+    dtype_.reset();
+    tutti_call_t& call = calls_.emplace_back(tutti_call_of(collective));
+    call.timeout = seconds_of(timeout);
+    return call;
+  }
+
+  void run_on(at::Device device) {
+    TORCH_CHECK(device_.value_or(device) == device, "Tutti: one call has tensors on ", *device_,
+                " and on ", device);
+    device_ = device;
+    calls_.back().input.memory = calls_.back().output.memory =
+        device.is_cuda() ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST;
+  }
+
+  // Comes before `read`.
+  void reduce(const c10d::ReduceOp& op, const Tensor& like) {
+    tutti_call_t& call = calls_.back();
+    call.op = op_of(op, like.scalar_type());
+    if (call.op != TUTTI_SCALED_SUM) return;
+    const auto* factor = static_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
+    TORCH_CHECK(factor, "Tutti: PREMUL_SUM needs a factor");
+    call.scale = factor->double_factor;
+    if (!factor->tensor_factor.defined()) return;
+    factor_ = factor->tensor_factor;  // the host cannot read it without waiting for the GPU
+    call.op = TUTTI_SUM;
+  }
+
+  void read(const Tensor& tensor) { point_at(source(tensor), calls_.back().input); }
+  void write(const Tensor& tensor) { point_at(target(tensor), calls_.back().output); }
+  // For a tensor that is the caller's result though this rank only reads it.
+  void give(const Tensor& tensor) { results_.push_back(tensor); }
+
+  // A list is one buffer with displacements. Programs often pass one of its tensors as the other
+  // side too, so inputs that share memory with an output are copied: `write_apart` comes first.
+  void write_apart(at::TensorList tensors) {
+    spread(tensors, calls_.back().output, [&](const Tensor& each) { return target(each); });
+  }
+  void read_apart(at::TensorList tensors, at::TensorList outputs) {
+    spread(tensors, calls_.back().input, [&](const Tensor& each) { return source(each, outputs); });
+  }
+  void read(const Tensor& tensor, at::TensorList outputs) {
+    point_at(source(tensor, outputs), calls_.back().input);
+  }
+
+  // Deals the rows of `tensor`, which `buffer` holds, to the ranks: evenly where `rows` is empty.
+  void deal(tutti_buffer_t& buffer, const Tensor& tensor, std::vector<int64_t> rows) {
+    const int64_t all = tensor.dim() > 0 ? tensor.size(0) : 1;
+    if (rows.empty()) rows.assign(ranks_, all / ranks_);
+    TORCH_CHECK(std::ssize(rows) == ranks_ && std::reduce(rows.begin(), rows.end()) == all,
+                "Tutti: ", all, " rows do not split into ", c10::IntArrayRef(rows), " for ", ranks_,
+                " ranks");
+    for (int64_t& each : rows) each *= all > 0 ? buffer.count / all : 0;
+    buffer.counts = numbers_.emplace_back(std::move(rows)).data();
+  }
+
+  Request prepare(Team& team) const {
+    tutti_request_t* request = nullptr;
+    team.use([&](tutti_team_t* handle) {
+      return tutti_prepare(handle, calls_.data(), calls_.size(), &request);
+    });
+    return {request, &tutti_request_free};
+  }
+
+  // Queues the calls on `stream`, which is current, or with TUTTI_NO_STREAM waits for them.
+  void run(Team& team, tutti_stream_t stream) {
+    if (calls_.size() == 1) {
+      team.use([&](tutti_team_t* handle) { return tutti_call(handle, calls_.data(), stream); });
+    } else {
+      const Request request = prepare(team);
+      team.check(tutti_start(request.get(), stream));
+      if (device().is_cpu()) team.check(tutti_wait(request.get()));
+    }
+    copy_back();
+  }
+
+  void copy_back() const {
+    if (copies_.empty()) return;
+    const at::AutoDispatchBelowADInplaceOrView plain;
+    for (const auto& [tensor, copy] : copies_) tensor.copy_(copy);
+  }
+
+  // Gives up all but the results, and shows `last_look` every tensor that the calls touched.
+  template <class Look>
+  void release(Look last_look) {
+    for (const Tensor& each : held_) last_look(each);
+    held_.clear();
+    copies_.clear();
+  }
+
+ private:
+  static bool lies_in_a_row(const Tensor& tensor) {
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+           reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % tensor.itemsize() == 0;
+  }
+
+  static void point_at(const Tensor& tensor, tutti_buffer_t& buffer) {
+    buffer.type = type_of(tensor.scalar_type()).value_or(TUTTI_UINT8);
+    buffer.count = static_cast<int64_t>(tensor.nbytes() / tutti_type_size(buffer.type));
+    buffer.data = const_cast<void*>(tensor.const_data_ptr());
+  }
+
+  void admit(const Tensor& tensor) {
+    TORCH_CHECK(tensor.layout() == at::kStrided, "Tutti: a tensor is ", tensor.layout(),
+                ", and has to be dense");
+    TORCH_CHECK(dtype_.value_or(tensor.scalar_type()) == tensor.scalar_type(),
+                "Tutti: one call has tensors of ", *dtype_, " and of ", tensor.scalar_type());
+    dtype_ = tensor.scalar_type();
+    run_on(tensor.device());
+    held_.push_back(tensor);
+  }
+
+  Tensor new_like(const Tensor& tensor) {
+    return held_.emplace_back(at::empty(tensor.sizes(), tensor.options()));
+  }
+
+  Tensor source(const Tensor& tensor, at::TensorList outputs = {}) {
+    admit(tensor);
+    const auto shares = [&](const Tensor& output) { return tensor.is_alias_of(output); };
+    if (lies_in_a_row(tensor) && !factor_.defined() && std::ranges::none_of(outputs, shares))
+      return tensor;
+    const at::AutoDispatchBelowADInplaceOrView plain;
+    Tensor copy = new_like(tensor).copy_(tensor);
+    if (factor_.defined()) copy.mul_(factor_.reshape({}));
+    return copy;
+  }
+
+  Tensor target(const Tensor& tensor) {
+    admit(tensor);
+    give(tensor);
+    if (lies_in_a_row(tensor)) {
+      tensor.mutable_data_ptr();  // ends a copy-on-write
+      return tensor;
+    }
+    at::assert_no_internal_overlap(tensor);
+    return copies_.emplace_back(tensor, new_like(tensor)).second;
+  }
+
+  template <class Take>
+  void spread(at::TensorList tensors, tutti_buffer_t& buffer, Take take) {
+    TORCH_CHECK(std::ssize(tensors) == ranks_, "Tutti: a list has ", tensors.size(),
+                " tensors, and the group has ", ranks_, " ranks");
+    int64_t* const counts = numbers_.emplace_back(2 * ranks_).data();
+    int64_t* const places = counts + ranks_;
+    void* lowest = nullptr;
+    for (int rank = 0; rank < ranks_; ++rank) {
+      point_at(take(tensors[rank]), buffer);
+      counts[rank] = buffer.count;
+      places[rank] = reinterpret_cast<intptr_t>(buffer.data);
+      if (buffer.count > 0 && (!lowest || std::less{}(buffer.data, lowest))) lowest = buffer.data;
+    }
+    const auto size = static_cast<int64_t>(tutti_type_size(buffer.type));
+    for (int rank = 0; rank < ranks_; ++rank)
+      places[rank] = (places[rank] - reinterpret_cast<intptr_t>(lowest)) / size;
+    buffer = {lowest, 0, counts, places, buffer.type, buffer.memory};
+  }
+
+  int ranks_;
+  std::optional<at::Device> device_;
+  c10::SmallVector<tutti_call_t, 1> calls_;
+  std::vector<std::vector<int64_t>> numbers_;  // that the calls point to
+  c10::SmallVector<Tensor, 2> held_;
+  std::vector<std::pair<Tensor, Tensor>> copies_;
+  Tensors results_;
+
+  // Of the latest call.
+  std::optional<at::ScalarType> dtype_;
+  Tensor factor_;
+};
+
+}  // namespace tutti_torch

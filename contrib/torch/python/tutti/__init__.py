@@ -1,0 +1,53 @@
+"""Tutti as a torch.distributed backend.
+
+import tutti
+torch.distributed.init_process_group("tutti")
+"""
+
+import atexit
+import sys
+from importlib import metadata
+from typing import Any
+
+import torch.distributed as dist
+
+from tutti._built import TORCH_VERSION
+
+if metadata.version("torch").partition("+")[0] != TORCH_VERSION.partition("+")[0]:
+    raise ImportError(
+        f"this tutti was compiled for PyTorch {TORCH_VERSION}, not {metadata.version('torch')}; "
+        "build it again, with pip install --force-reinstall --no-deps --no-cache-dir"
+    )
+
+from tutti import _C  # type: ignore[attr-defined]
+
+__all__ = ["check", "register"]
+__version__: str = _C.version
+
+
+def check(group: dist.ProcessGroup | None = None) -> None:
+    """Raises the error that has failed `group`, if any. Never waits.
+
+    A call on a CUDA tensor or in a graph has returned before it can fail. Every later call raises
+    its error, and so does this.
+    """
+    group = group or dist.distributed_c10d._get_default_group()
+    for device in group._device_types:
+        backend = group._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG
+        if isinstance(backend, _C.Backend):
+            backend.check()
+
+
+def _create(group: Any, _options: object) -> Any:
+    name = group.group_id if group.global_ranks_in_group else "world"
+    return _C.Backend(group.store, group.group_rank, group.group_size, name, group.timeout)
+
+
+def register() -> None:
+    """Makes the backend known, as importing this package does."""
+    dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])
+
+
+register()
+atexit.register(lambda: _C.stop(hasattr(sys, "last_value")))

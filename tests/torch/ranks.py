@@ -1,0 +1,103 @@
+"""Processes that run a function together, as the ranks of a default group."""
+
+import itertools
+import multiprocessing
+import os
+import tempfile
+import traceback
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+import tutti  # noqa: F401
+
+GPUS = torch.cuda.device_count()
+SIZE = 4
+TIMEOUT = timedelta(seconds=float(os.environ.get("TUTTI_TEST_TIMEOUT", "60")))
+# A fork spares each rank the import of PyTorch, but CUDA does not survive one.
+PROCESSES = multiprocessing.get_context("spawn" if GPUS else "fork")
+
+_place = {}
+_starts = itertools.count()
+
+
+def start_group(backend="tutti", **options):
+    """Replaces the default group. Only tutti copes with a store that an earlier group has used."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    store = dist.PrefixStore(f"{next(_starts)}" if backend != "tutti" else "", _place["store"])
+    dist.init_process_group(backend, **_place | {"store": store, "timeout": TIMEOUT} | options)
+
+
+def _serve(pipe, path, rank, size):
+    torch.set_num_threads(1)
+    if GPUS:
+        torch.cuda.set_device(rank % GPUS)
+    _place.update(store=dist.FileStore(path, -1), rank=rank, world_size=size)
+    while job := pipe.recv():
+        try:
+            if not dist.is_initialized():
+                start_group()
+            job[0](**job[1] | {"rank": rank})
+            pipe.send(None)
+        except BaseException:  # noqa: BLE001, as pytest's own failures are no Exception
+            pipe.send(f"rank {rank}: {traceback.format_exc()}")
+            break
+    # Aborting ends the peers' waits, and this rank's kernels before it leaves.
+    if job and dist.is_initialized():
+        for group in dist.distributed_c10d._world.pg_map:
+            group.abort()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+class Ranks:
+    def __init__(self, size=SIZE):
+        self.folder = tempfile.TemporaryDirectory()
+        self.pipes, self.processes = [], []
+        for rank in range(size):
+            ours, theirs = PROCESSES.Pipe()
+            arguments = theirs, f"{self.folder.name}/store", rank, size
+            self.processes.append(PROCESSES.Process(target=_serve, args=arguments, daemon=True))
+            self.processes[-1].start()
+            theirs.close()
+            self.pipes.append(ours)
+
+    def run(self, function, **arguments):
+        """Gives each rank's failure, or None."""
+        for pipe in self.pipes:
+            pipe.send((function, arguments))
+        return [self._answer(rank) for rank in range(len(self.pipes))]
+
+    def _answer(self, rank):
+        if not self.pipes[rank].poll(5 * TIMEOUT.total_seconds()):
+            return f"rank {rank} hangs"
+        try:
+            return self.pipes[rank].recv()
+        except EOFError:
+            return f"rank {rank} died"
+
+    def close(self):
+        for pipe in self.pipes:
+            try:
+                pipe.send(None)
+            except OSError:
+                pass
+        for process in self.processes:
+            process.join(2 * TIMEOUT.total_seconds())
+            process.kill()
+        self.folder.cleanup()
+
+
+def sample(rank, device, shape=(6,), dtype=torch.float32):
+    """Differs by rank and position, and is small enough that sums are exact."""
+    values = torch.arange(torch.Size(shape).numel(), device=device) % 7 + 3 * rank + 1
+    return values.view(shape).to(dtype)
+
+
+def samples(device, shape=(6,), dtype=torch.float32):
+    return [sample(rank, device, shape, dtype) for rank in range(SIZE)]
+
+
+def same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)

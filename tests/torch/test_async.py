@@ -1,0 +1,102 @@
+"""Works, futures and messages."""
+
+import time
+
+import torch
+import torch.distributed as dist
+from ranks import SIZE, same, sample, samples
+
+
+def test_works_may_be_waited_for_in_any_order(rank, device):
+    tensors = [sample(rank + i, device, (1 + 1000 * i,)) for i in range(50)]
+    works = [dist.all_reduce(x, async_op=True) for x in tensors]
+    for i in reversed(range(50)):
+        works[i].wait()
+        same(tensors[i], sum(sample(r + i, device, (1 + 1000 * i,)) for r in range(SIZE)))
+
+
+def test_a_call_does_not_wait_for_a_late_rank(rank, device):
+    mine, gate = sample(rank, device), torch.zeros(1)
+    dist.all_reduce(mine.clone())
+    if rank == 1:
+        dist.recv(gate, 0)
+    work = dist.all_reduce(mine, async_op=True)
+    if rank == 0:
+        assert not work.is_completed()
+        dist.send(gate, 1)
+    while not work.is_completed():
+        time.sleep(0.001)
+    same(work.result(), [sum(samples(device))])
+
+
+def test_a_dropped_work_keeps_its_tensors(rank, device):
+    shape, gate = (1 << 18,), torch.zeros(1)
+    whole = torch.zeros(SIZE << 18, device=device)
+    dist.all_gather_into_tensor(whole, sample(0, device, shape))
+    if rank == 1:
+        dist.recv(gate, 0)
+    dist.all_reduce(gate.to(device, copy=True), async_op=True)  # holds the next call back
+    dist.all_gather_into_tensor(whole, sample(rank, device, shape), async_op=True)
+    litter = [torch.full(shape, -1.0, device=device) for _ in range(8)]
+    if rank == 0:
+        dist.send(gate, 1)
+    dist.barrier()
+    same(whole, torch.cat(samples(device, shape)))
+    assert all((x == -1).all() for x in litter)
+
+
+def test_a_callback_may_wait_for_another_call(rank, device):
+    def again(future):
+        return dist.all_reduce(future.value()[0] + 1, async_op=True).get_future().wait()[0]
+
+    time.sleep(0.01 * rank)
+    future = dist.all_reduce(sample(rank, device), async_op=True).get_future()
+    same(future.then(again).wait(), SIZE * (sum(samples(device)) + 1))
+
+
+def test_send_and_recv(rank, device):
+    for shape in (0, 2), (2, 3), (500_001, 2):
+        due = sample(rank ^ 1, device, shape)
+        output = torch.zeros_like(due)
+        for turn in range(2):
+            if rank % 2 == turn:
+                dist.send(sample(rank, device, shape).t(), rank ^ 1, tag=7)
+            else:
+                assert dist.recv(output.t(), rank ^ 1, tag=7) == rank ^ 1
+        same(output, due)
+
+
+def test_a_ring_of_lone_messages(rank, device):
+    dist.all_reduce(torch.zeros(1, device=device))  # connects the pairs
+    every = samples(device, (1 << 21,))
+    output = torch.zeros_like(every[0])
+    for work in dist.irecv(output, (rank - 1) % SIZE), dist.isend(every[rank], (rank + 1) % SIZE):
+        work.wait()
+    same(output, every[rank - 1])
+
+
+def test_tags_choose_among_host_messages(rank):
+    sends = [dist.isend(sample(tag, "cpu"), rank ^ 1, tag=tag) for tag in (1, 2)]
+    for tag in 2, 1:
+        output = torch.zeros(6)
+        dist.recv(output, rank ^ 1, tag=tag)
+        same(output, sample(tag, "cpu"))
+    for work in sends:
+        work.wait()
+
+
+def test_batch_isend_irecv(rank, device):
+    group = dist.new_group()  # on which it is the first call
+    every = samples(device, (1 << 19,))
+    outputs = [torch.zeros_like(x) for x in every]
+    sends = [dist.P2POp(dist.isend, every[rank] + peer, peer, group) for peer in range(SIZE)]
+    receives = [dist.P2POp(dist.irecv, outputs[peer], peer, group) for peer in range(SIZE)]
+    for work in dist.batch_isend_irecv(sends + receives):
+        work.wait()
+    same(outputs, [x + rank for x in every])
+    if rank < 2:
+        pair = [dist.P2POp(dist.irecv, outputs[0], 1 - rank, group), sends[1 - rank]]
+        for work in dist.batch_isend_irecv(pair):
+            work.wait()
+        same(outputs[0], every[1 - rank] + rank)
+    dist.destroy_process_group(group)
