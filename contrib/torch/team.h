@@ -22,9 +22,15 @@ inline double seconds_of(Timeout timeout) {
   return timeout.count() > 0 ? std::chrono::duration<double>(timeout).count() : TUTTI_NO_TIMEOUT;
 }
 
-inline std::string sentence_of(tutti_status_t status) {
-  return c10::str("Tutti: ", tutti_last_error(),
-                  status == TUTTI_ERROR_TIMEOUT ? " (in PyTorch, the group's timeout)" : "");
+// The group's timeout takes the place of the variable that the library recommends.
+inline std::string last_error() {
+  constexpr std::string_view kVariable = "TUTTI_TIMEOUT";
+  std::string sentence = tutti_last_error();
+  if (sentence.ends_with(kVariable)) {
+    sentence.resize(sentence.size() - kVariable.size());
+    sentence += "the timeout of the process group";
+  }
+  return "Tutti: " + sentence;
 }
 
 // The blocking allgather by which a team forms.
@@ -117,7 +123,7 @@ class Team {
   void check(tutti_status_t status) {
     if (status >= TUTTI_OK) return;
     if (status <= TUTTI_ERROR_TIMEOUT) failure_raised_ = true;
-    C10_THROW_ERROR(DistBackendError, sentence_of(status));
+    C10_THROW_ERROR(DistBackendError, last_error());
   }
 
   // Calls `verb` with the handle, and raises the error that it returns.

@@ -21,12 +21,20 @@ _place = {}
 _starts = itertools.count()
 
 
-def start_group(backend="tutti", **options):
-    """Replaces the default group. Only tutti copes with a store that an earlier group has used."""
+def start_group(backend="tutti", prefix=None, **options):
+    """Replaces the default group. Unless there is a `prefix`, its part of the store is new."""
     if dist.is_initialized():
         dist.destroy_process_group()
-    store = dist.PrefixStore(f"{next(_starts)}" if backend != "tutti" else "", _place["store"])
+    store = dist.PrefixStore(prefix or str(next(_starts)), _place["store"])
     dist.init_process_group(backend, **_place | {"store": store, "timeout": TIMEOUT} | options)
+
+
+def _abandon_groups():
+    """Ends the peers' waits, and this rank's kernels."""
+    if dist.is_initialized():
+        for group in dist.distributed_c10d._world.pg_map:
+            group.abort()
+        dist.destroy_process_group()
 
 
 def _serve(pipe, path, rank, size):
@@ -41,12 +49,9 @@ def _serve(pipe, path, rank, size):
             job[0](**job[1] | {"rank": rank})
             pipe.send(None)
         except BaseException:  # noqa: BLE001, as pytest's own failures are no Exception
-            pipe.send(f"rank {rank}: {traceback.format_exc()}")
-            break
-    # Aborting ends the peers' waits, and this rank's kernels before it leaves.
-    if job and dist.is_initialized():
-        for group in dist.distributed_c10d._world.pg_map:
-            group.abort()
+            failure = traceback.format_exc()
+            _abandon_groups()
+            pipe.send(f"rank {rank}: {failure}")
     if dist.is_initialized():
         dist.destroy_process_group()
 

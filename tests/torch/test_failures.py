@@ -88,7 +88,7 @@ def test_a_failure_that_nobody_heard_of_is_raised_at_the_end(rank, cuda):
 def test_the_timeout_of_a_new_group_holds(rank):
     group = dist.new_group(timeout=4 * SHORT)
     if rank == 0:
-        with pytest.raises(dist.DistBackendError, match="recv .* waited 2 s for rank 3"):
+        with pytest.raises(dist.DistBackendError, match="waited 2 s for rank 3.* process group"):
             dist.recv(torch.zeros(1), 3, group)
     meet()
     dist.distributed_c10d._abort_process_group(group)

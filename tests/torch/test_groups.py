@@ -1,5 +1,7 @@
 """Ways to make and end groups."""
 
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -28,8 +30,14 @@ def test_new_groups(rank, device):
             dist.broadcast(mine, members[-1], group)
             same(mine, sample(members[-1], device))
             dist.destroy_process_group(group)
-    start_group()  # on the same store
-    check_sum(None, range(SIZE), rank, device)
+
+
+def test_a_store_serves_one_default_group_after_another(rank):
+    for turn in range(4):
+        time.sleep(0.02 * (rank == turn))
+        start_group(prefix="shared")
+        check_sum(None, range(SIZE), rank, "cpu")
+    dist.destroy_process_group()
 
 
 def test_a_mesh(rank, device):
