@@ -28,14 +28,21 @@ class Finisher {
     alarm_.notify_one();
   }
 
-  // Before Python ends, which a thread that then asks for the GIL does not survive.
-  void stop() {
+  // Before Python ends, which a thread that then asks for the GIL does not survive. Tells
+  // whether all works have ended within `grace`.
+  bool stop(Timeout grace) {
     {
       const std::scoped_lock lock(mutex_);
       stopped_ = true;
     }
     alarm_.notify_one();
     if (thread_.joinable()) thread_.join();
+    const auto end = std::chrono::steady_clock::now() + grace;
+    while (!std::ranges::all_of(running_, &has_ended) || !std::ranges::all_of(added_, &has_ended)) {
+      if (std::chrono::steady_clock::now() > end) return false;
+      std::this_thread::sleep_for(kLongestNap);
+    }
+    return true;
   }
 
  private:

@@ -16,8 +16,8 @@ PYBIND11_MODULE(_C, module) {
   module.def(
       "stop",
       [](bool failed) {
-        Team::abandoned = failed;
-        Finisher::instance().stop();
+        Team::abandoned =
+            !Finisher::instance().stop(std::chrono::seconds(failed ? 0 : 5)) || failed;
       },
       without_gil);
 

@@ -95,7 +95,7 @@ class StoreBootstrap {
 // Shared with works, which may outlive their group.
 class Team {
  public:
-  // Set where the program is ending by an exception, and its peers may never come.
+  // Set where the program ends by an exception or in mid-call, and its peers may never come.
   static inline std::atomic<bool> abandoned = false;
 
   Team(c10d::Store& store, int rank, int size, const std::string& name, Timeout timeout) {

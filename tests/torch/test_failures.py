@@ -148,6 +148,22 @@ def lose_rank_1(rank):
         meet()
 
 
+def leave_with_a_receive_open(rank):
+    work = dist.irecv(torch.zeros(1), 1 - rank)
+    meet()
+    tutti._at_exit()
+    dist.destroy_process_group()
+    with pytest.raises(dist.DistBackendError, match="aborted"):
+        work.wait()
+
+
+def test_receives_that_nothing_matches_do_not_hold_up_the_exit():
+    ranks = Ranks(2)
+    failures = ranks.run(leave_with_a_receive_open)
+    ranks.close()
+    assert failures == [None, None]
+
+
 def test_a_dead_rank_is_named():
     ranks = Ranks(2)
     failures = ranks.run(lose_rank_1)

@@ -54,6 +54,7 @@ def verdict_of(name, ranks):
         return "skipped", ""
     with tempfile.TemporaryDirectory() as folder:
         os.mkdir(f"{folder}/barrier")
+        os.mkdir(f"{folder}/test_dir")
         failures = list(filter(None, ranks.run(run, name=name, folder=folder)))
     if any("SystemExit" in each or "SkipTest" in each for each in failures):
         return "skipped", ""

@@ -49,5 +49,9 @@ def register() -> None:
     dist.Backend.register_backend("tutti", _create, extended_api=True, devices=["cpu", "cuda"])
 
 
+@atexit.register
+def _at_exit() -> None:
+    _C.stop(hasattr(sys, "last_value"))  # which an uncaught exception sets
+
+
 register()
-atexit.register(lambda: _C.stop(hasattr(sys, "last_value")))
