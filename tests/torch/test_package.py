@@ -28,7 +28,9 @@ except dist.DistBackendError as error:
 
 def test_the_library_inside_has_the_packages_version():
     assert tutti.__version__ == metadata.version("tutti")
-    assert f"{Path(tutti.__file__).resolve().parent}/libtutti" in Path("/proc/self/maps").read_text()
+    assert (
+        f"{Path(tutti.__file__).resolve().parent}/libtutti" in Path("/proc/self/maps").read_text()
+    )
 
 
 def test_another_pytorch_is_refused(monkeypatch):

@@ -1,7 +1,7 @@
 """usage: python tests/torch/upstream.py gloo|mpi|nccl [REGEX]
 
 Runs the c10d tests that come with PyTorch on four ranks of a tutti group. They pick themselves by
-the backend's name, so the argument says whose tests to take. Ranks may share a GPU.
+the backend's name, so the argument says whose tests to take. Ranks may share a GPU. They need expecttest.
 """
 
 import collections
@@ -59,7 +59,11 @@ def verdict_of(name, ranks):
     if any("SystemExit" in each or "SkipTest" in each for each in failures):
         return "skipped", ""
     causes = sorted(failures, key=lambda each: "abort" in each or "barrier timeout" in each)
-    return ("failed", causes[0].partition("\nTo execute")[0].strip()[-300:]) if causes else ("passed", "")
+    return (
+        ("failed", causes[0].partition("\nTo execute")[0].strip()[-300:])
+        if causes
+        else ("passed", "")
+    )
 
 
 if __name__ == "__main__":
