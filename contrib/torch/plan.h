@@ -140,6 +140,7 @@ class Plan {
       team.check(tutti_start(request.get(), stream));
       if (device().is_cpu()) team.check(tutti_wait(request.get()));
     }
+    if (device().is_cuda()) team.note_queued_call();
     copy_back();
   }
 

@@ -122,7 +122,7 @@ class Team {
 
   void check(tutti_status_t status) {
     if (status >= TUTTI_OK) return;
-    if (status <= TUTTI_ERROR_TIMEOUT) failure_raised_ = true;
+    if (status <= TUTTI_ERROR_TIMEOUT) owes_verdict_ = false;
     C10_THROW_ERROR(DistBackendError, last_error());
   }
 
@@ -141,17 +141,20 @@ class Team {
 
   void abort() {
     const std::shared_lock lock(mutex_);
-    failure_raised_ = true;
+    owes_verdict_ = false;
     if (handle_) tutti_team_abort(handle_);
   }
 
-  // Gives the team's failure if nobody has heard of it yet, as after a last call on a stream.
+  // A call on a stream has returned before it can fail.
+  void note_queued_call() { owes_verdict_ = true; }
+
+  // Gives the team's failure if it may have spoilt such a call, and has not been raised.
   tutti_status_t close() {
     if (getpid() != owner_) return TUTTI_OK;  // a forked child does not speak for its parent
     if (abandoned) abort();
     const std::unique_lock lock(mutex_);
     const tutti_status_t status = tutti_team_destroy(std::exchange(handle_, nullptr));
-    return failure_raised_ ? TUTTI_OK : status;
+    return owes_verdict_ ? status : TUTTI_OK;
   }
 
  private:
@@ -165,7 +168,7 @@ class Team {
 
   mutable std::shared_mutex mutex_;
   tutti_team_t* handle_ = nullptr;
-  std::atomic<bool> failure_raised_ = false;
+  std::atomic<bool> owes_verdict_ = false;
   pid_t owner_ = getpid();
 };
 

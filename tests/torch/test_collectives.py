@@ -107,6 +107,14 @@ def test_lists_may_be_uneven(rank, device, form):
         form.check(mine, every[rank])
 
 
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this PyTorch lacks it")
+def test_gather_into_a_tensor(rank, device):
+    whole = torch.zeros(SIZE * 6, device=device) if rank == 1 else None
+    dist.gather_single(sample(rank, device), whole, 1)
+    if rank == 1:
+        same(whole, torch.cat(samples(device)))
+
+
 @forms
 def test_all_to_all(rank, device, form):
     form = Form(form, device)

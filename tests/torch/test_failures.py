@@ -91,7 +91,7 @@ def test_the_timeout_of_a_new_group_holds(rank):
         with pytest.raises(dist.DistBackendError, match="waited 2 s for rank 3.* process group"):
             dist.recv(torch.zeros(1), 3, group)
     meet()
-    dist.distributed_c10d._abort_process_group(group)
+    dist.destroy_process_group(group)  # raises nothing on the ranks that took no part
 
 
 def test_a_wait_that_times_out_can_be_tried_again(rank, device):

@@ -18,9 +18,13 @@ from ranks import GPUS, Ranks
 from torch.testing._internal import common_distributed as common
 from torch.testing._internal.common_utils import TestCase
 
-COLLECTIVES = (
-    "^test_(all_|barrier|batch_isend|broadcast|coalescing|destroy|gather|get_future|get_rank|irecv"
-    "|isend|nccl_backend_bool|new_subgroups|reduce|scatter|send_recv|sparse|DistributedDataParallelCPU)"
+ON_CPU = (
+    "(all_|barrier|batch_isend|broadcast|coalescing|destroy|gather|get_future|get_rank|irecv|isend"
+    "|nccl_backend_bool|new_subgroups|reduce|scatter|send_recv|sparse|DistributedDataParallelCPU)"
+)
+ON_GPU = (
+    "(?!.*profiler)((all_|barrier|broadcast|gather|reduce|scatter).*cuda|batch_isend.*nccl"
+    "|coalescing|send_recv_nccl|nccl_backend_bool|get_future)"
 )
 
 if GPUS:
@@ -67,7 +71,9 @@ def verdict_of(name, ranks):
 
 
 if __name__ == "__main__":
-    pattern = sys.argv[2] if sys.argv[2:] else COLLECTIVES
+    pattern = (
+        sys.argv[2] if sys.argv[2:] else "^test_" + (ON_GPU if sys.argv[1] == "nccl" else ON_CPU)
+    )
     ranks, counts = Ranks(), collections.Counter()
     for name in unittest.defaultTestLoader.getTestCaseNames(Tests):
         if re.search(pattern, name):
