@@ -1,5 +1,7 @@
 // A wait that lasts finds the rank that is to blame, and blames no other.
+#include <csignal>
 #include <list>
+#include <thread>
 
 #include "tests/harness/environment.h"
 #include "tests/harness/problem.h"
@@ -28,6 +30,35 @@ TEST(Blame, ALateRankDrawsOneWarningWithItsLastCallAndTheTeamGoesOn) {
   EXPECT_THAT(said.text(),
               testing::MatchesRegex("tutti: warning: rank [013]: barrier .call 2 on team "
                                     "\"unnamed\". has waited 0.4 s for rank 2 .[^ ]+, pid [0-9]+., "
+                                    "whose last call was 1 .allgather.\n"));
+}
+
+TEST(Blame, AStoppedRankDrawsOneWarningAndTheTeamGoesOnOnceItIsResumed) {
+  const ScopedVariable warning("TUTTI_WARN_AFTER", "0.3");
+  const MemoryFile said;
+  on_processes(3, [&](Rank& rank) {
+    setenv("TUTTI_LOG_LEVEL", "warn", 1);
+    const TeamPtr team = rank.team();
+    const int32_t own = getpid();
+    int32_t ids[3] = {};
+    ASSERT_OK(tutti_allgather(team.get(), &own, ids, 1, TUTTI_INT32, kNoStream));
+    rank.meet();
+    dup2(said.fd(), STDERR_FILENO);
+    std::jthread waker;
+    if (rank.rank == 0) {
+      waker = std::jthread([&] {
+        EXPECT_TRUE(eventually([&] { return !said.text().empty(); }));
+        sleep_ms(1300);
+        kill(ids[2], SIGCONT);
+      });
+    } else if (rank.rank == 2) {
+      setpgid(0, 0);  // a group with a stopped member gets SIGHUP if its shell ends
+      raise(SIGSTOP);
+    }
+    EXPECT_OK(tutti_barrier(team.get(), kNoStream));
+  });
+  EXPECT_THAT(said.text(),
+              testing::MatchesRegex("tutti: warning: [^\n]* has waited 0.3 s for rank 2 [^\n]* "
                                     "whose last call was 1 .allgather.\n"));
 }
 
