@@ -1,10 +1,11 @@
-// The thread that ends host works for which nobody waits: it keeps their tensors until then, and
-// completes their futures. Tutti's own thread moves the data.
+// The threads that end host works for which nobody waits: they keep their tensors until then, and
+// complete their futures. Tutti's own thread moves the data.
 #pragma once
 
 #include <pthread.h>
 
 #include <condition_variable>
+#include <functional>
 
 #include "work.h"
 
@@ -23,47 +24,56 @@ class Finisher {
 
   void add(WorkPointer work) {
     const std::scoped_lock lock(mutex_);
-    added_.push_back(std::move(work));
-    if (!thread_.joinable() && !stopped_) thread_ = std::thread(&Finisher::run, this);
-    alarm_.notify_one();
+    works_.push_back(std::move(work));
+    is_busy_ = true;
+    if (threads_.empty() && !stopped_) {
+      threads_.emplace_back(&Finisher::run, this, kShortestNap, kLongestNap);
+      // For while the first is in a callback that waits for another future.
+      threads_.emplace_back(&Finisher::run, this, kSparesNap, kSparesNap);
+    }
+    alarm_.notify_all();
   }
 
   // Before Python ends, which a thread that then asks for the GIL does not survive. Tells
   // whether all works have ended within `grace`.
   bool stop(Timeout grace) {
-    {
-      const std::scoped_lock lock(mutex_);
-      stopped_ = true;
-    }
-    alarm_.notify_one();
-    if (thread_.joinable()) thread_.join();
-    const auto end = std::chrono::steady_clock::now() + grace;
-    while (!std::ranges::all_of(running_, &has_ended) || !std::ranges::all_of(added_, &has_ended)) {
-      if (std::chrono::steady_clock::now() > end) return false;
-      std::this_thread::sleep_for(kLongestNap);
-    }
-    return true;
+    std::unique_lock lock(mutex_);
+    const bool all_ended = alarm_.wait_for(lock, grace, [&] { return works_.empty(); });
+    stopped_ = true;
+    std::vector<std::thread> threads = std::exchange(threads_, {});
+    alarm_.notify_all();
+    lock.unlock();
+    for (std::thread& each : threads) each.join();
+    return all_ended;
   }
 
  private:
-  static constexpr std::chrono::microseconds kShortestNap{50};
-  static constexpr std::chrono::microseconds kLongestNap{1000};
+  using Nap = std::chrono::microseconds;
+  static constexpr Nap kShortestNap{50};
+  static constexpr Nap kLongestNap{1000};
+  static constexpr Nap kSparesNap{20'000};
 
-  void run() {
+  void run(Nap shortest, Nap longest) {
     pthread_setname_np(pthread_self(), "tutti-torch");
     HostWork::on_finisher = true;
-    for (auto nap = kShortestNap;; nap = std::min(2 * nap, kLongestNap)) {
-      {
-        std::unique_lock lock(mutex_);
-        if (running_.empty() && nap == kLongestNap)
-          alarm_.wait(lock, [&] { return stopped_ || !added_.empty(); });
-        if (stopped_) return;
-        if (!added_.empty()) nap = kShortestNap;
-        std::ranges::move(added_, std::back_inserter(running_));
-        added_.clear();
-      }
-      if (std::erase_if(running_, &has_ended) > 0) nap = kShortestNap;
+    for (Nap nap = shortest;; nap = std::min(2 * nap, longest)) {
       std::this_thread::sleep_for(nap);
+      std::vector<WorkPointer> ended;  // freeing one may need the GIL, so it outlives the lock
+      std::unique_lock lock(mutex_);
+      if (nap == longest) alarm_.wait(lock, [&] { return stopped_ || !works_.empty(); });
+      if (stopped_) return;
+      if (std::exchange(is_busy_, false)) nap = shortest;
+      ended = works_;
+      lock.unlock();
+      std::erase_if(ended, std::not_fn(&has_ended));
+      if (ended.empty()) continue;
+      std::ranges::sort(ended, std::less{});
+      lock.lock();
+      std::erase_if(works_, [&](const WorkPointer& each) {
+        return std::ranges::binary_search(ended, each, std::less{});
+      });
+      is_busy_ = true;
+      if (works_.empty()) alarm_.notify_all();
     }
   }
 
@@ -76,10 +86,10 @@ class Finisher {
 
   std::mutex mutex_;
   std::condition_variable alarm_;
-  std::vector<WorkPointer> added_;
+  std::vector<WorkPointer> works_;
+  bool is_busy_ = false;  // one has come or gone since the last look
   bool stopped_ = false;
-  std::thread thread_;
-  std::vector<WorkPointer> running_;  // the thread's own
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace tutti_torch

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "finisher.h"
+#include "host_order.h"
 
 namespace tutti_torch {
 
@@ -69,7 +70,10 @@ class Launcher {
   WorkPointer launch(Plan& plan, bool async) {
     const at::Device device = plan.device();
     const bool messages = !plan.calls().empty() && plan.calls()[0].collective >= TUTTI_SEND;
-    if (!messages) ++launched_;
+    if (!messages) {
+      ++launched_;
+      host_order_.make_way_for(plan);
+    }
     if (device.is_cuda() && !messages) prepare(device);
     if (!async && !plan.calls().empty()) {
       plan.run(*team_, device.is_cuda() ? handle_of(current_stream(device)) : TUTTI_NO_STREAM);
@@ -79,7 +83,9 @@ class Launcher {
       const c10::Stream stream = stream_for(plan, messages && plan.calls().size() == 1);
       return c10::make_intrusive<DeviceWork>(team_, std::move(plan), stream);
     }
-    WorkPointer work = c10::make_intrusive<HostWork>(team_, std::move(plan));
+    const bool copies_back = plan.copies_back();
+    auto work = c10::make_intrusive<HostWork>(team_, std::move(plan));
+    if (!messages) host_order_.add(work, copies_back);
     Finisher::instance().add(work);
     return work;
   }
@@ -104,6 +110,8 @@ class Launcher {
   int ranks_;
   std::atomic<int> gpu_ = -1;
   std::atomic<uint64_t> launched_ = 0;
+
+  HostOrder host_order_;
 
   std::mutex mutex_;
   std::map<int, c10::Stream> streams_;

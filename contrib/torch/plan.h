@@ -133,6 +133,7 @@ class Plan {
 
   // Queues the calls on `stream`, which is current, or with TUTTI_NO_STREAM waits for them.
   void run(Team& team, tutti_stream_t stream) {
+    copy_in();
     if (calls_.size() == 1) {
       team.use([&](tutti_team_t* handle) { return tutti_call(handle, calls_.data(), stream); });
     } else {
@@ -142,6 +143,22 @@ class Plan {
     }
     if (device().is_cuda()) team.note_queued_call();
     copy_back();
+  }
+
+  // Copies are PyTorch's work, so Tutti does not order them with the group's other calls.
+  bool copies_in() const { return !input_copies_.empty(); }
+  bool copies_back() const { return !copies_.empty(); }
+  bool touches(const Tensor& tensor) const {
+    return std::ranges::any_of(held_, [&](const Tensor& each) { return each.is_alias_of(tensor); });
+  }
+
+  void copy_in() const {
+    if (input_copies_.empty()) return;
+    const at::AutoDispatchBelowADInplaceOrView plain;
+    for (const auto& [tensor, copy, factor] : input_copies_) {
+      copy.copy_(tensor);
+      if (factor.defined()) copy.mul_(factor.reshape({}));
+    }
   }
 
   void copy_back() const {
@@ -155,6 +172,7 @@ class Plan {
   void release(Look last_look) {
     for (const Tensor& each : held_) last_look(each);
     held_.clear();
+    input_copies_.clear();
     copies_.clear();
   }
 
@@ -189,10 +207,9 @@ class Plan {
     const auto shares = [&](const Tensor& output) { return tensor.is_alias_of(output); };
     if (lies_in_a_row(tensor) && !factor_.defined() && std::ranges::none_of(outputs, shares))
       return tensor;
-    const at::AutoDispatchBelowADInplaceOrView plain;
-    Tensor copy = new_like(tensor).copy_(tensor);
-    if (factor_.defined()) copy.mul_(factor_.reshape({}));
-    return copy;
+    if (factor_.defined() && factor_.device() == tensor.device()) held_.push_back(factor_);
+    input_copies_.push_back({tensor, new_like(tensor), factor_});
+    return input_copies_.back().copy;
   }
 
   Tensor target(const Tensor& tensor) {
@@ -230,7 +247,11 @@ class Plan {
   c10::SmallVector<tutti_call_t, 1> calls_;
   std::vector<std::vector<int64_t>> numbers_;  // that the calls point to
   c10::SmallVector<Tensor, 2> held_;
-  std::vector<std::pair<Tensor, Tensor>> copies_;
+  struct InputCopy {
+    Tensor tensor, copy, factor;
+  };
+  std::vector<InputCopy> input_copies_;
+  std::vector<std::pair<Tensor, Tensor>> copies_;  // of outputs
   Tensors results_;
 
   // Of the latest call.

@@ -47,7 +47,7 @@ class PlanWork : public c10d::Work {
 
 class HostWork final : public PlanWork {
  public:
-  // Whether this thread is the one that completes futures.
+  // Whether this thread is one that completes futures.
   static inline thread_local bool on_finisher = false;
 
   HostWork(std::shared_ptr<Team> team, Plan plan) : PlanWork(std::move(team), std::move(plan)) {
@@ -56,6 +56,7 @@ class HostWork final : public PlanWork {
       future_->markCompleted(result());
       return;
     }
+    plan_.copy_in();
     request_ = plan_.prepare(*team_);
     team_->check(tutti_start(request_.get(), TUTTI_NO_STREAM));
   }
@@ -65,15 +66,18 @@ class HostWork final : public PlanWork {
     return Work::isCompleted();
   }
 
+  // Waits, and raises nothing.
+  void end() { drive(std::unique_lock(driving_), &tutti_wait); }
+
   bool wait(Timeout timeout) override {
     if (timeout != kNoTimeout) wait_at_most(timeout);
-    drive(std::unique_lock(driving_), &tutti_wait);
+    end();
     return Work::wait();
   }
 
   c10::intrusive_ptr<Future> getFuture() override {
     // A callback may wait for this future, as PowerSGD's do, and nobody else would complete it.
-    if (on_finisher) drive(std::unique_lock(driving_), &tutti_wait);
+    if (on_finisher) end();
     return future_;
   }
 

@@ -54,6 +54,38 @@ def test_a_callback_may_wait_for_another_call(rank, device):
     same(future.then(again).wait(), SIZE * (sum(samples(device)) + 1))
 
 
+def test_calls_that_go_through_copies_keep_their_order(rank, device):
+    total = sum(samples(device, (4, 3)))
+    dist.all_reduce(sample(rank, device))
+    mine = sample(rank, device, (4, 3))
+    whole = torch.zeros_like(mine)
+    rows = list(whole.unbind())
+    time.sleep(0.02 * rank)
+    works = [dist.all_reduce(x, async_op=True) for x in (mine.t(), mine.t(), mine)]
+    works.append(dist.reduce_scatter_tensor(rows[rank], mine.view(-1), async_op=True))
+    works.append(dist.all_gather(rows, rows[rank], async_op=True))
+    for work in works:
+        work.wait()
+    same(whole, SIZE**3 * total)
+
+
+def test_a_barrier_follows_an_earlier_calls_copy(rank, device):
+    total = sum(samples(device, (4, 3)))
+    for _ in range(30):
+        mine = sample(rank, device, (4, 3))
+        dist.all_reduce(mine.t(), async_op=True)
+        dist.barrier()
+        same(mine, total)
+
+
+def test_a_callback_may_wait_for_a_later_future(rank):
+    time.sleep(0.02 * rank)
+    first = dist.all_reduce(sample(rank, "cpu"), async_op=True).get_future()
+    time.sleep(0.02 * rank)
+    second = dist.all_reduce(sample(rank, "cpu"), async_op=True).get_future()
+    same(first.then(lambda _: second.wait()[0]).wait(), sum(samples("cpu")))
+
+
 def test_send_and_recv(rank, device):
     for shape in (0, 2), (2, 3), (500_001, 2):
         due = sample(rank ^ 1, device, shape)
