@@ -290,7 +290,8 @@ TEST_F(Nccl, RandomLettersArriveWhateverFormEachRankUses) {
       const Mail mail(random_letters(random, rank.size, 300'000, false), rank.rank,
                       device_memory());
       const RequestPtr request = prepare_all(team, mail.calls());
-      const int form = (round + round / forms * rank.rank) % forms;
+      // Where launches block, NCCL's lone sends wait for their receives.
+      const int form = (round + round / forms * rank.rank) % (launches_block() ? apart : forms);
       if (form == apart) run_apart(team, mail.calls());
       for (const tutti_call_t& call : mail.calls()) {
         if (form == in_turn_on_stream) ASSERT_OK(tutti_call(team.get(), &call, stream->handle()));
