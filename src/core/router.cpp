@@ -145,6 +145,9 @@ Error Router::why_not(const Demand& demand) const {
                          lack_of(demand));
       if (demand.device_counts) break;
     }
+  } else if (!serves_host(demand.collective)) {  // which sends an empty call to the GPU
+    why += "; nor on host memory: " +
+           explain_rejections(traits_, map_.find(demand.collective, TUTTI_MEMORY_HOST, 0));
   }
   return {TUTTI_ERROR_UNSUPPORTED,
           fmt::format("nothing can run {} of {} on {} memory: {}", name_of(demand.collective),
