@@ -78,7 +78,7 @@ TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Ta
     if (!divide(tables.send_counts, tables.element_bytes, peer, send) ||
         !divide(tables.receive_counts, tables.element_bytes, peer, receive) ||
         (peer == peers.rank && send.bytes != receive.bytes)) {
-      fail(*peers.signals, Signals::kBadCounts);
+      report_failure(*peers.signals, Signals::kBadCounts);
     }
   });
   block.sync();

@@ -156,7 +156,7 @@ class Stripe {
     }
     if (stripe_ == 0) {
       round_.signals->mismatches[leg_.peer] = {expected, sent};
-      fail(*round_.signals, leg_.peer + 1);
+      report_failure(*round_.signals, leg_.peer + 1);
       watch_.phase = Watch::ended;
     }
     return false;

@@ -17,7 +17,7 @@ TUTTI_DEVICE void mark_failed(Signals& signals) {
 }
 
 // `why` is for Signals::mismatched.
-TUTTI_DEVICE void fail(Signals& signals, uint64_t why) {
+TUTTI_DEVICE void report_failure(Signals& signals, uint64_t why) {
   Shared(signals.mismatched).store(why, kRelease);
   Shared(signals.abort).store(1, kRelease);
   mark_failed(signals);
@@ -94,7 +94,7 @@ class Turn {
     theirs.first -= 1;
     peers_.signals->mismatches[peer] = {{call_.signature, expected},
                                         {std::bit_cast<Signature>(theirs), bytes.first - 1}};
-    fail(*peers_.signals, peer + 1);
+    report_failure(*peers_.signals, peer + 1);
     return false;
   }
 
