@@ -28,9 +28,10 @@ class Stream {
 Memory& device_memory();
 Memory& pinned_memory();
 std::unique_ptr<Stream> new_stream();
-std::unique_ptr<Stream> new_stream_on(int gpu);
 
 int gpu_count();
+// For this thread's new streams and buffers.
+void make_current(int gpu);
 // Why the tests cannot run, or "".
 std::string why_no_device();
 // The same for tl/nccl.

@@ -95,8 +95,10 @@ TEST_F(DeviceFailure, AStreamOfAnotherGpuIsRefusedAndTheTeamGoesOn) {
   if (gpu_count() < 2) GTEST_SKIP() << "it takes two GPUs";
   on_devices(2, [](Rank& rank) {
     const int peer = 1 - rank.rank;
+    make_current(peer);
+    const auto foreign = new_stream();
+    make_current(rank.rank);
     const auto own = new_stream();
-    const auto foreign = new_stream_on(peer);
     const TeamPtr team = rank.team();
     const std::string why = "the stream is on GPU " + std::to_string(peer) +
                             ", and the team uses GPU " + std::to_string(rank.rank);
@@ -118,6 +120,29 @@ TEST_F(DeviceFailure, AStreamOfAnotherGpuIsRefusedAndTheTeamGoesOn) {
       own->finish();
       EXPECT_TRUE(problem.solved());
     }
+  });
+}
+
+TEST_F(DeviceFailure, ABufferOnAnotherGpuIsRefusedAndTheTeamGoesOn) {
+  if (gpu_count() < 2) GTEST_SKIP() << "it takes two GPUs";
+  on_devices(2, [](Rank& rank) {
+    const int peer = 1 - rank.rank;
+    make_current(peer);
+    const Problem foreign({.count = 64}, rank.rank, rank.size, device_memory());
+    make_current(rank.rank);
+    const Problem own({.count = 64}, rank.rank, rank.size, device_memory());
+    const TeamPtr team = rank.team();
+    ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
+
+    const std::string why = "a buffer is on GPU " + std::to_string(peer) +
+                            ", and the team uses GPU " + std::to_string(rank.rank);
+    EXPECT_ERROR(tutti_call(team.get(), &foreign.call(), kNoStream), TUTTI_ERROR_ARGUMENT, why);
+    EXPECT_ERROR(
+        tutti_send(team.get(), foreign.call().input.data, 1, TUTTI_UINT8, peer, 0, kNoStream),
+        TUTTI_ERROR_ARGUMENT, why);
+    EXPECT_TRUE(foreign.untouched());
+    ASSERT_OK(tutti_call(team.get(), &own.call(), kNoStream));
+    EXPECT_TRUE(own.solved());
   });
 }
 

@@ -296,8 +296,8 @@ void queue_work(tutti_stream_t stream, std::function<void()> work) {
 
 Memory& device_memory() { return runtime(); }
 Memory& pinned_memory() { return host_memory(); }
-std::unique_ptr<Stream> new_stream() { return new_stream_on(current_gpu); }
-std::unique_ptr<Stream> new_stream_on(int gpu) { return std::make_unique<ModelStream>(gpu); }
+std::unique_ptr<Stream> new_stream() { return std::make_unique<ModelStream>(current_gpu); }
+void make_current(int gpu) { current_gpu = gpu; }
 int gpu_count() { return kGpus; }
 std::string why_no_device() { return ""; }
 std::string why_no_nccl() { return ""; }

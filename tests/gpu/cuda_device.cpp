@@ -139,14 +139,7 @@ Memory& pinned_memory() {
 
 std::unique_ptr<Stream> new_stream() { return std::make_unique<CudaStream>(); }
 
-std::unique_ptr<Stream> new_stream_on(int gpu) {
-  int current = 0;
-  must(cudaGetDevice(&current));
-  must(cudaSetDevice(gpu));
-  std::unique_ptr<Stream> stream = new_stream();
-  must(cudaSetDevice(current));
-  return stream;
-}
+void make_current(int gpu) { must(cudaSetDevice(gpu)); }
 
 std::string why_no_device() {
   if (gpu_count() == 0) return "there is no GPU";
