@@ -1,6 +1,7 @@
 #include "core/staging.h"
 
 #include "core/hand_over.h"
+#include "core/own_stream.h"
 #include "support/arithmetic.h"
 
 namespace tutti {
@@ -50,11 +51,11 @@ class Staging final : public Channel {
     for (size_t round = 0; round < rounds(exchange); ++round) {
       cut(exchange, round, running_);
       download(gpu_.stream(), exchange, round, running_);
-      co_await until(kOwnWork, [&] { return gpu_.idle(); });
+      co_await until_idle(gpu_);
       co_await on_host(inner, running_);
       upload(gpu_.stream(), exchange, round, running_);
     }
-    co_await until(kOwnWork, [&] { return gpu_.idle(); });
+    co_await until_idle(gpu_);
   }
 
   void enqueue(RunOnHost on_host, const Exchange& exchange, const Launch& launch) {

@@ -1,6 +1,7 @@
 // A team's requests: how they are made, started and waited for.
 #include <thread>
 
+#include "core/own_stream.h"
 #include "core/team.h"
 
 namespace tutti {
@@ -8,8 +9,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A failed call's kernels end within milliseconds, unless other work keeps them from starting.
-constexpr auto kDrainTime = 2s;
 // A start waits so long for the vote on the kind of memory. Then the kernel runs beside the
 // caller's next work, where the service thread would launch it hundreds of microseconds later.
 constexpr auto kVoteTime = 50us;

@@ -179,7 +179,14 @@ class ModelGpu final : public Gpu {
     return {data, [](void* /*same*/) {}};
   }
   void copy(tutti_stream_t stream, void* to, const void* from, size_t bytes) override {
-    ModelStream::of(stream).copy(to, from, bytes);
+    ModelStream& queue = ModelStream::of(stream);
+    if (!holds_copies) return queue.copy(to, from, bytes);
+    ++held_copies;
+    queue.push([] {
+      while (holds_copies) std::this_thread::yield();
+    });
+    queue.copy(to, from, bytes);
+    queue.push([] { --held_copies; });
   }
   void upload(tutti_stream_t stream, void* to, const void* from, size_t bytes) override {
     copy(stream, to, from, bytes);

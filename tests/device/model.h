@@ -10,6 +10,10 @@ namespace tutti::test {
 
 void queue_work(tutti_stream_t stream, std::function<void()> work);
 
+// While this is set, the copies that the library queues wait. Each is counted until it has ended.
+inline std::atomic<bool> holds_copies = false;
+inline std::atomic<int> held_copies = 0;
+
 nccl::Library model_nccl();
 
 // A number is the rank in a communicator that it strikes. A start that waits fails once they clear.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/mismatch.h"
+#include "core/own_stream.h"
 
 namespace tutti::cuda_tl {
 namespace {
@@ -48,7 +49,7 @@ Task CopyEngine::probe() {
   std::array<uint64_t, kMostGpuRanks> marks{kMark + team_.rank};
   const Parcel marked =
       attempt([&] { gpu.copy(gpu.stream(), slot(team_.rank, 0), marks.data(), sizeof kMark); });
-  co_await until(kOwnWork, [&] { return gpu.idle(); });
+  co_await until_idle(gpu);
   co_await team_.control.agree("the links' probe", marked);
   std::byte* const fetched = slot(team_.rank, 1);
   Parcel probed = attempt([&] {
@@ -56,7 +57,7 @@ Task CopyEngine::probe() {
       gpu.copy(gpu.stream(), fetched + peer * sizeof kMark, slot(peer, 0), sizeof kMark);
     gpu.copy(gpu.stream(), marks.data(), fetched, team_.size * sizeof kMark);
   });
-  co_await until(kOwnWork, [&] { return gpu.idle(); });
+  co_await until_idle(gpu);
   for (int peer = 0; peer < team_.size && !probed.failed; ++peer) {
     if (marks[peer] == kMark + peer) continue;
     probed = {.body = fmt::format("copies from the GPU of rank {} do not arrive", peer),

@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "core/own_stream.h"
 #include "core/transport.h"
 #include "memory/cuda_sharing.h"
 
@@ -25,7 +26,7 @@ class Site {
       const auto scope = context.enter();
       return work();
     });
-    co_await until(kOwnWork, [&] { return team.gpu->idle(); });
+    co_await until_idle(*team.gpu);
     co_await team.control.gather(name, mine, all);
   }
 
