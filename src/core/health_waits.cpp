@@ -32,7 +32,7 @@ void Health::warn(const Label& label, int late) {
   const uint64_t mark = diary ? std::min(diary->last + 1, label.number) : label.number;
   if (recorded_at_ <= label.number) {
     recorded_at_ = label.number + 1;
-    describe_late(late);  // which puts that rank's calls in the record
+    if (late >= 0) inquiry_.suspect(late);
     record_if_wanted();
   }
   if (!journal_.claims_warning(late, mark)) return;

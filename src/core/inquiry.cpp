@@ -141,7 +141,7 @@ int Inquiry::find_late(int peer, uint64_t number) {
 }
 
 std::string Inquiry::blame(int rank) {
-  blamed_ = rank;
+  suspect(rank);
   const std::string_view place = journal_.place_of(rank);
   return place.empty() ? fmt::format("rank {}", rank) : fmt::format("rank {} ({})", rank, place);
 }

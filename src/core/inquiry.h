@@ -34,7 +34,8 @@ class Inquiry {
   // "rank 5 (node-b, pid 811), whose last call was 1041 (allgather)"
   std::string describe_late(int rank);
 
-  // This rank's calls, and those of the rank that it described or differed from last.
+  void suspect(int rank) { blamed_ = rank; }
+  // This rank's calls, and those of the rank that it suspected, described or differed from last.
   std::vector<RecordedRank> testimony();
 
   // Waits a few seconds at most, and only across hosts.
