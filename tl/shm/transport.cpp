@@ -27,7 +27,7 @@ constexpr Algorithm kShmAlgorithms[] = {
     {.traits = {.name = "direct",
                 .collectives = kAllCollectives & ~kReductions & ~set_of(TUTTI_BARRIER),
                 .memories = kHostMemory,
-                .tune = "alltoall:[3-16]:1536k-6M:55#scatter:[3-16]:4M-inf:55"},
+                .tune = "alltoall:[3-16]:1216k-6M:55#scatter:[3-16]:4M-inf:55"},
      .open = shm::open_channel,
      .run = shm::read_directly},
 };
