@@ -58,7 +58,8 @@ target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
 target_link_libraries(device_model PUBLIC harness)
 set_target_properties(device_model PROPERTIES UNITY_BUILD OFF)
-tutti_test(device_model SOURCES device/nccl_faults_test.cpp device/slow_copies_test.cpp
+tutti_test(device_model
+  SOURCES device/doubts_test.cpp device/nccl_faults_test.cpp device/slow_copies_test.cpp
   LIBRARIES device_cases device_model)
 add_dependencies(device_model_test old_libraries)
 

@@ -193,20 +193,22 @@ void Dispatcher::issue_on_stream(Job& job) {
   // Now and then a stream call announces too, so that the host can tell a backlog from a hang.
   const bool announces =
       request.form != Form::stream || request.team || job.label.number % 256 == 0;
-  const bool doubtful = team_.timeline.doubtful() || team_.health.failed();
-  const auto enqueue = [&](tutti_stream_t stream, uint64_t ticket) {
-    return job.route->algorithm->enqueue(*job.route->channel, job.call.exchange,
-                                         {stream, ticket, announces, doubtful, job.label});
+  const auto enqueue = [&](tutti_stream_t stream, uint64_t capture, uint64_t ticket) {
+    const bool doubtful = team_.doubts.of_collective(capture) || team_.health.failed();
+    const Marks marks =
+        job.route->algorithm->enqueue(*job.route->channel, job.call.exchange,
+                                      {stream, ticket, capture, announces, doubtful, job.label});
+    team_.doubts.note_collective(capture, ticket, marks.empty());
+    return marks;
   };
   if (request.form == Form::captured) {
-    team_.gpu->begin_captured(request.stream);
-    enqueue(request.stream, 0);
+    enqueue(request.stream, team_.gpu->begin_captured(request.stream), 0);
     team_.gpu->end_captured(request.stream);
     return;
   }
   tutti_stream_t stream = request.on_stream() ? request.stream : team_.gpu->stream();
   const uint64_t ticket = team_.timeline.enter(stream);
-  const Marks marks = enqueue(stream, ticket);
+  const Marks marks = enqueue(stream, Doubts::kEager, ticket);
   const bool is_long =
       job.call.bytes >= team_.platform.transports[job.route->id.transport].announced_from;
   team_.timeline.leave(stream, marks, announces || (marks.empty() && is_long));

@@ -117,7 +117,7 @@ class Relay final : public Carrier {
     if (!way.pin) way.pin = gpu.pin(&way.flags, sizeof(Flags));
     way.stage.place(team_, leg, way.begun.messages);
     way.begun.captured = leg.ticket == 0;
-    if (!leg.sends) team_.timeline.add_doubt();
+    if (!leg.sends) team_.doubts.add();
     Flags& flags = *static_cast<Flags*>(way.pin.get());
     const WordOp turn{WordOp::wait, &flags.done, leg.ticket - 1};
     const WordOp post =
@@ -185,7 +185,7 @@ class Relay final : public Carrier {
 
   Task pass_queued(int peer, bool sends, const Queued& queued) {
     co_await pass(peer, sends, queued.messages);
-    if (!sends && !queued.captured) team_.timeline.lift_doubt();
+    if (!sends && !queued.captured) team_.doubts.lift();
   }
 
   void copy(const Leg& leg, const Messages& staged, tutti_stream_t stream) {

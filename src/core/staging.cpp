@@ -161,7 +161,7 @@ Task open_staging_over(OpenChannel open_inner, TeamContext& team,
   const Parcel pinned =
       attempt([&] { channel = std::make_unique<Staging>(team, std::move(inner)); });
   co_await team.control.agree("pinned memory", pinned);
-  team.timeline.add_doubt();
+  team.doubts.expect_steps();
 }
 
 Task open_staging(TeamContext& team, std::unique_ptr<Channel>& channel) {

@@ -8,13 +8,13 @@ namespace tutti {
 Timeline::Timeline() : page_(map_pages(sizeof(Signals))), signals_(new (page_.get()) Signals{}) {}
 
 void Timeline::attach(Gpu& gpu) {
-  marker_ = gpu.marker();
+  own_marker_ = gpu.marker();
   pin_ = gpu.pin(signals_, sizeof(Signals));
   gpu_ = &gpu;
 }
 
 void Timeline::detach() {
-  marker_.reset();
+  end_ = offered_ = own_marker_ = nullptr;
   pin_.reset();
 }
 
@@ -27,7 +27,7 @@ uint64_t Timeline::enter(tutti_stream_t stream) {
   const uint64_t id = gpu_->stream_id(stream);
   const bool waits = std::exchange(last_stream_, id) != id && !device_reached(before);
   if (waits && !announced_ && marks_.empty()) {
-    marker_->hold(stream);
+    end_->hold(stream);
   } else if (waits) {
     const Marks words = announced_ ? Marks(&signals_on_device()->device_done, 1) : marks_;
     std::array<WordOp, Gpu::kMostOps> ops{};
@@ -40,10 +40,12 @@ uint64_t Timeline::enter(tutti_stream_t stream) {
 
 void Timeline::leave(tutti_stream_t stream, Marks marks, bool announces) {
   const uint64_t ticket = last_device_ticket() + 1;
+  end_ = std::move(offered_);
   if (marks.empty() && announces) {
     signal(stream, {WordOp::write, &signals_on_device()->device_done, ticket});
-  } else if (marks.empty()) {
-    marker_->set(stream);
+  } else if (marks.empty() && !end_) {
+    end_ = own_marker_;
+    end_->set(stream);
   }
   announced_ = announces;
   marks_ = marks;

@@ -32,15 +32,10 @@ class Timeline {
     return load(signals_->device_done) + load(signals_->host_done) + seen_to_end_;
   }
   // For work whose end the host learns of in another way.
-  void note_end() const { ++seen_to_end_; }
+  void note_end() { ++seen_to_end_; }
 
   void finish_on_host(uint64_t ticket);
-
-  // Whether work that is queued now may follow a step, on the host or in NCCL, that can yet fail.
-  bool doubtful() const { return doubts_ > 0 || load(signals_->host_done) < host_issued_; }
-  // For such steps that take no ticket. One that a graph may replay anywhere is never lifted.
-  void add_doubt() { ++doubts_; }
-  void lift_doubt() { --doubts_; }
+  bool host_is_done() const { return load(signals_->host_done) >= host_issued_; }
 
   // The rest is for the one thread that is issuing calls.
   void attach(Gpu& gpu);
@@ -49,6 +44,8 @@ class Timeline {
 
   // Makes `stream` wait for all earlier work, and gives the ticket for its next piece.
   uint64_t enter(tutti_stream_t stream);
+  // Spares the timeline its own marker, where the piece has set one behind itself.
+  void offer_marker(std::shared_ptr<Marker> marker) { offered_ = std::move(marker); }
   // That piece is queued. With no marks, the stream does what a kernel would have done.
   void leave(tutti_stream_t stream, Marks marks, bool announces);
   void wait_for_host(tutti_stream_t stream, uint64_t ticket);
@@ -68,13 +65,14 @@ class Timeline {
   Pin pin_;
   std::atomic<uint64_t> device_issued_ = 0;
   std::atomic<uint64_t> host_issued_ = 0;
-  mutable std::atomic<uint64_t> seen_to_end_ = 0;
+  std::atomic<uint64_t> seen_to_end_ = 0;
   uint64_t last_stream_ = 0;
-  std::atomic<int> doubts_ = 0;
-  // Of the latest work. Unless it announces, it ends at its marks, or with none at the marker.
+  // Of the latest work. Unless it announces, it ends at its marks, or with none at `end_`.
   bool announced_ = true;
   Marks marks_;
-  std::unique_ptr<Marker> marker_;
+  std::shared_ptr<Marker> end_;
+  std::shared_ptr<Marker> offered_;
+  std::shared_ptr<Marker> own_marker_;
 };
 
 }  // namespace tutti

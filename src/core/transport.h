@@ -7,6 +7,7 @@
 
 #include "bootstrap/control.h"
 #include "core/carrier.h"
+#include "core/doubts.h"
 #include "core/exchange.h"
 #include "core/health.h"
 #include "core/service.h"
@@ -33,7 +34,7 @@ struct TeamContext {
   Membership membership;
   TeamFacts facts;
   std::optional<Topology> loaded_topology;
-  const TeamContext* whole = this;  // differs in a SubTeam
+  TeamContext* whole = this;  // differs in a SubTeam
   Log log{settings.log_level};
   Journal journal{rank, size};
   Control control{rank, size};
@@ -42,6 +43,7 @@ struct TeamContext {
   std::unique_ptr<Gpu>
       message_gpu;  // the same GPU, with a stream on which nothing waits for a peer
   Timeline timeline;
+  Doubts doubts{timeline};
   Health health{name, rank, size, settings, log, control, journal, timeline.signals()};
 };
 
@@ -81,9 +83,10 @@ using OpenChannel = Task (*)(TeamContext&, std::unique_ptr<Channel>&);
 
 struct Launch {
   tutti_stream_t stream;
-  uint64_t ticket;  // of the whole team's timeline; 0 in a capture
-  bool announces;   // the host is going to wait for it
-  bool doubtful;    // an earlier step may fail unseen by kernels, and leave it garbage to send
+  uint64_t ticket;   // of the whole team's timeline; 0 in a capture
+  uint64_t capture;  // its id, or Doubts::kEager
+  bool announces;    // the host is going to wait for it
+  bool doubtful;     // an earlier step may fail unseen by kernels, and leave it garbage to send
   Label label;
 };
 

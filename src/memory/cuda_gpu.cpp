@@ -170,20 +170,15 @@ class CudaGpu final : public Gpu {
     check(driver().cuStreamBatchMemOp(stream, count, batch.data(), 0), "signal on the stream");
   }
 
-  uint64_t capture_id(tutti_stream_t stream) const override {
+  uint64_t begin_captured(tutti_stream_t stream) override {
     const auto scope = context_.enter();
     cudaStreamCaptureStatus status{};
     unsigned long long capture = 0;
     check(cudaStreamGetCaptureInfo(stream, &status, &capture), "ask about the capture");
-    return capture;
-  }
-
-  void begin_captured(tutti_stream_t stream) override {
-    const auto scope = context_.enter();
-    const uint64_t capture = capture_id(stream);
     if (std::exchange(capture_, capture) == capture) {
       check(cudaStreamWaitEvent(stream, captured_), "order two captured calls");
     }
+    return capture;
   }
 
   void end_captured(tutti_stream_t stream) override {

@@ -72,10 +72,9 @@ class Gpu {
   virtual void upload(tutti_stream_t stream, void* to, const void* from, size_t bytes) = 0;
   virtual void signal(tutti_stream_t stream, std::span<const WordOp> ops) = 0;
 
-  // Of the capture that `stream` is in. It is never reused.
-  virtual uint64_t capture_id(tutti_stream_t stream) const = 0;
   // Around each captured call: it follows the one before it in the same graph, on any stream.
-  virtual void begin_captured(tutti_stream_t stream) = 0;
+  // The first gives the capture's id, which is never reused.
+  virtual uint64_t begin_captured(tutti_stream_t stream) = 0;
   virtual void end_captured(tutti_stream_t stream) = 0;
 };
 

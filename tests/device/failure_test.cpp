@@ -203,19 +203,23 @@ TEST_F(DeviceFailure, AnEmptyCallGoesToTheGpuWhereTheHostsTransportsAreOff) {
 }
 
 // Rank 0's staged call times out and leaves garbage, which its next call must not pass on as good.
-TEST_F(DeviceFailure, ACallBehindAFailedOneSendsNothing) {
+// `queue` issues the two on rank 0, after a call that went well.
+using Issue = std::function<void()>;
+void expect_nothing_sent(const std::function<void(Stream&, const Issue&, const Issue&)>& queue) {
   if (launches_block()) GTEST_SKIP() << "CUDA_LAUNCH_BLOCKING makes every launch wait";
-  on_devices(2, [](Rank& rank) {
+  on_devices(2, [&](Rank& rank) {
     const auto stream = new_stream();
     const TeamPtr team = rank.team("cuda=allreduce:@bounce");
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
     const Problem first({TUTTI_ALLREDUCE, 64}, rank.rank, rank.size, device_memory());
     const Problem second({TUTTI_ALLGATHER, 64}, rank.rank, rank.size, device_memory());
+    ASSERT_OK(tutti_call(team.get(), &second.call(), kNoStream));
     tutti_call_t call = first.call();
     call.timeout = 0.2;
     if (rank.rank == 0) {
-      ASSERT_OK(tutti_call(team.get(), &call, stream->handle()));
-      ASSERT_OK(tutti_call(team.get(), &second.call(), stream->handle()));
+      queue(
+          *stream, [&] { ASSERT_OK(tutti_call(team.get(), &call, stream->handle())); },
+          [&] { ASSERT_OK(tutti_call(team.get(), &second.call(), stream->handle())); });
       stream->finish();
     }
     rank.meet();
@@ -225,6 +229,42 @@ TEST_F(DeviceFailure, ACallBehindAFailedOneSendsNothing) {
                    "rank 0 reports");
     }
     rank.meet();
+  });
+}
+
+TEST_F(DeviceFailure, ACallBehindAFailedOneSendsNothing) {
+  expect_nothing_sent([](Stream& /*stream*/, const Issue& fails, const Issue& follows) {
+    fails();
+    for (int i = 0; i < 3; ++i) follows();
+  });
+}
+
+TEST_F(DeviceFailure, ACallBehindAFailedReplaySendsNothing) {
+  expect_nothing_sent([](Stream& stream, const Issue& fails, const Issue& follows) {
+    const Issue replay = stream.capture(fails);
+    replay();
+    follows();
+    stream.finish();
+  });
+}
+
+TEST_F(DeviceFailure, AReplayBehindAFailedCallSendsNothing) {
+  expect_nothing_sent([](Stream& stream, const Issue& fails, const Issue& follows) {
+    const Issue replay = stream.capture(follows);
+    fails();
+    replay();
+    stream.finish();
+  });
+}
+
+TEST_F(DeviceFailure, ACallBehindAFailedOneInItsGraphSendsNothing) {
+  expect_nothing_sent([](Stream& stream, const Issue& fails, const Issue& follows) {
+    const Issue replay = stream.capture([&] {
+      fails();
+      follows();
+    });
+    replay();
+    stream.finish();
   });
 }
 

@@ -196,11 +196,8 @@ class ModelGpu final : public Gpu {
       ModelStream::of(stream).push([op] { carry_out(op); });
     }
   }
-  uint64_t capture_id(tutti_stream_t /*stream*/) const override {
-    return ModelStream::capture_id();
-  }
   // The model captures on one stream at a time.
-  void begin_captured(tutti_stream_t /*stream*/) override {}
+  uint64_t begin_captured(tutti_stream_t /*stream*/) override { return ModelStream::capture_id(); }
   void end_captured(tutti_stream_t /*stream*/) override {}
 
  private:
@@ -258,6 +255,7 @@ Task open_marked(TeamContext& team, std::unique_ptr<Channel>& channel) {
 
 Marks enqueue_marked(Channel& channel, const Exchange& exchange, const Launch& launch) {
   auto& marked = static_cast<MarkedChannel&>(channel);
+  abort_reads += launch.doubtful ? 'R' : '-';
   enqueue_staged(*marked.staging, exchange, launch);
   for (uint64_t& each :
        launch.announces ? Marks(&marked.team.timeline.signals().device_done, 1) : marked.marks) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <string>
 
 #include "tl/nccl/library.h"
 
@@ -13,6 +14,10 @@ void queue_work(tutti_stream_t stream, std::function<void()> work);
 // While this is set, the copies that the library queues wait. Each is counted until it has ended.
 inline std::atomic<bool> holds_copies = false;
 inline std::atomic<int> held_copies = 0;
+
+// A letter for each call that this thread has queued by `marked`, the stand-in for a kernel: "R" if
+// it was to read the abort word, and else "-".
+inline thread_local std::string abort_reads;
 
 nccl::Library model_nccl();
 

@@ -71,6 +71,7 @@ class Machine {
   }
 
   Signals& signals(int rank) { return signals_[rank]; }
+  void doubt_next_launch(int rank) { doubts_[rank] = true; }
   bool has_staged(int rank) const {
     const std::byte* const first = peers_[rank].windows[rank]->stage;
     const std::byte* const second = first + peers_[rank].stage_slice;
@@ -86,7 +87,10 @@ class Machine {
     const Peers& peers = peers_[rank];
     Call call;
     read_call(given ? *given : problem.call(), rank, peers.size, call);
-    Work work{.announces = true, .ticket = ++tickets_[rank], .timeout = 7};
+    Work work{.announces = true,
+              .doubtful = std::exchange(doubts_[rank], false),
+              .ticket = ++tickets_[rank],
+              .timeout = 7};
     const Grid grid = plan_call(peers, protocol, call.exchange, work);
     work.registered = registered && can_go_straight(rank, protocol, call.exchange);
     std::vector<std::jthread> blocks;
@@ -107,6 +111,7 @@ class Machine {
   std::vector<Signals> signals_;
   std::vector<Peers> peers_;
   std::vector<uint64_t> tickets_;
+  bool doubts_[kMostGpuRanks] = {};
   std::vector<testing::AssertionResult> last_solved_{kMostGpuRanks, testing::AssertionSuccess()};
 };
 
@@ -270,6 +275,19 @@ TEST(Kernels, ALateRankLeavesAloneTheRegisteredBufferOfOneThatGaveUp) {
     machine.launch(rank, Protocol::pull, problems[rank], true);
   }
   EXPECT_TRUE(problems[0].untouched());
+}
+
+TEST(Kernels, OneThatFindsTheAbortWordSetAtItsStartStopsThoseBehindIt) {
+  for (const Protocol protocol : kMovers) {
+    Machine machine(2, 2);
+    const Problem problem({.count = 20'000}, 0, 2);
+    machine.signals(0).abort = 1;
+    machine.doubt_next_launch(0);
+    machine.launch(0, protocol, problem);
+    EXPECT_EQ(*machine.signals(0).failed_words[0], 1);
+    machine.launch(0, Protocol::pull, problem);
+    EXPECT_FALSE(machine.has_staged(0));
+  }
 }
 
 TEST(Kernels, AWaitReportsItsPeerAndEndsAtTheAbortWord) {

@@ -159,7 +159,7 @@ class KernelCarrier final : public Carrier {
     round.own = static_cast<Mailroom*>(own_.get());
     round.signals = team_.timeline.signals_on_device();
     round.rank = team_.rank;
-    round.doubtful = team_.timeline.doubtful() || team_.health.failed();
+    round.doubtful = team_.doubts.of_message(legs.front()->ticket == 0) || team_.health.failed();
     RoundOf<kRoundSizes[kSize]> all{round};
     const int blocks = plan_round(legs, plans_, all.round, all.legs, all.messages);
     void* argument = &all;

@@ -188,7 +188,7 @@ int CopyEngine::find_late() const {
 // needed.
 bool CopyEngine::release() const {
   bool needed = false;
-  for (const TeamContext* team : {team_.whole, &std::as_const(team_)}) {
+  for (const TeamContext* team : {team_.whole, &team_}) {
     needed |= std::atomic_ref(team->timeline.signals().mismatched).exchange(0) != 0;
   }
   for (Seat& seat : std::span(on_host().seats, team_.size)) {

@@ -51,7 +51,7 @@ class Levels final : public Channel {
     std::vector<Parcel> all;
     co_await team_.control.gather(step, mine, all);
     for (const Parcel& each : all) folds_ = folds_ & each.as<Folds>();
-    if (!on_host_) team_.timeline.add_doubt();
+    if (!on_host_) team_.doubts.expect_steps();
   }
 
   Task run(const Exchange& call) {

@@ -212,7 +212,7 @@ class NcclCarrier final : public Carrier {
     }
     slot(pair.peer, true) = std::move(out);
     slot(pair.peer, false) = std::move(in);
-    team_.timeline.add_doubt();
+    team_.doubts.add();
   }
 
   Task carry(const Leg& leg) override {

@@ -58,10 +58,12 @@ class NcclChannel final : public Channel {
     auto& [words, gate] = *static_cast<Page*>(pin_.get());
     // A step of a larger call would send on whatever a failed step had left.
     if (team_.whole != &team_) gate_.queue(*team_.gpu, gate, launch.stream);
-    captured ? replays_.begin(words, launch.label, launch.stream) : backlog_.begin(launch);
+    captured ? replays_.begin(words, launch) : backlog_.begin(launch);
     communicator_.use(
         [&](const Handle& nccl) { method_.queue(nccl, exchange, scratch_, launch.stream); });
-    captured ? replays_.end(launch.stream) : backlog_.end(launch.stream);
+    if (captured) return replays_.end(launch.stream);
+    std::shared_ptr<Marker> end = backlog_.end(launch.stream);
+    if (team_.whole == &team_) team_.timeline.offer_marker(std::move(end));
   }
 
   Need serve() override {
@@ -106,7 +108,7 @@ Task open_channel_for(const Method& method, TeamContext& team, std::unique_ptr<C
   co_await opened->open(gather);
   channel = std::move(opened);
   // An aborted NCCL kernel leaves garbage, and does not tell the kernels behind it.
-  team.timeline.add_doubt();
+  team.doubts.expect_steps();
 }
 
 Marks enqueue(Channel& channel, const Exchange& exchange, const Launch& launch) {

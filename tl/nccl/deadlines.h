@@ -17,18 +17,19 @@ namespace tutti::nccl {
 // For calls outside graphs. A wait counts from the end of the team's work before it.
 class Backlog {
  public:
-  Backlog(Gpu& gpu, const Timeline& timeline) : gpu_(gpu), timeline_(timeline) {}
+  Backlog(Gpu& gpu, Timeline& timeline) : gpu_(gpu), timeline_(timeline) {}
 
   // Around each call. Its launch and the marker's may both block, which must not hold up a look.
   void begin(const Launch& launch) {
     const std::scoped_lock lock(mutex_);
     calls_.push_back({launch.ticket, launch.label});
   }
-  void end(tutti_stream_t stream) {
-    std::unique_ptr<Marker> marker = take_marker();
+  // The marker stays behind the call until the next one.
+  std::shared_ptr<Marker> end(tutti_stream_t stream) {
+    std::shared_ptr<Marker> marker = take_marker();
     marker->set(stream);
     const std::scoped_lock lock(mutex_);
-    calls_.back().end = std::move(marker);
+    return calls_.back().end = std::move(marker);
   }
 
   void look(Health& health) {
@@ -46,14 +47,14 @@ class Backlog {
   struct Queued {
     uint64_t ticket;
     Label label;
-    std::unique_ptr<Marker> end;
+    std::shared_ptr<Marker> end;
   };
 
-  std::unique_ptr<Marker> take_marker() {
+  std::shared_ptr<Marker> take_marker() {
     const std::scoped_lock lock(mutex_);
     if (spare_.empty()) drop_ended();
     if (spare_.empty()) return gpu_.marker();
-    std::unique_ptr<Marker> marker = std::move(spare_.back());
+    std::shared_ptr<Marker> marker = std::move(spare_.back());
     spare_.pop_back();
     return marker;
   }
@@ -67,11 +68,11 @@ class Backlog {
   }
 
   Gpu& gpu_;
-  const Timeline& timeline_;
+  Timeline& timeline_;
   std::mutex mutex_;
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::deque<Queued> calls_{&memory_};
-  std::vector<std::unique_ptr<Marker>> spare_;
+  std::vector<std::shared_ptr<Marker>> spare_;
   std::pair<uint64_t, uint64_t> seen_;
   Clock::time_point since_;
 };
@@ -83,9 +84,10 @@ class Replays {
   explicit Replays(Gpu& gpu) : gpu_(gpu), end_(gpu.marker()) {}
 
   // Around each captured call. `words` is at the GPU's address for them.
-  void begin(Vigil::Words& words, const Label& label, tutti_stream_t stream) {
-    const std::tuple run(gpu_.capture_id(stream), label.what, label.timeout);
-    if (std::exchange(run_, run) != run) gpu_.signal(stream, Vigil::raise(words, label));
+  void begin(Vigil::Words& words, const Launch& launch) {
+    const std::tuple run(launch.capture, launch.label.what, launch.label.timeout);
+    if (std::exchange(run_, run) != run)
+      gpu_.signal(launch.stream, Vigil::raise(words, launch.label));
   }
   void end(tutti_stream_t stream) { end_->set_by_replays(stream); }
 
