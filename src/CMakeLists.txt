@@ -16,7 +16,8 @@ add_library(tutti_internal STATIC
   bootstrap/pmix.cpp bootstrap/private_socket.cpp
   core/call.cpp core/courier.cpp core/dispatcher.cpp core/election.cpp core/health.cpp
   core/health_waits.cpp core/inquiry.cpp core/journal.cpp core/message.cpp core/message_link.cpp
-  core/mismatch.cpp core/parting.cpp core/profiler_range.cpp core/relay.cpp core/roll_call.cpp
+  core/mismatch.cpp core/parting.cpp core/profiler_range.cpp core/recv_queue.cpp core/relay.cpp
+  core/roll_call.cpp
   core/router.cpp core/router_messages.cpp core/service.cpp core/staging.cpp core/sub_team.cpp
   core/survey.cpp core/tag_matcher.cpp core/team.cpp core/team_requests.cpp core/timeline.cpp
   memory/fold.cpp memory/no_gpu.cpp)

@@ -12,6 +12,8 @@
 
 namespace tutti {
 
+class RecvQueue;
+class TagMatcher;
 struct TeamContext;
 
 // Two ranks that set up a route between them, with no other rank involved.
@@ -40,6 +42,8 @@ class Carrier {
   // Runs a leg to its end from the host. `pump` follows each look at all such tasks.
   virtual Task carry(const Leg& leg) = 0;
   virtual void pump() {}
+  // For a connected peer, where `carry` leaves receives on host memory to end out of order.
+  virtual RecvQueue* recv_queue(int /*peer*/) { return nullptr; }
   // A later leg is about to go onto a stream, and this one has yet to end in `carry`.
   virtual void hasten(const Leg& /*leg*/) {}
   // After a failure, for one that has streams of its own: whether they are done with its buffers.
@@ -64,8 +68,8 @@ class Wire {
  public:
   virtual ~Wire() = default;
   virtual Task send(std::span<const Message> messages) = 0;
-  // Each takes the oldest message with its tag.
-  virtual Task receive(std::span<const Message> messages) = 0;
+  // Takes the next message, to the place that `matcher` gives for it.
+  virtual Task receive(TagMatcher& matcher) = 0;
   // Afterwards the peer gets what was sent even if this process ends.
   virtual Task close() { co_return; }
 };

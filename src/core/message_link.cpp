@@ -33,6 +33,7 @@ Task MessageLink::set_up() {
   co_await until(kOwnWork, [&] { return team_.formed.load(); });
   co_await router_.connect(peer_, on_device_ ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST, route_,
                            refusal_);
+  if (route_) receives_ = route_->carrier->recv_queue(peer_);
 }
 
 Task MessageLink::carry(const Leg& leg) {
@@ -42,7 +43,9 @@ Task MessageLink::carry(const Leg& leg) {
   }
   router_.note_use(*route_, leg);
   const Leg* const only = &leg;
-  const ProfilerRange range(ProfilerRange::Kind::on_host, {&only, 1});
+  std::optional<ProfilerRange> range;  // a posted leg's is the queue's
+  if (!receives_ || !RecvQueue::can_post(leg))
+    range.emplace(ProfilerRange::Kind::on_host, std::span(&only, 1));
   co_await route_->carrier->carry(leg);
 }
 
@@ -59,7 +62,7 @@ bool MessageLink::advance() {
   for (Way* each : {&out_, &in_}) {
     moved |= each->lane.advance([&](const Leg& leg) { return carry(leg); }, [](const Leg&) {});
   }
-  return moved;
+  return (receives_ && receives_->advance()) || moved;
 }
 
 }  // namespace tutti

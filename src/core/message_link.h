@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/lane.h"
+#include "core/recv_queue.h"
 #include "core/router.h"
 
 namespace tutti {
@@ -35,7 +36,11 @@ class MessageLink {
   Route* route() const { return settled() ? route_ : nullptr; }
   const std::optional<Error>& refusal() const { return refusal_; }
 
-  bool busy() const { return !settled() || !out_.lane.empty() || !in_.lane.empty(); }
+  // In this order, as a receive enters the queue before it leaves its lane.
+  bool busy() const {
+    return !settled() || !out_.lane.empty() || !in_.lane.empty() ||
+           (receives_ && !receives_->empty());
+  }
   // Takes set-up, and then the lanes, as far as they go without waiting. True if anything moved.
   bool advance();
 
@@ -52,6 +57,7 @@ class MessageLink {
   Runner set_up_;
   std::atomic<bool> settled_ = false;
   Route* route_ = nullptr;
+  RecvQueue* receives_ = nullptr;  // the route's, if it has one
   std::optional<Error> refusal_;
 
   Way out_;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/hand_over.h"
+#include "core/recv_queue.h"
 
 namespace tutti {
 namespace {
@@ -11,7 +12,7 @@ using Messages = std::vector<Message>;
 
 struct Flags {
   HandOverFlags hand_over;
-  alignas(kCacheLine) uint64_t done;  // the latest leg's ticket
+  alignas(kCacheLine) uint64_t done;  // the ticket of the latest leg that has ended or is posted
 };
 
 // Pinned memory for a whole leg. In rounds, one leg of a request could hold up another.
@@ -93,13 +94,21 @@ class Relay final : public Carrier {
   Task connect(const Pair& pair) override {
     std::unique_ptr<Wire> wire;
     co_await open_(pair, wire);
-    peers_[pair.peer] = std::make_unique<Peer>(std::move(wire), team_.health);
+    peers_[pair.peer] = std::make_unique<Peer>(std::move(wire), pair);
   }
+
+  RecvQueue* recv_queue(int peer) override { return &peers_[peer]->receives; }
 
   Task carry(const Leg& leg) override {
     Way& way = way_of(leg);
     co_await behind_own_work([&] { return way.done() + 1 >= leg.ticket; },
                              [&] { return way.done(); });
+    // Later receives need only be matched after these, and must not wait for their messages.
+    if (RecvQueue::can_post(leg)) {
+      peers_[leg.peer]->receives.post(leg);
+      way.set_done(leg.ticket);
+      co_return;
+    }
     const bool staged = way.stage.place(team_, leg, way.running);
     if (staged && leg.sends) {
       co_await copy_and_wait(leg, way);
@@ -146,6 +155,7 @@ class Relay final : public Carrier {
       Way& way = peers_[peer]->way(sends);
       if (!way.streams) continue;
       if (team_.health.failed()) {
+        if (!sends) peers_[peer]->receives.cancel();
         release(way);
         need = Need::poll;
         continue;
@@ -167,11 +177,15 @@ class Relay final : public Carrier {
 
  private:
   struct Peer {
-    Peer(std::unique_ptr<Wire> wire, Health& health)
-        : wire(std::move(wire)), out(health), in(health) {}
+    Peer(std::unique_ptr<Wire> opened, const Pair& pair)
+        : wire(std::move(opened)),
+          receives(pair.team.health, *wire, pair.team.rank, pair.peer),
+          out(pair.team.health),
+          in(pair.team.health) {}
     Way& way(bool sends) { return sends ? out : in; }
 
     std::unique_ptr<Wire> wire;
+    RecvQueue receives;
     Way out;
     Way in;
   };
@@ -179,8 +193,7 @@ class Relay final : public Carrier {
   Way& way_of(const Leg& leg) { return peers_[leg.peer]->way(leg.sends); }
 
   Task pass(int peer, bool sends, const Messages& messages) {
-    Wire& wire = *peers_[peer]->wire;
-    return sends ? wire.send(messages) : wire.receive(messages);
+    return sends ? peers_[peer]->wire->send(messages) : peers_[peer]->receives.receive(messages);
   }
 
   Task pass_queued(int peer, bool sends, const Queued& queued) {

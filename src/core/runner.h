@@ -55,6 +55,12 @@ class Runner {
 
   // An error fails the team, and a failed team's task is done.
   Task::Step step() {
+    return step([this](double waited) { health_.check_wait(label_, task_.awaited(), waited); });
+  }
+
+  // For a task that serves several deadlines. `check_wait(seconds)` throws to give up a wait.
+  template <class CheckWait>
+  Task::Step step(CheckWait check_wait) {
     const FrameScope scope(frames_);
     Task::Step step = Task::Step::done;
     try {
@@ -66,7 +72,7 @@ class Runner {
       } else if (polls_ < Patience::kUntimedPolls) {
         ++polls_;
       } else if (const auto waited = patience_.due()) {
-        health_.check_wait(label_, task_.awaited(), *waited);
+        check_wait(*waited);
       }
     } catch (...) {
       health_.fail_by_current();
@@ -75,6 +81,8 @@ class Runner {
     if (step == Task::Step::done) task_ = {};
     return step;
   }
+
+  void cancel() { task_ = {}; }
 
  private:
   Health& health_;

@@ -1,39 +1,58 @@
-// Pairs the messages that come from one peer with a leg's receives. One that comes before its
-// receive is set aside, but only if something behind it is wanted.
+// Pairs the messages that come from one peer with the receives posted for it, as MPI does: each
+// receive takes the oldest message with its tag. A message that no receive wants yet is set aside.
+// Its RecvQueue calls it, under a lock.
 #pragma once
 
-#include <list>
+#include <deque>
+#include <map>
 #include <memory>
-#include <span>
-#include <vector>
+#include <memory_resource>
+#include <optional>
 
 #include "core/message.h"
 
 namespace tutti {
+
+struct PostedLeg;
 
 // Its functions throw TUTTI_ERROR_MISMATCH where a tag fits and the count or type does not.
 class TagMatcher {
  public:
   TagMatcher(int rank, int peer) : rank_(rank), peer_(peer) {}
 
-  // Fills those whose messages have been set aside, and waits for the others.
-  void expect(std::span<const Message> receives);
-  bool expects_more() const { return !wanted_.empty(); }
+  // True if its message had been set aside, and has now filled it.
+  bool post(const Message& receive, PostedLeg& leg);
   // Where the next message's bytes go.
   Extent place_for(Header sent);
+  // Once they are there. Gives the leg of the receive that they have filled, or null.
+  PostedLeg* finish();
+  void clear();
 
  private:
-  struct SetAside {
+  struct Receive {
+    const Message* message;
+    PostedLeg* leg;
+  };
+  struct Unexpected {
     Header header;
     std::unique_ptr<std::byte[]> data;
   };
 
+  std::optional<Receive> take_receive(int32_t tag);
   Extent extent_of(const Message& receive, const Header& sent) const;
 
   int rank_;
   int peer_;
-  std::vector<const Message*> wanted_;  // the first is last, where it is cheap to remove
-  std::list<SetAside> set_aside_;
+  std::pmr::unsynchronized_pool_resource memory_;
+  // Messages mostly come in the order of their receives. So a receive is filed by its tag only once
+  // a message has passed it, and all that are filed are older than all that are not.
+  std::pmr::deque<Receive> posted_{&memory_};
+  std::pmr::multimap<int32_t, Receive> passed_{&memory_};
+  std::pmr::multimap<int32_t, Unexpected> unexpected_{&memory_};
+
+  // The message under way is for one of these.
+  PostedLeg* filling_ = nullptr;
+  Unexpected arriving_;
 };
 
 }  // namespace tutti

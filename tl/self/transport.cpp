@@ -45,7 +45,7 @@ struct SelfWire final : Wire {
     each_pair(messages, [](std::byte* to, Extent from) { std::memcpy(to, from.data, from.bytes); });
     co_return;
   }
-  Task receive(std::span<const Message> messages) override { return send(messages); }
+  Task receive(TagMatcher& /*matcher*/) override { co_return; }  // each leg counts as sending
 };
 
 Task open_self_wire(const Pair& /*pair*/, std::unique_ptr<Wire>& wire) {

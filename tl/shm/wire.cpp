@@ -10,10 +10,7 @@ constexpr size_t kPiece = 64 * kKiB;
 class PipeWire final : public Wire {
  public:
   PipeWire(const Pair& pair, Mapping own, Mapping theirs)
-      : peer_(pair.peer),
-        matcher_(pair.team.rank, pair.peer),
-        own_(std::move(own)),
-        theirs_(std::move(theirs)) {}
+      : peer_(pair.peer), own_(std::move(own)), theirs_(std::move(theirs)) {}
 
   Task send(std::span<const Message> messages) override {
     for (const Message& message : messages) {
@@ -24,22 +21,19 @@ class PipeWire final : public Wire {
     }
   }
 
-  Task receive(std::span<const Message> messages) override {
-    for (matcher_.expect(messages); matcher_.expects_more();) {
+  Task receive(TagMatcher& matcher) override {
+    co_await until(peer_, [&] { return from_.has_piece(); });
+    const Extent whole = matcher.place_for(from_.slot().header);
+    for (size_t at = 0; at == 0 || at < whole.bytes; at += kPiece) {
       co_await until(peer_, [&] { return from_.has_piece(); });
-      const Extent whole = matcher_.place_for(from_.slot().header);
-      for (size_t at = 0; at == 0 || at < whole.bytes; at += kPiece) {
-        co_await until(peer_, [&] { return from_.has_piece(); });
-        const Extent piece = whole.slice(at, kPiece);
-        copy(piece, from_.slot().data(piece.bytes));
-        from_.free();
-      }
+      const Extent piece = whole.slice(at, kPiece);
+      copy(piece, from_.slot().data(piece.bytes));
+      from_.free();
     }
   }
 
  private:
   int peer_;
-  TagMatcher matcher_;
   Mapping own_;
   Mapping theirs_;
   Pipe from_{own_.get(), kPiece};

@@ -8,8 +8,7 @@ namespace {
 
 class PortWire final : public Wire {
  public:
-  explicit PortWire(const Pair& pair)
-      : peer_(pair.peer), matcher_(pair.team.rank, pair.peer), port_(pair.team, pair.peer, 1) {}
+  explicit PortWire(const Pair& pair) : peer_(pair.peer), port_(pair.team, pair.peer, 1) {}
 
   Port& port() { return port_; }
 
@@ -20,20 +19,17 @@ class PortWire final : public Wire {
     }
   }
 
-  Task receive(std::span<const Message> messages) override {
-    for (matcher_.expect(messages); matcher_.expects_more();) {
-      Header next;
-      co_await port_.peek(peer_, next);
-      const Transfer transfer{peer_, matcher_.place_for(next)};
-      co_await port_.step(next.signature, Transfers(), Transfers(&transfer, 1));
-    }
+  Task receive(TagMatcher& matcher) override {
+    Header next;
+    co_await port_.peek(peer_, next);
+    const Transfer transfer{peer_, matcher.place_for(next)};
+    co_await port_.step(next.signature, Transfers(), Transfers(&transfer, 1));
   }
 
   Task close() override { return port_.drain(); }
 
  private:
   int peer_;
-  TagMatcher matcher_;
   Port port_;
 };
 
