@@ -154,6 +154,13 @@ typedef struct tutti_team_options {
    * teams. */
   void (*progress)(void* context);
   void* progress_context;
+
+  /* Called once, on any thread, when the team fails: after the peers have been told, and before any
+   * stream gets past one of the team's calls or any function reports the failure. So a program that
+   * ends itself here sees nothing that a failed call has left. Of the team's functions it may call
+   * only tutti_team_record. */
+  void (*on_failure)(void* context, tutti_status_t status, const char* message);
+  void* failure_context;
 } tutti_team_options_t;
 
 static inline tutti_team_options_t tutti_team_defaults(void) {

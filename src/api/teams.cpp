@@ -76,6 +76,10 @@ TeamOptions read_options(const tutti_team_options_t* pointer) {
                       .device = given.device,
                       .progress = given.progress,
                       .progress_context = given.progress_context};
+  if (given.on_failure) {
+    options.on_failure = [call = given.on_failure, context = given.failure_context](
+                             const Error& why) { call(context, why.status(), why.what()); };
+  }
   options.membership = read_membership(given, settings);
   options.name = fmt::format("{:.100}", given.name ? given.name : world ? "world" : "unnamed");
   const std::vector<TransportTraits> traits = default_platform().traits();

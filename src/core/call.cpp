@@ -5,6 +5,7 @@
 #include <cmath>
 #include <span>
 
+#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/vocabulary.h"
 
@@ -168,15 +169,14 @@ Fold read_fold(const tutti_call_t& given, tutti_type_t type) {
 }
 
 // The same total can hide counts that differ.
-uint16_t digest_of(const tutti_call_t& given, int size) {
-  constexpr uint64_t kPrime = 65521;
+uint64_t digest_of(const tutti_call_t& given, int size) {
   const bool scales = contains(kReductions, given.collective) && given.op == TUTTI_SCALED_SUM;
-  uint64_t digest = scales ? std::bit_cast<uint64_t>(given.scale) % kPrime : 0;
+  uint64_t digest = scales ? mix(0, std::bit_cast<uint64_t>(given.scale)) : 0;
   const int64_t* counts = given.collective == TUTTI_ALLGATHERV        ? given.output.counts
                           : given.collective == TUTTI_REDUCE_SCATTERV ? given.input.counts
                                                                       : nullptr;
-  for (int rank = 0; counts && rank < size; ++rank) digest = (digest * 257 + counts[rank]) % kPrime;
-  return digest;
+  for (int rank = 0; counts && rank < size; ++rank) digest = mix(digest, counts[rank]);
+  return std::min(digest, UINT64_MAX - 1);  // kernels add 1, and take 0 for an empty slot
 }
 
 void keep_only(std::span<Extent> extents, int rank) {

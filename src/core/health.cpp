@@ -68,6 +68,10 @@ void Health::fail(const Error& error) {
   error_.emplace(is_mild ? TUTTI_ERROR_SYSTEM : error.status(), error.what());
   // The peers hear the cause before this rank's caller can leave.
   control_.announce(*error_);
+  failing_ = true;
+  log_.write(LogLevel::error, fmt::format("rank {}: {}", rank_, error.what()));
+  record_if_wanted();
+  if (on_failure_) on_failure_(*error_);
   with_each_part([](Health& part) {
     if (uint64_t* const alarm = part.alarm_) std::atomic_ref(*alarm).store(1);
   });
@@ -75,8 +79,6 @@ void Health::fail(const Error& error) {
   with_each_part([](Health& part) {
     std::atomic_ref(part.signals_.abort).store(1, std::memory_order_release);
   });
-  log_.write(LogLevel::error, fmt::format("rank {}: {}", rank_, error.what()));
-  record_if_wanted();
 }
 
 void Health::record(const std::string& folder) {
@@ -135,7 +137,7 @@ void Health::check_closely() {
     part.note_mismatch();
     part.heed_alarm();
   });
-  if (!failed()) return;
+  if (!whole_->failing_) return;
   // What the caller then lets go on finds all the abort words set.
   const std::scoped_lock lock(whole_->mutex_);
   throw Error(*whole_->error_);

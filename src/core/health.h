@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -57,6 +58,10 @@ class Health {
   Health& operator=(const Health&) = delete;
   ~Health();
 
+  // Before any other use. It runs before anything that waits for the failure is let go.
+  using Callback = std::function<void(const Error&)>;
+  void on_failure(Callback callback) { on_failure_ = std::move(callback); }
+
   // For a SubTeam, before any other use: the two fail as one, and errors name the whole's `ranks`.
   void become_part_of(Health& whole, std::span<const int> ranks);
 
@@ -77,7 +82,7 @@ class Health {
   void check() {
     const bool mismatched =
         std::atomic_ref(signals_.mismatched).load(std::memory_order_relaxed) != 0;
-    if (mismatched || alarm_ || whole_->has_parts_ || failed()) check_closely();
+    if (mismatched || alarm_ || whole_->has_parts_ || whole_->failing_) check_closely();
   }
 
   // Throws if a wait for `peer` is to be given up, and warns if it is long.
@@ -122,8 +127,10 @@ class Health {
   std::vector<Health*> parts_;
   std::atomic<bool> has_parts_ = false;
 
-  std::recursive_mutex mutex_;  // a look at a part may fail the whole
-  std::atomic<bool> failed_ = false;
+  std::recursive_mutex mutex_;         // a look at a part may fail the whole
+  std::atomic<bool> failing_ = false;  // from before the callback on
+  std::atomic<bool> failed_ = false;   // from after it
+  Callback on_failure_;
   std::optional<Error> error_;
 };
 

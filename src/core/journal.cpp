@@ -76,9 +76,7 @@ Task Journal::map_board(Control& control) {
       board_.get())[std::ranges::find(neighbours_, rank_) - neighbours_.begin()];
   const Diary so_far = *read(rank_);
   for (uint64_t number = so_far.first; number <= so_far.last; ++number) {
-    for (const int i : {0, 1}) {
-      store(diary.calls[number % Diary::kKept][i], so_far.calls[number % Diary::kKept][i]);
-    }
+    store(diary.calls[number % Diary::kKept], so_far.calls[number % Diary::kKept]);
   }
   store(diary.last, so_far.last);
   store(diary.message, so_far.message);
@@ -139,7 +137,7 @@ std::optional<Diary> Journal::read(int rank) {
   Diary copy{.state = load_word(from->state), .last = load_word(from->last)};
   if (copy.state == Diary::kAbsent) return std::nullopt;
   for (uint64_t slot = 0; slot < Diary::kKept; ++slot) {
-    for (const int i : {0, 1}) copy.calls[slot][i] = load_word(from->calls[slot][i]);
+    std::ranges::transform(from->calls[slot], copy.calls[slot].begin(), load_word);
   }
   const uint64_t next = load_word(from->last) + 1;
   bound_calls(copy, next - std::min(next, Diary::kKept));

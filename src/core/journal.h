@@ -29,7 +29,7 @@ struct Diary {
   uint64_t awaits;     // whom its collective waits for
   uint64_t waited_at;  // when it last looked; in a copy, 0 unless that was just now
   uint64_t unused;
-  uint64_t calls[kKept][2];
+  SignatureWords calls[kKept];
 
   // Its `protocol` is the kind of memory: host, CUDA, or `detect` where ranks may mix them.
   Signature call(uint64_t number) const { return std::bit_cast<Signature>(calls[number % kKept]); }
@@ -52,9 +52,7 @@ class Journal {
   // For the one thread that is issuing calls.
   void note_call(uint64_t number, Signature signature) {
     Diary& diary = mine();
-    const auto words = std::bit_cast<std::array<uint64_t, 2>>(signature);
-    store(diary.calls[number % Diary::kKept][0], words[0]);
-    store(diary.calls[number % Diary::kKept][1], words[1]);
+    store(diary.calls[number % Diary::kKept], std::bit_cast<SignatureWords>(signature));
     store(diary.message, 0);
     store(diary.last, number);
   }
@@ -83,6 +81,9 @@ class Journal {
   // Releasing is free on x86, and lets a reader tell which calls may have been overwritten.
   static void store(uint64_t& word, uint64_t value) {
     std::atomic_ref(word).store(value, std::memory_order_release);
+  }
+  static void store(SignatureWords& words, const SignatureWords& values) {
+    for (size_t i = 0; i < words.size(); ++i) store(words[i], values[i]);
   }
   Diary& mine() { return *mine_.load(std::memory_order_acquire); }
   Task map_board(Control& control);

@@ -5,19 +5,18 @@
 namespace tutti {
 namespace {
 
-// A step's count also holds its call's root and collective, and its digest the call's op.
+// A step's count also holds its call's root and collective.
 constexpr int kRootShift = 49;
-constexpr int kOpBits = 4;
 
 Signature call_of(const Signature& step) {
   if (step.count >> kCollectiveShift == 0) return step;
   const auto below = [](uint64_t value, int bits) { return value & ((uint64_t{1} << bits) - 1); };
   return {.count = below(step.count, kRootShift),
           .root = static_cast<int16_t>(below(step.count, kCollectiveShift) >> kRootShift),
-          .digest = static_cast<uint16_t>(step.digest >> kOpBits),
           .collective = called_collective(step),
           .type = step.type,
-          .op = static_cast<uint8_t>(below(step.digest, kOpBits))};
+          .op = static_cast<uint8_t>(step.whole_op),
+          .digest = step.digest};
 }
 
 std::string compare_messages(int rank, const Header& expected, int peer, const Header& sent) {
@@ -76,10 +75,11 @@ Signature step_of(const Signature& whole, tutti_collective_t collective, int roo
   return {.count = whole.count | static_cast<uint64_t>(whole.root) << kRootShift |
                    (whole.collective + uint64_t{1}) << kCollectiveShift,
           .root = static_cast<int16_t>(root),
-          .digest = static_cast<uint16_t>(whole.digest << kOpBits | whole.op),
+          .whole_op = whole.op,
           .collective = static_cast<uint8_t>(collective),
           .type = whole.type,
-          .op = static_cast<uint8_t>(op)};
+          .op = static_cast<uint8_t>(op),
+          .digest = whole.digest};
 }
 
 Mismatch::Mismatch(int rank, const Header& expected, int peer, const Header& sent)

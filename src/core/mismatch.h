@@ -9,7 +9,7 @@
 namespace tutti {
 
 // For a call on a SubTeam that is a step of `whole`. Ranks compare all of `whole` through it, so
-// its count and digest are not its own.
+// its count and digest are those of `whole`.
 Signature step_of(const Signature& whole, tutti_collective_t collective, int root, tutti_op_t op);
 
 // Its sentence names both ranks, and the first field in which they differ.

@@ -3,6 +3,7 @@
 
 #include <tutti/tutti.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,14 +12,17 @@ namespace tutti {
 struct Signature {
   uint64_t count = 0;  // elements in one block; in all blocks for a v-collective, if known
   int16_t root = 0;
-  uint16_t digest = 0;  // of the scale, and of the counts that all ranks hold
+  uint16_t whole_op = 0;  // in a step of a larger call, that call's op
   uint8_t collective = 0;
   uint8_t type = 0;
   uint8_t op = 0;
   uint8_t protocol = 0;  // set by the transport; in the journal, the kind of memory
+  uint64_t digest = 0;   // of the scale, and of the counts that all ranks hold; 0 with neither
 
   bool operator==(const Signature&) const = default;
 };
+
+using SignatureWords = std::array<uint64_t, sizeof(Signature) / sizeof(uint64_t)>;
 
 // In a step of a larger call, `count` holds 1 + that call's collective from this bit on.
 inline constexpr int kCollectiveShift = 60;

@@ -25,6 +25,7 @@ Team::Team(const Platform& platform, TeamOptions options)
       courier_(context_, router_, mixes_memory()),
       has_key_(context_.membership.bootstrap.start == nullptr) {
   options_.membership = {};
+  health().on_failure(std::move(options_.on_failure));
   context_.journal.answer_for(context_.control);
   for (const std::string& warning : context_.tuning.warnings) {
     if (rank() == 0) context_.log.warn_once(warning);

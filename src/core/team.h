@@ -30,6 +30,7 @@ struct TeamOptions {
   std::string bad_setting;
   void (*progress)(void*) = nullptr;
   void* progress_context = nullptr;
+  Health::Callback on_failure;
 };
 
 class Team {

@@ -59,7 +59,7 @@ RecordedCall read_recorded_call(const JsonValue& value) {
   call.memory = lower(value.text_or_empty("memory"));
   call.count = value.at("count").count();
   call.root = value.number_or("root", 0, INT16_MIN, INT16_MAX);
-  call.digest = value.number_or("digest", 0, 0, UINT16_MAX);
+  if (const auto digest = value.find("digest")) call.digest = digest->count();
   return call;
 }
 

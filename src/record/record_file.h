@@ -17,7 +17,7 @@ struct RecordedCall {
   std::string memory;  // empty where ranks may mix kinds
   uint64_t count = 0;
   int root = 0;
-  int digest = 0;
+  uint64_t digest = 0;
 
   bool operator==(const RecordedCall&) const = default;
 };

@@ -87,10 +87,10 @@ class Machine {
     const Peers& peers = peers_[rank];
     Call call;
     read_call(given ? *given : problem.call(), rank, peers.size, call);
-    Work work{.announces = true,
-              .doubtful = std::exchange(doubts_[rank], false),
+    Work work{.timeout = 7,
               .ticket = ++tickets_[rank],
-              .timeout = 7};
+              .announces = true,
+              .doubtful = std::exchange(doubts_[rank], false)};
     const Grid grid = plan_call(peers, protocol, call.exchange, work);
     work.registered = registered && can_go_straight(rank, protocol, call.exchange);
     std::vector<std::jthread> blocks;

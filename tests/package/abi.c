@@ -55,7 +55,7 @@ FIELD(tutti_bootstrap_t, 0, tutti_status_t (*)(void*, const void*, void*, size_t
 FIELD(tutti_bootstrap_t, 8, tutti_status_t (*)(void*), test);
 FIELD(tutti_bootstrap_t, 16, void*, context);
 
-SIZE(tutti_team_options_t, 144);
+SIZE(tutti_team_options_t, 160);
 FIELD(tutti_team_options_t, 0, size_t, struct_size);
 FIELD(tutti_team_options_t, 8, uint64_t, flags);
 FIELD(tutti_team_options_t, 16, const tutti_id_t*, id);
@@ -74,6 +74,8 @@ FIELD(tutti_team_options_t, 112, const char*, tune);
 FIELD(tutti_team_options_t, 120, const char*, ucc_prefix);
 FIELD(tutti_team_options_t, 128, void (*)(void*), progress);
 FIELD(tutti_team_options_t, 136, void*, progress_context);
+FIELD(tutti_team_options_t, 144, void (*)(void*, tutti_status_t, const char*), on_failure);
+FIELD(tutti_team_options_t, 152, void*, failure_context);
 
 SIZE(tutti_buffer_t, 40);
 FIELD(tutti_buffer_t, 0, void*, data);

@@ -79,11 +79,11 @@ class Windows final : public Channel {
   Task unshare(const Registration* shared) override { return registry_.remove(shared); }
 
   Marks launch(Protocol protocol, const Exchange& exchange, const Launch& launch) {
-    Work work{.announces = launch.announces,
-              .doubtful = launch.doubtful,
+    Work work{.timeout = static_cast<float>(launch.label.timeout),
               .ticket = launch.ticket,
-              .timeout = static_cast<float>(launch.label.timeout),
-              .number = launch.label.number};
+              .number = launch.label.number,
+              .announces = launch.announces,
+              .doubtful = launch.doubtful};
     const Grid grid = plan_call(peers_, protocol, exchange, work);
     registry_.look_up(exchange, work);
     const void* const kernel = kernel_for(protocol, exchange);

@@ -8,17 +8,15 @@
 namespace tutti::cuda_tl {
 namespace {
 
-constexpr uint64_t kHashes = CopyEngine::kReleased / 2;
 // A smaller one would take less time than its copy's launch.
 constexpr size_t kLeastChunk = kMiB;
 
-using SignatureWords = std::array<uint64_t, 2>;
-
-SignatureWords bounds_of(const Signature& signature) {
-  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
-  const auto [first, second] = std::bit_cast<SignatureWords>(signature);
-  const uint64_t hash = (first * kMixer + second) * kMixer >> 4;
-  return {hash, kHashes - hash};
+CopyEngine::Bounds bounds_of(const Signature& signature) {
+  uint64_t hash = 0;
+  for (const uint64_t word : std::bit_cast<SignatureWords>(signature)) hash = mix(hash, word);
+  const uint64_t low = hash & UINT32_MAX;
+  const uint64_t high = hash >> 32;
+  return {low, UINT32_MAX - low, high, UINT32_MAX - high};
 }
 
 uint64_t load_word(uint64_t& word) { return std::atomic_ref(word).load(); }
@@ -83,13 +81,16 @@ void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
   Seat& own = on_device(team_.rank);
   const auto raised = Vigil::raise(own.vigil, launch.label);
   const auto signature = std::bit_cast<SignatureWords>(exchange.signature);
-  const SignatureWords bounds = bounds_of(exchange.signature);
+  const Bounds bounds = bounds_of(exchange.signature);
   const WordOp ops[] = {no_mismatch(team_),
                         no_mismatch(*team_.whole),
                         {WordOp::write, &own.signature[0], signature[0]},
                         {WordOp::write, &own.signature[1], signature[1]},
+                        {WordOp::write, &own.signature[2], signature[2]},
                         {WordOp::write, &own.bounds[0], bounds[0]},
                         {WordOp::write, &own.bounds[1], bounds[1]},
+                        {WordOp::write, &own.bounds[2], bounds[2]},
+                        {WordOp::write, &own.bounds[3], bounds[3]},
                         raised[0],
                         raised[1]};
   team_.gpu->signal(launch.stream, ops);
@@ -141,7 +142,7 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
   move(exchange.receives[rank].data, exchange.sends[rank].data, exchange.receives[rank].bytes);
   for (size_t round = 0; round < rounds; ++round) {
     await_peers(launch.stream, [&](Seat& seat) { return &seat.arrived[round % kCycle]; }, 1);
-    for (size_t side = 0; round == 0 && side < 2; ++side) {
+    for (size_t side = 0; round == 0 && side < Bounds().size(); ++side) {
       await_peers(
           launch.stream, [&](Seat& seat) { return &seat.bounds[side]; },
           bounds_of(exchange.signature)[side]);
@@ -165,9 +166,9 @@ int CopyEngine::find_late() const {
            load_word(seats[rank].arrived[(flag + 1) % kCycle]) == 0;
   };
   const auto header = [&](int rank) {
-    uint64_t* const words = seats[rank].signature;
-    return Header{
-        std::bit_cast<Signature>(SignatureWords{load_word(words[0]), load_word(words[1])})};
+    SignatureWords words{};
+    std::ranges::transform(seats[rank].signature, words.begin(), load_word);
+    return Header{std::bit_cast<Signature>(words)};
   };
   const int rank = team_.rank;
   for (size_t flag = 0; flag < kCycle; ++flag) {

@@ -18,6 +18,10 @@ class CopyEngine : public Channel {
   static constexpr size_t kStageBytes = kCycle * kSlotBytes;
   static constexpr uint64_t kReleased = uint64_t{1} << 61;  // in a flag, it ends any wait
 
+  // The halves of a call's 64-bit hash, each also negated. Waiting for at least all four is waiting
+  // for the same call, in a way that one large value ends for all.
+  using Bounds = std::array<uint64_t, 4>;
+
   explicit CopyEngine(TeamContext& team) : team_(team) {}
 
   // Collective. `stages` has each rank's device memory, as this one addresses it.
@@ -29,10 +33,8 @@ class CopyEngine : public Channel {
   // What a rank's stream shows the others'.
   struct alignas(kCacheLine) Seat {
     uint64_t arrived[kCycle];
-    // A hash of its call, and that negated. Waiting for at least both is waiting for the same call,
-    // in a way that one large value ends for all.
-    uint64_t bounds[2];
-    uint64_t signature[2];
+    Bounds bounds;
+    SignatureWords signature;
     Vigil::Words vigil;
   };
   // In pinned memory that all ranks share, where the host can end their waits.

@@ -42,12 +42,12 @@ size_t largest_chunk(const Peers& peers, const Work& work) {
   return std::max(kTileBytes, round_down(slot, kTileBytes));
 }
 
-Blocks blocks_of(std::span<const Extent> extents) {
+Blocks blocks_of(std::span<const Extent> extents, int8_t& only) {
   const Extent all = bounds(extents);
   const auto has_block = [](Extent each) { return each.bytes > 0; };
   const bool one = std::ranges::count_if(extents, has_block) == 1;
-  return {all.data, all.bytes > extents[0].bytes && !one ? extents[0].bytes : 0, all.bytes,
-          one ? static_cast<int>(std::ranges::find_if(extents, has_block) - extents.begin()) : -1};
+  only = static_cast<int8_t>(one ? std::ranges::find_if(extents, has_block) - extents.begin() : -1);
+  return {all.data, all.bytes > extents[0].bytes && !one ? extents[0].bytes : 0, all.bytes};
 }
 
 // As few rounds as fit, and the chunks even, so that no block has a round more than the others.
@@ -93,8 +93,8 @@ Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, 
   work.longest = exchange.longest();
   work.one_input =
       contains(kOneInput, signature.collective) && protocol != Protocol::push && !splits;
-  work.sends = blocks_of(exchange.sends);
-  work.receives = blocks_of(exchange.receives);
+  work.sends = blocks_of(exchange.sends, work.only_send);
+  work.receives = blocks_of(exchange.receives, work.only_receive);
   work.keeps_own =
       !work.one_input &&
       (!exchange.fold || in_whole_vectors(splits ? work.input() : exchange.sends[peers.rank]));
@@ -107,7 +107,7 @@ Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, 
   if (splits) {
     work.longest = round_up(divide_up(work.longest, peers.size), kLanes * kVectorBytes);
     work.sends.stride = work.receives.stride = work.longest;
-    work.sends.only = work.receives.only = -1;
+    work.only_send = work.only_receive = -1;
   }
   return by_packets(protocol) ? plan_packets(peers, work) : plan_chunks(peers, work);
 }

@@ -105,7 +105,6 @@ struct Blocks {
   std::byte* data;
   size_t stride;
   size_t bytes;
-  int only;  // the one rank that has a block; -1 where all have
 };
 
 // What a v-collective has in place of Blocks.
@@ -121,25 +120,29 @@ struct Tables {
 struct Work {
   size_t longest;  // extent; in an open-ended call, only of this rank's
   uint32_t chunk;
+  float timeout;
+  Signature signature;
+  uint64_t ticket;  // to publish at the end; 0 for none
+  Blocks sends;
+  Blocks receives;
+
+  uint64_t number;  // the call's, for messages
+  double scale;
+
+  // The one rank that has a block in each; -1 where all have.
+  int8_t only_send;
+  int8_t only_receive;
   bool open_ended;  // no rank knows the others' sizes, so they go on while any has more
   bool one_input;   // a rank sends all peers the same, so it may stage that once
   bool keeps_own;   // the rank's block for itself does not go through the stage
   bool announces;   // its ticket to the host, and not in `marks`
   bool doubtful;    // it looks at the abort word before its first store
-  Signature signature;
-  uint64_t ticket;  // to publish at the end; 0 for none
-  Blocks sends;
-  Blocks receives;
 
   // The buffers' places in `shifts`, where this rank's part of the call can do without the stage.
   bool registered;
   bool writes_peers;  // then the peers' outputs are written, and in `split` their inputs read too
   uint8_t input_registration;
   uint8_t output_registration;
-
-  float timeout;
-  uint64_t number;  // the call's, for messages
-  double scale;
 
   constexpr Extent input() const { return {sends.data, sends.bytes}; }  // the whole of it
   constexpr Protocol protocol() const { return static_cast<Protocol>(signature.protocol); }

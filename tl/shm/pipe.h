@@ -14,7 +14,7 @@ namespace tutti::shm {
 
 // The head of a slot. A small piece shares its cache line; a larger one follows it.
 struct alignas(kCacheLine) Slot {
-  static constexpr size_t kSmall = 32;
+  static constexpr size_t kSmall = 24;
   static constexpr uint8_t kHere = 0xff;
 
   uint32_t number;   // of the piece in it, from 1; stored last

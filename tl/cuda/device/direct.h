@@ -41,7 +41,7 @@ class Stage {
   TUTTI_DEVICE void fill(size_t at) const {
     const Work& work = self_.work;
     const Ranks ranks =
-        work.one_input ? Ranks{0, 1} : self_.ranks_of(work.sends).but_own(work.keeps_own);
+        work.one_input ? Ranks{0, 1} : self_.ranks_of(work.only_send).but_own(work.keeps_own);
     plan_moves<Space::scratch>(self_.block, self_.peers.size, ranks, [&](int peer) {
       const Extent part = piece(work.one_input ? work.input() : self_.extents.send(peer), at);
       return Move{between(self_.peers.rank, peer), part.data, static_cast<uint32_t>(part.bytes)};
@@ -116,7 +116,7 @@ TUTTI_DEVICE void run_staged(Self& self) {
     const bool spreads = !kFolds<Folder> && work.one_input;
     spreads ? stage.fill_and_keep(at) : stage.fill(at);
     const bool has_own = spreads || self.extents.receive(rank).data == self.extents.send(rank).data;
-    const Ranks senders = self.ranks_of(work.receives).but_own(has_own);
+    const Ranks senders = self.ranks_of(work.only_receive).but_own(has_own);
     const uint32_t news = self.meet(work.open_ended && more ? kMore : 0U, [&] {
       if (kFolds<Folder>)
         return stage.plan_fold_into(stage.piece(self.extents.receive(rank), at).data, at);

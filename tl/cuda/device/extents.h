@@ -11,13 +11,15 @@ struct EvenExtents {
   static constexpr bool kUneven = false;
   const Work& work;
 
-  TUTTI_DEVICE Extent send(int peer) const { return block_of(work.sends, peer); }
-  TUTTI_DEVICE Extent receive(int peer) const { return block_of(work.receives, peer); }
+  TUTTI_DEVICE Extent send(int peer) const { return block_of(work.sends, work.only_send, peer); }
+  TUTTI_DEVICE Extent receive(int peer) const {
+    return block_of(work.receives, work.only_receive, peer);
+  }
   TUTTI_DEVICE size_t longest() const { return work.longest; }
 
-  TUTTI_DEVICE Extent block_of(const Blocks& blocks, int peer) const {
+  TUTTI_DEVICE Extent block_of(const Blocks& blocks, int only, int peer) const {
     const size_t at = peer * blocks.stride;
-    if ((blocks.only >= 0 && blocks.only != peer) || at >= blocks.bytes) return {};
+    if ((only >= 0 && only != peer) || at >= blocks.bytes) return {};
     return {blocks.data + at, least(work.longest, blocks.bytes - at)};
   }
 };

@@ -23,11 +23,10 @@ class Meetings {
     return all(block, [&](int thread) { return turn.send_header(thread, extents); });
   }
 
-  // Those that have one of `blocks`, or more. Where it is one rank, all warps then work on its
+  // Those that have a block, or more. Where it is `only` one rank, all warps then work on its
   // block.
-  TUTTI_DEVICE Ranks ranks_of(const Blocks& blocks) const {
-    if (Shape::kUneven || blocks.only < 0) return {peers.rank, peers.size};
-    return {blocks.only, 1};
+  TUTTI_DEVICE Ranks ranks_of(int only) const {
+    return Shape::kUneven || only < 0 ? Ranks{peers.rank, peers.size} : Ranks{only, 1};
   }
 
   // Afterwards each block sees what the others wrote before, and knows that they are done with the

@@ -36,14 +36,12 @@ TUTTI_DEVICE bool read_notes(const Self& self, bool splits, bool pushes) {
   return all(self.block, [&](int peer) {
     if (peer >= self.peers.size) return true;
     const Note note = self.turn.own().notes[self.block.index()][peer];
-    const auto theirs = std::bit_cast<Packets>(note.header.signature);
-    const auto mine = std::bit_cast<Packets>(self.work.signature);
     board.sources[peer] = note.input;
     board.sinks[peer] = splits || pushes ? note.output : extents.receive(peer).data;
     if (pushes && peer == self.peers.rank && note.output == extents.send(peer).data)
       board.sinks[peer] = nullptr;  // in place
     const bool same =
-        theirs.first == mine.first && theirs.second == mine.second &&
+        note.header.signature == self.work.signature &&
         note.header.bytes == (splits || pushes ? extents.send(splits ? self.peers.rank : peer)
                                                : extents.receive(peer))
                                  .bytes;
@@ -83,7 +81,7 @@ TUTTI_DEVICE bool run_straight(Self& self) {
       if (at >= input.bytes) break;
       spread<Space::user>(block, input.data + at, clip(input.bytes, at, piece), peers.size, at);
     } else {
-      const Ranks ranks = self.ranks_of(work.receives);
+      const Ranks ranks = self.ranks_of(work.only_receive);
       plan_moves<Space::user>(block, peers.size, ranks, [&](int peer) {
         const uint32_t bytes = clip(extents.receive(peer).bytes, at, piece);
         return bytes == 0

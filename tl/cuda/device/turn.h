@@ -60,14 +60,14 @@ class Turn {
   TUTTI_DEVICE bool failed() const { return (failed_ | aborted_) != 0; }
 
   // These two are for all threads. The last warp of block 0 swaps the call's header with every
-  // linked peer. Where the signature does not imply a pair's bytes, they follow it.
+  // linked peer. Its digest and a pair's bytes, which most calls imply, follow the rest.
   template <class Shape>
   TUTTI_DEVICE bool send_header(int thread, const Shape& extents) const {
     const int peer = header_peer(thread);
     if (failed() || peer < 0) return !failed();
     Packets* const slots = peers_.windows[peer]->headers[calls_ % 2][peers_.rank];
     put(slots[0], signature_packets());
-    if (Shape::kUneven) put(slots[1], {extents.send(peer).bytes + 1, 1});
+    if (has_details<Shape>()) put(slots[1], details(extents.send(peer)));
     return true;
   }
 
@@ -83,17 +83,19 @@ class Turn {
       put(slot, {});
       return true;
     };
-    const size_t expected = extents.receive(peer).bytes;
+    const Packets mine = signature_packets();
+    const Packets expected = details(extents.receive(peer));
     Packets theirs{};
-    Packets bytes{expected + 1, 1};
+    Packets sent = expected;
     if (!take(0, theirs)) return false;
-    if (theirs.first == signature_packets().first && theirs.second == signature_packets().second) {
-      if (Shape::kUneven && !take(1, bytes)) return false;
-      if (bytes.first == expected + 1) return true;
+    if (theirs.first == mine.first && theirs.second == mine.second) {
+      if (!has_details<Shape>()) return true;
+      if (!take(1, sent)) return false;
+      if (sent.first == expected.first && sent.second == expected.second) return true;
     }
-    theirs.first -= 1;
-    peers_.signals->mismatches[peer] = {{call_.signature, expected},
-                                        {std::bit_cast<Signature>(theirs), bytes.first - 1}};
+    const SignatureWords words{theirs.first - 1, theirs.second, sent.second - 1};
+    peers_.signals->mismatches[peer] = {{call_.signature, expected.first - 1},
+                                        {std::bit_cast<Signature>(words), sent.first - 1}};
     report_failure(*peers_.signals, peer + 1);
     return false;
   }
@@ -152,8 +154,17 @@ class Turn {
 
   // Neither word is zero: the second holds the protocol.
   TUTTI_DEVICE Packets signature_packets() const {
-    const auto words = std::bit_cast<Packets>(call_.signature);
-    return {words.first + 1, words.second};
+    const auto words = std::bit_cast<SignatureWords>(call_.signature);
+    return {words[0] + 1, words[1]};
+  }
+  template <class Shape>
+  TUTTI_DEVICE bool has_details() const {
+    return Shape::kUneven || call_.signature.op == TUTTI_SCALED_SUM ||
+           call_.signature.whole_op == TUTTI_SCALED_SUM;
+  }
+  // No digest is all ones.
+  TUTTI_DEVICE Packets details(Extent extent) const {
+    return {extent.bytes + 1, call_.signature.digest + 1};
   }
 
   TUTTI_DEVICE bool report(int peer, float waited) const {
