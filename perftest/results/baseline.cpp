@@ -39,12 +39,20 @@ std::string name_of(const Row& row, const std::set<std::string>& shared = {}, bo
   return name;
 }
 
+// Every value under a key repeats it in its path, so a long one is replaced by a digest.
+std::string path_of(std::string path) {
+  constexpr size_t kMaxLetters = 80;
+  if (path.size() <= kMaxLetters) return path;
+  return fmt::format("{:.60}~{:016x}", path, std::hash<std::string>{}(path));
+}
+
 void flatten(const Json& json, const std::string& path, Facts& facts) {
   if (json.members.empty()) facts[path] = json.kind == Json::Kind::text ? json.text : to_text(json);
   for (size_t i = 0; i < json.members.size(); ++i) {
     const Json& member = json.members[i];
     const bool listed = json.kind == Json::Kind::list;
-    flatten(member, listed ? fmt::format("{}[{}]", path, i) : path + "." + member.key, facts);
+    flatten(member, path_of(listed ? fmt::format("{}[{}]", path, i) : path + "." + member.key),
+            facts);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "support/json.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
@@ -16,18 +17,42 @@ using Json = nlohmann::json;
 
 constexpr int kDeepestNesting = 16;
 
-// Gives the parser its text, and knows how far it has come.
-class JsonSource {
+// Follows the parser through a text without keeping its values, and knows how far it has come. The
+// parser's own callbacks would make it search a list anew after each object in it.
+class Walk : public Json::json_sax_t {
  public:
-  explicit JsonSource(const std::string& text) : text_(text), stream_(text) {}
+  explicit Walk(const std::string& text) : text_(text), stream_(text) {}
 
-  Json parse(const Json::parser_callback_t& watch) try {
-    return Json::parse(stream_, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
+  void run() {
+    Json::sax_parse(stream_, this, Json::input_format_t::json, /*strict=*/true,
+                    /*ignore_comments=*/true);
+  }
+
+  bool null() final { return on_value(false); }
+  bool boolean(bool /*value*/) final { return on_value(false); }
+  bool number_integer(int64_t /*value*/) final { return on_value(false); }
+  bool number_unsigned(uint64_t /*value*/) final { return on_value(false); }
+  bool number_float(double /*value*/, const std::string& /*text*/) final { return on_value(false); }
+  bool string(std::string& /*text*/) final { return on_value(false); }
+  bool binary(binary_t& /*value*/) final { return on_value(false); }
+  bool start_object(size_t /*count*/) final { return open(false); }
+  bool start_array(size_t /*count*/) final { return open(true); }
+  bool end_object() final { return close(); }
+  bool end_array() final { return close(); }
+
+  bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& error) final {
     const std::string_view cause = error.what();  // "[its id] parse error at line 1, ..."
     const std::string_view words = cause.substr(cause.find(' ') + 1, 300);
     fail(TUTTI_ERROR_SETTING, "{}{}", words, words.starts_with("parse error") ? "" : at_line());
   }
+
+ protected:
+  // At the start of each value. False ends the walk, as it does from `key`.
+  virtual bool on_value(bool is_list) = 0;
+
+  // How many lists and objects are open.
+  int depth() const { return depth_; }
 
   // Of the latest token. The parser has read one letter past a number.
   std::string at_line() {
@@ -37,24 +62,46 @@ class JsonSource {
   }
 
  private:
+  bool open(bool is_list) {
+    const bool goes_on = on_value(is_list);
+    ++depth_;
+    return goes_on;
+  }
+  bool close() {
+    --depth_;
+    return true;
+  }
+
   const std::string& text_;
   std::istringstream stream_;
+  int depth_ = 0;
+};
+
+// Refuses bad syntax, deep nesting, and two equal keys, of which the parser would keep the last.
+class Checker final : public Walk {
+ public:
+  using Walk::Walk;
+
+  bool key(std::string& key) override {
+    if (keys_[depth()].insert(lower(trim(key))).second) return true;
+    fail(TUTTI_ERROR_SETTING, "an object has the key \"{:.60}\" twice{}", key, at_line());
+  }
+
+ private:
+  bool on_value(bool /*is_list*/) override {
+    if (depth() > kDeepestNesting) {
+      fail(TUTTI_ERROR_SETTING, "it is nested too deeply{}", at_line());
+    }
+    keys_[depth() + 1].clear();
+    return true;
+  }
+
+  std::array<std::set<std::string>, kDeepestNesting + 2> keys_;
 };
 
 Json parse(const std::string& text) {
-  JsonSource source(text);
-  // The parser alone would keep the last of two equal keys.
-  std::vector<std::set<std::string>> keys(kDeepestNesting + 2);
-  return source.parse([&](int depth, Json::parse_event_t event, Json& json) {
-    if (depth > kDeepestNesting) {
-      fail(TUTTI_ERROR_SETTING, "it is nested too deeply{}", source.at_line());
-    }
-    if (event == Json::parse_event_t::object_start) keys[depth + 1].clear();
-    if (event != Json::parse_event_t::key) return true;
-    const auto& key = json.get_ref<const std::string&>();
-    if (keys[depth].insert(lower(trim(key))).second) return true;
-    fail(TUTTI_ERROR_SETTING, "an object has the key \"{:.60}\" twice{}", key, source.at_line());
-  });
+  Checker(text).run();
+  return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
 std::string path_of_key(std::string_view owner, std::string_view key) {
@@ -62,31 +109,45 @@ std::string path_of_key(std::string_view owner, std::string_view key) {
 }
 
 // Parsed values keep no position, so a refusal parses the text again.
-std::string line_of_value(const std::string& text, const std::string& path) {
+class LineFinder final : public Walk {
+ public:
+  LineFinder(const std::string& text, const std::string& path) : Walk(text), path_(path) {}
+
+  std::string find() {
+    run();
+    return line_;
+  }
+
+  bool key(std::string& key) override {
+    name_level(path_of_key(levels_[depth() - 1].path, lower(trim(key))));
+    return true;
+  }
+
+ private:
   struct Level {
     std::string path;     // of the latest value at this depth
     int next_index = -1;  // where that is a list
   };
-  using Event = Json::parse_event_t;
-  JsonSource source(text);
-  std::vector<Level> levels(kDeepestNesting + 2);
-  std::string line;
-  source.parse([&](int depth, Event event, Json& json) {
-    if (!line.empty() || event == Event::object_end || event == Event::array_end) return true;
-    Level& level = levels[depth];
-    if (event == Event::key) {
-      level.path = path_of_key(levels[depth - 1].path, lower(trim(json.get<std::string>())));
-      return true;
+
+  bool on_value(bool is_list) override {
+    if (depth() > 0 && levels_[depth() - 1].next_index >= 0) {
+      Level& list = levels_[depth() - 1];
+      name_level(fmt::format("{}[{}]", list.path, list.next_index++));
     }
-    if (depth > 0 && levels[depth - 1].next_index >= 0) {
-      level.path = fmt::format("{}[{}]", levels[depth - 1].path, levels[depth - 1].next_index++);
-    }
-    level.next_index = event == Event::array_start ? 0 : -1;
-    if (level.path == path) line = source.at_line();
-    return true;
-  });
-  return line;
-}
+    levels_[depth()].next_index = is_list ? 0 : -1;
+    if (levels_[depth()].path == path_) line_ = at_line();
+    return line_.empty();
+  }
+
+  // All values under a key repeat it, so no more is kept than tells a path from the one sought.
+  void name_level(const std::string& path) {
+    levels_[depth()].path = path.substr(0, path_.size() + 1);
+  }
+
+  const std::string& path_;
+  std::array<Level, kDeepestNesting + 2> levels_;
+  std::string line_;
+};
 
 // A NUL would cut a report short at the C interface.
 std::string printable(std::string text) {
@@ -110,7 +171,7 @@ JsonValue JsonValue::load(const std::string& file, size_t most_mebibytes) {
 
 void JsonValue::refuse(std::string_view cause) const {
   fail(TUTTI_ERROR_SETTING, "{} {}{}", path_.empty() ? "the top level" : path_, cause,
-       line_of_value(file_->text, path_));
+       LineFinder(file_->text, path_).find());
 }
 
 void JsonValue::expect_format(std::string_view format, int newest_version) const {

@@ -147,6 +147,14 @@ TEST(Baseline, FindsASlowdownOfAllRowsThatIsWithinTheNoiseOfEach) {
   EXPECT_THAT(comparison.text, HasSubstr("the median of these rows  SLOWER"));
 }
 
+TEST(Baseline, DoesNotRepeatALongKeyForEachValueUnderIt) {
+  Document then = run_of({1});
+  then.topology = "{\"" + std::string(100'000, 'k') + "\": [1, 2, 3]}";
+  const std::string text = compare_runs(then, run_of({1}), 0).text;
+  EXPECT_THAT(text, HasSubstr("[2] was \"3\", and is absent"));
+  EXPECT_LT(text.size(), 2000);
+}
+
 TEST(Baseline, NamesWhatElseChanged) {
   Document then = run_of({1, 1, 1});
   Document now = run_of({1, 9, 1});

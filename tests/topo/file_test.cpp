@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <ctime>
+
 #include "support/error.h"
 #include "support/text.h"
 #include "tests/topo/scratch.h"
@@ -88,6 +90,18 @@ TEST(TopologyFile, SortsGpusByPciAndKeepsTheirLinks) {
 TEST(TopologyFile, NotesAnUnknownKey) {
   EXPECT_THAT(load(edited("links", "lnks")).nodes[0].notes,
               ElementsAre(R"(the key "lnks" of nodes[0] is ignored; did you mean "links"?)"));
+}
+
+// In quadratic time, either would take minutes.
+TEST(TopologyFile, IsReadInLinearTime) {
+  std::string objects = "{}";
+  for (int i = 0; i < 100'000; ++i) objects += ",{}";
+  const std::clock_t start = std::clock();
+  for (const size_t letters : {1, 200'000}) {
+    const std::string text = "{\"" + std::string(letters, 'k') + "\": [" + objects + "],\n";
+    EXPECT_THAT(refusal(text + R"("nodes": 1})"), HasSubstr("nodes must be a list (line 2)"));
+  }
+  EXPECT_LT(std::clock() - start, 30 * CLOCKS_PER_SEC);
 }
 
 TEST(TopologyFile, NamesThePlaceAndCauseOfAFault) {
