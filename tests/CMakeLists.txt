@@ -50,6 +50,8 @@ tutti_test(host LIBRARIES harness counted_new SOURCES
   host/records_test.cpp host/reports_test.cpp host/resources_test.cpp host/results_test.cpp
   host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
+target_sources(host_test PRIVATE
+  host/float_mode_test.cpp)
 add_dependencies(host_test tutti_info tutti_run example_allgather example_shrink)
 
 add_library(device_cases OBJECT

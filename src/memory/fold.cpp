@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "memory/reduction.h"
+#include "support/float_mode.h"
 
 namespace tutti {
 namespace {
@@ -85,10 +86,26 @@ auto best_kernels(std::index_sequence<kIndex...> /*all*/) {
 
 }  // namespace
 
+// Volatile values keep the arithmetic between the changes of mode.
+double scale_of_average(int ranks) {
+  const IeeeFloatMode ieee;
+  const volatile double divisor = ranks;
+  const volatile double scale = 1 / divisor;
+  return scale;
+}
+
+float narrow_scale(double scale) {
+  const IeeeFloatMode ieee;
+  const volatile double wide = scale;
+  const volatile auto narrow = static_cast<float>(wide);
+  return narrow;
+}
+
 void fold(const Fold& how, std::span<const std::byte* const> inputs, std::byte* output,
           size_t bytes) {
   static const auto kernels =
       best_kernels(std::make_index_sequence<kTypeNames.size() * kOpNames.size()>{});
+  const IeeeFloatMode ieee;
   kernels[how.type * kOpNames.size() + how.op]({inputs, output, bytes, how.scale});
 }
 

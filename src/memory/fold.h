@@ -60,7 +60,11 @@ struct Folds {
 
 inline constexpr Folds kAllFolds = Folds::of(ops_of);
 
-// Any alignment. `output` may be one of the inputs.
+// Scales, as every rank computes them whatever its floating-point mode.
+double scale_of_average(int ranks);
+float narrow_scale(double scale);
+
+// Any alignment, and any floating-point mode. `output` may be one of the inputs.
 void fold(const Fold& how, std::span<const std::byte* const> inputs, std::byte* output,
           size_t bytes);
 

@@ -125,7 +125,8 @@ void Plan::sign(Exchange& step, tutti_collective_t collective, int root) const {
 
 void Plan::add_fold(Exchange& step, Stage stage) const {
   const auto [type, op, scale] = *call_->fold;
-  step.fold = {type, op_in(stage, op), op == TUTTI_AVG ? 1.0 / std::ssize(node_by_rank_) : scale};
+  step.fold = {type, op_in(stage, op),
+               op == TUTTI_AVG ? scale_of_average(static_cast<int>(node_by_rank_.size())) : scale};
 }
 
 // With no `input`, it is in place.

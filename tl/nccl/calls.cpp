@@ -41,7 +41,7 @@ class Operation {
       return;
     }
     double wide = fold.scale;
-    auto single = static_cast<float>(wide);
+    float single = narrow_scale(wide);
     void* const scale = fold.type == TUTTI_FLOAT32 ? static_cast<void*>(&single) : &wide;
     nccl.library.check(
         nccl.library.create_scaled_sum(&op_, scale, type_of(fold.type), kScalarOnHost, nccl.comm),

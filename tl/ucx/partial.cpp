@@ -1,6 +1,7 @@
 #include "tl/ucx/partial.h"
 
 #include "memory/reduction.h"
+#include "support/float_mode.h"
 #include "tl/ucx/peers.h"
 
 namespace tutti::ucx {
@@ -56,6 +57,7 @@ Partials::Partials(const Fold& fold, int ranks) : fold_(fold), sum_(fold), ranks
 
 Extent Partials::widen(Extent elements, std::byte* room) const {
   if (!widen_) return elements;
+  const IeeeFloatMode ieee;
   widen_(elements, room, fold_.scale);
   return {room, widened(elements.bytes)};
 }
@@ -66,6 +68,7 @@ void Partials::combine(const std::byte* first, const std::byte* second, Extent r
 }
 
 void Partials::finish(const std::byte* partials, Extent elements) const {
+  const IeeeFloatMode ieee;
   finish_ ? finish_(partials, elements, ranks_) : copy(elements, partials);
 }
 
