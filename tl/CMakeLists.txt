@@ -3,8 +3,8 @@ target_sources(tutti_internal PRIVATE
   shm/wire.cpp cuda/copy_engine.cpp cuda/transport.cpp hier/plan.cpp hier/transport.cpp
   nccl/calls.cpp nccl/carrier.cpp nccl/channel.cpp nccl/communicator.cpp nccl/library.cpp
   nccl/transport.cpp
-  ucx/algorithms.cpp ucx/knomial.cpp ucx/pairwise.cpp ucx/partial.cpp ucx/port.cpp
-  ucx/transport.cpp ucx/wire.cpp ucx/worker.cpp)
+  ucx/algorithms.cpp ucx/allow_list.cpp ucx/knomial.cpp ucx/library.cpp ucx/pairwise.cpp
+  ucx/partial.cpp ucx/port.cpp ucx/transport.cpp ucx/wire.cpp ucx/worker.cpp)
 if(TUTTI_WITH_UCX)
   target_include_directories(tutti_internal SYSTEM PRIVATE ${TUTTI_UCX_INCLUDE_DIR})
   target_compile_definitions(tutti_internal PRIVATE TUTTI_WITH_UCX)

@@ -3,14 +3,17 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <mutex>
 #include <set>
 
 #include "support/error.h"
+#include "support/signal_mask.h"
 
 namespace tutti {
 namespace {
@@ -19,15 +22,61 @@ Descriptor new_socket(int family, int type) {
   return Descriptor(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-// A child gets an unnamed socket in place of each.
+// Lifts the soft limit on descriptors for a moment. One that is made meanwhile stays valid.
+class LimitLifted {
+ public:
+  LimitLifted() {
+    getrlimit(RLIMIT_NOFILE, &before_);
+    const rlimit lifted{before_.rlim_max, before_.rlim_max};
+    is_lifted_ = before_.rlim_cur < before_.rlim_max && setrlimit(RLIMIT_NOFILE, &lifted) == 0;
+  }
+  LimitLifted(const LimitLifted&) = delete;
+  LimitLifted& operator=(const LimitLifted&) = delete;
+  // What another thread of the program has set meanwhile stands.
+  ~LimitLifted() {
+    rlimit found{};
+    if (!is_lifted_ || prlimit(0, RLIMIT_NOFILE, &before_, &found) != 0) return;
+    if (found.rlim_cur != before_.rlim_max) setrlimit(RLIMIT_NOFILE, &found);
+  }
+
+  int soft_limit() const { return static_cast<int>(std::min<rlim_t>(before_.rlim_cur, INT_MAX)); }
+
+ private:
+  rlimit before_{};
+  bool is_lifted_ = false;
+};
+
+// Each team holds a socket, and an MPI program may have thousands of communicators. So sockets go
+// above the numbers that select() takes, or else above the soft limit, as far as the hard one
+// allows.
+Descriptor move_out_of_the_way(Descriptor socket) {
+  const auto copy_from = [&](int least) {
+    return Descriptor(fcntl(socket.number(), F_DUPFD_CLOEXEC, least));
+  };
+  if (Descriptor moved = copy_from(FD_SETSIZE)) return moved;
+  const LimitLifted lifted;
+  for (const int least : {FD_SETSIZE, lifted.soft_limit()}) {
+    if (Descriptor moved = copy_from(least)) return moved;
+  }
+  return socket;
+}
+
+// A child gets an unnamed socket in place of each. The lock also keeps a fork from inheriting a
+// lifted limit.
 class OpenSockets {
  public:
-  static void note(int socket, bool open) {
+  static Descriptor add(Descriptor socket) {
     static const int registered =
         pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, drop_all);
     const std::scoped_lock lock(mutex);
-    if (!open) numbers().erase(socket);
-    if (open && registered == 0) numbers().insert(socket);
+    Descriptor moved = move_out_of_the_way(std::move(socket));
+    if (registered == 0) numbers().insert(moved.number());
+    return moved;
+  }
+
+  static void remove(int socket) {
+    const std::scoped_lock lock(mutex);
+    numbers().erase(socket);
   }
 
  private:
@@ -36,35 +85,28 @@ class OpenSockets {
     return *all;
   }
   static void drop_all() {
-    for (const int each : numbers())
-      dup3(new_socket(AF_UNIX, SOCK_DGRAM).number(), each, O_CLOEXEC);
+    if (!numbers().empty()) {
+      const LimitLifted lifted;
+      const Descriptor unnamed = new_socket(AF_UNIX, SOCK_DGRAM);
+      for (const int each : numbers()) dup3(unnamed.number(), each, O_CLOEXEC);
+    }
     mutex.unlock();
   }
 
-  static inline std::mutex mutex;
+  static inline SignalSafeMutex mutex;
 };
-
-// Each team holds a socket, and an MPI program may have thousands of communicators.
-void keep_room_after(int descriptor) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || static_cast<rlim_t>(descriptor) < limit.rlim_cur / 2)
-    return;
-  limit.rlim_cur = std::min(limit.rlim_max, 2 * limit.rlim_cur);
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 }  // namespace
 
-PrivateSocket::PrivateSocket(Descriptor socket) : socket_(std::move(socket)) {
-  if (!socket_) fail_with_errno("open a socket");
-  OpenSockets::note(number(), true);
-  keep_room_after(number());
+PrivateSocket::PrivateSocket(Descriptor socket) {
+  if (!socket) fail_with_errno("open a socket");
+  socket_ = OpenSockets::add(std::move(socket));
 }
 
 PrivateSocket::PrivateSocket(int family, int type) : PrivateSocket(new_socket(family, type)) {}
 
 PrivateSocket::~PrivateSocket() {
-  if (socket_) OpenSockets::note(number(), false);
+  if (socket_) OpenSockets::remove(number());
 }
 
 }  // namespace tutti

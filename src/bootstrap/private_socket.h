@@ -1,5 +1,5 @@
 // A socket that a forked child, such as a data loader's worker, does not keep open. It would make a
-// dead rank look alive.
+// dead rank look alive. Nor does it take one of the descriptors that the program can use.
 #pragma once
 
 #include "support/os.h"

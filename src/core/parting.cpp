@@ -6,11 +6,13 @@
 #include <mutex>
 #include <set>
 
+#include "support/signal_mask.h"
+
 namespace tutti {
 namespace {
 
 struct Partings {
-  std::mutex mutex;
+  SignalSafeMutex mutex;
   std::set<Parting*> all;
 };
 

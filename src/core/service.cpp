@@ -8,11 +8,12 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <thread>
 #include <utility>
 
 #include "core/health.h"
+#include "support/float_mode.h"
+#include "support/resources.h"
 
 namespace tutti {
 namespace {
@@ -52,6 +53,7 @@ void ask_for_prompt_wake_ups() {
     uint64_t slice_ns, deadline, period;
   } policy{};
   prctl(PR_SET_TIMERSLACK, 1000);
+  if (has_system_call_filter()) return;
   if (syscall(SYS_sched_getattr, 0, &policy, sizeof policy, 0) != 0) return;
   policy.slice_ns = 100'000;
   if (policy.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &policy, 0);
@@ -73,27 +75,41 @@ void Service::remove(const void* owner) {
   alarm_.notify_one();
 }
 
+void Service::start() {
+  if (running_.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(sleep_mutex_);
+  start_locked();
+}
+
+void Service::start_locked() {
+  if (!running_) start_thread([this] { run(); }).detach();
+  running_ = true;
+}
+
 void Service::wake(Need need) {
   // No work is missed: the thread looks once more after it lowers its alertness.
   if (alertness_.load() >= need) return;
   const std::scoped_lock lock(sleep_mutex_);
   woken_for_ = std::max(woken_for_, need);
-  if (!running_) std::thread(&Service::run, this).detach();
-  running_ = true;
+  start_locked();
   alarm_.notify_one();
 }
 
 Need Service::serve_all() {
   const std::scoped_lock lock(duties_mutex_);
   Need most = Need::nothing;
-  for (const auto& [owner, duty] : duties_) most = std::max(most, duty());
+  for (const auto& [owner, duty] : duties_) {
+    try {
+      most = std::max(most, duty());
+    } catch (const std::bad_alloc&) {  // even for the words of its failure, so it gets another go
+      most = std::max(most, Need::poll);
+    }
+  }
   return most;
 }
 
 void Service::run() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  const IeeeFloatMode ieee;  // not that of the thread which happened to start this one
   pthread_setname_np(pthread_self(), "tutti");
 
   const bool naps = shares_its_only_core();

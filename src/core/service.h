@@ -24,11 +24,15 @@ class Service {
   void add(const void* owner, Duty duty);
   // Once it returns, the duty is not running.
   void remove(const void* owner);
+  // Starts the thread unless it runs; it then lasts as long as there is a duty. Throws if it
+  // cannot, as `wake` would, so call it before publishing work that could not be taken back.
+  void start();
   // For work just published by a sequentially consistent store or under a lock. Costs one load
   // while the thread is that alert already.
   void wake(Need need);
 
  private:
+  void start_locked();
   void run();
   Need serve_all();
 
@@ -37,7 +41,7 @@ class Service {
 
   std::mutex sleep_mutex_;
   std::condition_variable alarm_;
-  bool running_ = false;
+  std::atomic<bool> running_ = false;  // changed under the mutex
   Need woken_for_ = Need::nothing;
   std::atomic<Need> alertness_ = Need::nothing;
 };

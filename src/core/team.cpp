@@ -41,6 +41,14 @@ Team::Team(const Platform& platform, TeamOptions options)
 
 Team::~Team() { stop_services(); }
 
+// Without its threads a request would not move, and the peers would wait for their deadlines.
+void Team::start_services() try {
+  call_service().start();
+  set_up_service().start();
+} catch (...) {
+  health().fail(current_error());
+}
+
 void Team::stop_services() {
   set_up_service().remove(this);
   call_service().remove(this);

@@ -91,6 +91,7 @@ class Team {
   void supervise(Request& request);
   template <class Done>
   void spin_until(Request& request, const Done& done);
+  void start_services();
   void stop_services();
 
   TeamOptions options_;

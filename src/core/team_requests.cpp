@@ -65,6 +65,7 @@ Team::OwnedRequest Team::new_chore(Job::Kind kind, tutti_memory_t memory) {
 
 void Team::submit(Request& request, Form form) {
   if (closed_) fail(TUTTI_ERROR_ARGUMENT, "the request's team has been destroyed");
+  if (form != Form::blocking) start_services();
   health().check();
   request.form = form;
   const bool spins = form == Form::blocking && !crowded_.load(std::memory_order_relaxed);

@@ -10,6 +10,7 @@
 #include "support/error.h"
 #include "support/json.h"
 #include "support/os.h"
+#include "support/signal_mask.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -118,6 +119,7 @@ void save_record(const RecordFile& record, const std::string& folder) {
   const std::string draft = fmt::format("{}.{:x}.tmp", path, random_word());
   std::error_code ignored;  // the write then fails
   fs::create_directories(folder, ignored);
+  const WriteSignalsDropped dropped;
   std::ofstream file(draft);
   file << write_record(record);
   file.close();

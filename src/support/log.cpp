@@ -8,10 +8,17 @@
 #include <set>
 #include <string>
 
+#include "support/signal_mask.h"
+
 namespace tutti {
 
 void print_line(std::string_view text) {
-  std::fputs(fmt::format("tutti: {}\n", text).c_str(), stderr);
+  const WriteSignalsDropped dropped;
+  try {
+    std::fputs(fmt::format("tutti: {}\n", text).c_str(), stderr);
+  } catch (const std::bad_alloc&) {  // then it may come in several pieces
+    std::fprintf(stderr, "tutti: %.*s\n", static_cast<int>(text.size()), text.data());
+  }
 }
 
 void Log::write(LogLevel level, std::string_view text) const {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,6 +32,11 @@ Mapping map_pages(size_t bytes) { return map(bytes, MAP_PRIVATE | MAP_ANONYMOUS,
 
 Descriptor create_segment(size_t bytes) {
   const std::string action = fmt::format("reserve {} bytes of shared memory", bytes);
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    // It would raise SIGXFSZ.
+    fail(TUTTI_ERROR_SYSTEM, "cannot {}: a file may have only {} (ulimit -f)", action,
+         limit.rlim_cur);
+  }
   Descriptor segment(memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!segment) fail_with_errno(action);
   while (fallocate(segment.number(), 0, 0, static_cast<off_t>(bytes)) != 0) {

@@ -314,7 +314,7 @@ TEST(Settings, StatisticsAndTheTraceNameEachCollectiveAndAlgorithm) {
   EXPECT_THAT(printed, HasSubstr("call 3: allgather of 100 B on host memory by shm/pairwise"));
 }
 
-TEST(ManyTeams, RaiseTheSoftLimitOnDescriptors) {
+TEST(ManyTeams, AreNotBoundByTheSoftLimitOnDescriptors) {
   on_processes(2, [](Rank& rank) {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);

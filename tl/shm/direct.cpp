@@ -4,6 +4,7 @@
 // ranks use the pipes.
 #include <sys/uio.h>
 
+#include "support/resources.h"
 #include "tl/shm/channel.h"
 
 namespace tutti::shm {
@@ -31,11 +32,11 @@ bool overwrites_a_send(const Exchange& exchange, int rank) {
   });
 }
 
-bool read_process(int32_t process, void* from, Extent to) {
+bool read_process(int64_t process, void* from, Extent to) {
   for (size_t at = 0; at < to.bytes;) {
     const iovec here{to.data + at, to.bytes - at};
     const iovec there{static_cast<std::byte*>(from) + at, to.bytes - at};
-    const ssize_t bytes = process_vm_readv(process, &here, 1, &there, 1, 0);
+    const ssize_t bytes = process_vm_readv(static_cast<pid_t>(process), &here, 1, &there, 1, 0);
     if (bytes <= 0) return false;
     at += bytes;
   }
@@ -89,7 +90,7 @@ Task read_directly(Channel& channel, const Exchange& exchange) {
     co_await swap_offers(pipes, exchange, may_be_read, 0);
   }
   if (all_stand(offers)) {
-    bool has_read = true;
+    bool has_read = !has_system_call_filter();
     for (int distance = 1; has_read && distance < pipes.size(); ++distance) {
       const int peer = (pipes.rank() + distance) % pipes.size();
       has_read = read_from(pipes, peer, exchange.receives[peer]);
@@ -98,9 +99,10 @@ Task read_directly(Channel& channel, const Exchange& exchange) {
     offers.knows_peers = true;
     offers.read_has_failed = !all_stand(offers);
     if (offers.read_has_failed && offers.log) {
-      offers.log->write(LogLevel::info,
-                        "shm/direct runs as shm/pairwise from now on, as a rank may not read a "
-                        "peer's memory; see kernel.yama.ptrace_scope");
+      offers.log->write(
+          LogLevel::info,
+          "shm/direct runs as shm/pairwise from now on, as a rank may not read a "
+          "peer's memory; see kernel.yama.ptrace_scope, and Seccomp in /proc/self/status");
     }
   }
   if (!all_stand(offers)) {

@@ -14,8 +14,8 @@ namespace tutti::shm {
 
 // Where a peer may read what this rank has for it.
 struct Offer {
-  int32_t process = 0;  // 0 where there is no offer
-  uint32_t nonce = 0;   // tells its process from one of the same number in another namespace
+  int64_t process = 0;  // 0 where there is no offer
+  uint64_t nonce = 0;   // tells its process from one of the same number in another namespace
   Offer* self = nullptr;
   Extent extent;
 
@@ -26,7 +26,7 @@ struct Offers {
   explicit Offers(int ranks) : made(ranks), received(ranks) {}
 
   int32_t process = getpid();
-  uint32_t nonce = random_word();
+  uint64_t nonce = random_word();
   const Log* log = nullptr;  // on the one rank that speaks
   std::vector<Offer> made;
   std::vector<Offer> received;

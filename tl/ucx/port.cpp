@@ -31,10 +31,12 @@ class Port::Hub {
   static Hub& of(const std::string& interface) {
     static std::mutex opening;
     const std::scoped_lock lock(opening);
-    if (!instance) instance = new Hub(interface);
+    // A child has no use for a hub that its parent could not open.
+    if (!instance || (!instance->worker && instance->process_ != getpid())) instance = new Hub;
     if (instance->process_ != getpid()) {
       fail(TUTTI_ERROR_SYSTEM, "UCX does not survive a fork; fork before its first use, or exec");
     }
+    if (!instance->worker) instance->open(interface);
     if (instance->interface_ != interface) {
       fail(TUTTI_ERROR_SETTING,
            R"(UCX is on the interface "{}" already; give all teams the same TUTTI_INTERFACE)",
@@ -50,25 +52,36 @@ class Port::Hub {
 
   std::mutex mutex;  // for the worker, and for the state of all ports
   std::unordered_map<uint64_t, Port*> ports;
-  Worker* const worker;
+  Worker* worker = nullptr;
 
  private:
-  explicit Hub(const std::string& interface)
-      : worker(open_worker(interface, on_packet, this)), interface_(interface) {
-    // The thread has to be out of UCX before that library's destructors run.
+  Hub() {
+    service_.add(this, [this] { return serve(); });
+    // The thread has to be out of UCX before that library's destructors run. A signal's handler may
+    // call exit on a thread that holds `mutex`, so this does not take that.
     std::atexit([] {
       if (!instance || instance->process_ != getpid()) return;
-      const std::scoped_lock lock(instance->mutex);
+      const std::scoped_lock lock(instance->serving_);
       instance->exiting_ = true;
     });
-    service_.add(this, [this] { return serve(); });
+  }
+
+  // If it fails, a later team may try again.
+  void open(const std::string& interface) {
+    service_.start();
+    interface_ = interface;
+    Worker* const opened = open_worker(interface, on_packet, this);
+    const std::scoped_lock lock(mutex);
+    worker = opened;
     service_.wake(Need::watch);
   }
 
   // Peers connect and drain while this process is in no call.
   Need serve() {
+    const std::scoped_lock serving(serving_);
     const std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock || exiting_ || std::exchange(attended_, false)) return Need::watch;
+    if (!worker) return Need::nothing;
     return worker->progress() ? Need::poll : Need::watch;
   }
 
@@ -105,6 +118,7 @@ class Port::Hub {
   std::string interface_;
   pid_t process_ = getpid();
   bool attended_ = false;
+  std::mutex serving_;  // for `exiting_`; its thread takes no signal
   bool exiting_ = false;
   // Not one of the core's: either may be the thread that gets here, and a duty cannot add another.
   Service service_;

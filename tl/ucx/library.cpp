@@ -1,0 +1,253 @@
+#ifdef TUTTI_WITH_UCX
+
+#include "tl/ucx/library.h"
+
+#include <dlfcn.h>
+#include <sys/eventfd.h>
+#include <ucs/config/global_opts.h>
+#include <ucs/debug/debug.h>
+#include <ucs/debug/log_def.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "support/resources.h"
+#include "support/text.h"
+#include "tl/ucx/allow_list.h"
+#include "tl/ucx/worker.h"
+
+#define TUTTI_UCX(library, name) reinterpret_cast<decltype(&::name)>(find_in(library, #name))
+
+namespace tutti::ucx {
+namespace {
+
+constexpr unsigned kOldestMinor = 12;
+
+// With room to spare: UCX does not survive every failure to get these.
+constexpr Headroom kToStart{.descriptors = 32, .threads = 2, .bytes = 64 * kMiB};
+
+// With one of these, UCP allocates and frees GPU memory whenever it first chooses a protocol, also
+// for host memory. That waits for the GPU, on a thread for which a stream may be waiting.
+constexpr std::string_view kGpuTransports =
+    "cuda,cuda_copy,cuda_ipc,gdr_copy,rc_gda,rocm,rocm_copy,rocm_ipc,rocm_gdr,ze,ze_copy,ze_ipc,"
+    "ze_gdr,gaudi,gaudi_gdr";
+
+void* find_in(void* library, const char* name) {
+  void* const found = dlsym(library, name);
+  if (!found) fail(TUTTI_ERROR_SYSTEM, "{} lacks {}; reinstall UCX", library_name, name);
+  return found;
+}
+
+// UCX logs to stdout by default.
+ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                ucs_log_level_t /*level*/,
+                                const ucs_log_component_config_t* /*component*/, const char* format,
+                                va_list arguments) {
+  char text[1024] = "UCX: ";
+  const size_t label = std::strlen(text);
+  std::vsnprintf(text + label, sizeof text - label, format, arguments);
+  print_line(text);
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+// While it lives, UCX does not warn of what Tutti has set: of a default that no transport in use
+// has taken, as TCP's on InfiniBand, nor, in old releases, of a denied transport that it lacks.
+class Hush {
+ public:
+  Hush(void* library, bool denies) : pop_(TUTTI_UCX(library, ucs_log_pop_handler)) {
+    TUTTI_UCX(library, ucs_log_push_handler)(denies ? filter<true> : filter<false>);
+  }
+  Hush(const Hush&) = delete;
+  Hush& operator=(const Hush&) = delete;
+  ~Hush() { pop_(); }
+
+ private:
+  template <bool kDenies>
+  static ucs_log_func_rc_t filter(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                  ucs_log_level_t /*level*/,
+                                  const ucs_log_component_config_t* /*component*/,
+                                  const char* format, va_list arguments) {
+    char start[16];
+    std::vsnprintf(start, sizeof start, format, arguments);
+    const bool is_ours = strcasestr(format, "invalid configuration") ||
+                         (kDenies && std::strstr(format, "not available") &&
+                          std::string_view(start).starts_with("transport"));
+    return is_ours ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
+  }
+
+  void (*pop_)();
+};
+
+const void* library_of(const void* function) {
+  Dl_info info{};
+  return dladdr(function, &info) != 0 ? info.dli_fbase : nullptr;
+}
+
+using Handlers = std::array<const void*, NSIG>;
+
+Handlers signal_handlers() {
+  Handlers all{};
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    all[number] = reinterpret_cast<const void*>(action.sa_handler);
+  }
+  return all;
+}
+
+// As it loads, UCX claims SIGSEGV, SIGHUP and others. Another thread may be installing handlers
+// meanwhile, so only UCX's own are undone, and by UCX, which knows what each has replaced.
+void give_back_signals(void* library, const Handlers& before) {
+  const auto disable = reinterpret_cast<decltype(&ucs_debug_disable_signal)>(
+      dlsym(library, "ucs_debug_disable_signal"));
+  if (!disable) return;
+  const Handlers now = signal_handlers();
+  for (int number = 1; number < NSIG; ++number) {
+    if (now[number] == before[number]) continue;
+    if (library_of(now[number]) == library_of(reinterpret_cast<void*>(disable))) disable(number);
+  }
+}
+
+void* load_ucx() {
+  require_headroom("UCX", {.bytes = kToStart.bytes});
+  const bool ours = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD) == nullptr;
+  const Handlers before = signal_handlers();
+  void* const library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot load UCX ({}); install it, or add it to LD_LIBRARY_PATH",
+         dlerror());
+  }
+  if (ours) give_back_signals(library, before);
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  TUTTI_UCX(library, ucp_get_version)(&major, &minor, &release);
+  if (major != 1 || minor < kOldestMinor) {
+    fail(TUTTI_ERROR_SYSTEM, "UCX is version {}.{}; install 1.{} or later", major, minor,
+         kOldestMinor);
+  }
+  // Where the program has loaded UCX itself, the log is the program's business.
+  if (ours && !std::getenv("UCX_LOG_FILE")) TUTTI_UCX(library, ucs_log_push_handler)(log_to_stderr);
+  return library;
+}
+
+// UCX's shared memory carries nothing unless it reports a peer's failure. It would still take room
+// in /dev/shm, and fail under `ulimit -f`.
+bool can_use_shared_memory() {
+  return std::getenv("UCX_MM_ERROR_HANDLING") || std::getenv("UCX_POSIX_ERROR_HANDLING") ||
+         std::getenv("UCX_SYSV_ERROR_HANDLING");
+}
+
+std::string host_transports(std::string_view given) {
+  std::string list = without(given, kGpuTransports);
+  if (list.empty()) {
+    fail(TUTTI_ERROR_SYSTEM,
+         "UCX_TLS names no transport for host memory, which is all that Tutti gives UCX; add one");
+  }
+  return list.starts_with('^') && !can_use_shared_memory() ? without(list, "sm") : list;
+}
+
+}  // namespace
+
+Library::Library() : handle_(load_ucx()) { start_async_thread(); }
+
+Library::~Library() { ucs_async_remove_handler(keeps_async_thread_.number(), /*sync=*/1); }
+
+// UCX aborts if it cannot start this thread, or get its descriptors. The ranks of a host draw on
+// one limit at the same time, so the start follows the check at once, and not somewhere in
+// ucp_init.
+void Library::start_async_thread() {
+  const auto watch = TUTTI_UCX(handle_, ucs_async_set_event_handler);
+  keeps_async_thread_ = Descriptor(eventfd(0, EFD_CLOEXEC));
+  if (!keeps_async_thread_) fail_with_errno("open a descriptor for UCX");
+  require_headroom("UCX", kToStart);
+  check(watch(
+            UCS_ASYNC_MODE_THREAD_SPINLOCK, keeps_async_thread_.number(), UCS_EVENT_SET_EVREAD,
+            [](int, ucs_event_set_types_t, void*) {}, nullptr, nullptr),
+        "start its thread");
+}
+
+void* Library::find(const char* name) const { return find_in(handle_, name); }
+
+void Library::check(ucs_status_t status, std::string_view action) const {
+  if (status == UCS_OK) return;
+  fail(TUTTI_ERROR_SYSTEM, "UCX cannot {} ({}); check TUTTI_INTERFACE and the UCX_ variables",
+       action, ucs_status_string(status));
+}
+
+// Two modules probe the system as any context starts, whatever its transports: gda allocates and
+// frees GPU memory, and cma calls process_vm_writev. A process loads its modules once, so the
+// others stay for the program's own use of UCX, as do all where UCX_MODULES names them.
+void Library::limit_modules() const {
+  char given[1024] = "";
+  if (TUTTI_UCX(handle_, ucs_global_opts_get_value)("MODULES", given, sizeof given) != UCS_OK)
+    return;
+  const std::string list = without(given, has_system_call_filter() ? "gda,cma" : "gda");
+  if (list.starts_with('^')) TUTTI_UCX(handle_, ucs_global_opts_set_value)("MODULES", list.c_str());
+}
+
+// Only UCX's print-out tells what a ucx.conf has set, and that cuts a long value short.
+std::string Library::given_transports(const ucp_config_t* config) const {
+  if (const char* const variable = std::getenv("UCX_TLS")) return variable;
+  const auto print = TUTTI_UCX(handle_, ucp_config_print);
+  std::string text(64 * kKiB, '\0');
+  std::FILE* const stream = fmemopen(text.data(), text.size(), "w");
+  if (!stream) fail_with_errno("read UCX's settings");
+  print(config, stream, "", UCS_CONFIG_PRINT_CONFIG);
+  std::fclose(stream);
+  constexpr std::string_view kKey = "UCX_TLS=";
+  for (const std::string_view line : tutti::split(text.c_str(), "\n")) {
+    if (line.starts_with(kKey)) return std::string(line.substr(kKey.size()));
+  }
+  return "all";
+}
+
+Library::Context Library::open_context(const std::string& interface) const {
+  limit_modules();
+  const auto modify = TUTTI_UCX(handle_, ucp_config_modify);
+  const auto release = TUTTI_UCX(handle_, ucp_config_release);
+  const auto cleanup = TUTTI_UCX(handle_, ucp_cleanup);
+  ucp_config_t* config = nullptr;
+  check(TUTTI_UCX(handle_, ucp_config_read)(nullptr, nullptr, &config), "read its settings");
+  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, release);
+
+  const std::string transports = host_transports(given_transports(config));
+  check(modify(config, "TLS", transports.c_str()), "take its transports");
+  if (!interface.empty() && !std::getenv("UCX_NET_DEVICES")) {
+    check(modify(config, "NET_DEVICES", interface.c_str()), "take the interface");
+  }
+  // Packets are used again and again, so registering one costs nothing in the long run. Left to
+  // itself, UCX may copy it once more, into TCP segments of 8 KiB with a system call each.
+  if (!std::getenv("UCX_ZCOPY_THRESH")) {
+    check(modify(config, "ZCOPY_THRESH", "8k"), "take a threshold");
+  }
+  // If a peer dies between a blocking connect and the first byte, UCX frees an endpoint that is
+  // in use. The name has its prefix from UCX 1.17 on, and each release takes one of the two.
+  if (!std::getenv("UCX_TCP_CONN_NB")) {
+    for (const char* name : {"CONN_NB", "TCP_CONN_NB"}) modify(config, name, "y");
+  }
+
+  const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
+  ucp_context_h context = nullptr;
+  const Hush hush(handle_, transports.starts_with('^'));
+  check(TUTTI_UCX(handle_, ucp_init_version)(1, kOldestMinor, &wanted, config, &context), "start");
+  return {context, cleanup};
+}
+
+Library::UcpWorker Library::create_worker(ucp_context_h context) const {
+  const ucp_worker_params_t mode{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                 .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  const auto destroy = TUTTI_UCX(handle_, ucp_worker_destroy);
+  ucp_worker_h worker = nullptr;
+  const Hush hush(handle_, false);
+  check(TUTTI_UCX(handle_, ucp_worker_create)(context, &mode, &worker), "make a worker");
+  return {worker, destroy};
+}
+
+}  // namespace tutti::ucx
+
+#undef TUTTI_UCX
+
+#endif
