@@ -10,6 +10,7 @@ add_subdirectory(record)
 # The rest, to which tl/ adds the transports. Tests link it to reach what libtutti.so hides.
 add_library(tutti_internal STATIC
   api/buffers.cpp api/calls.cpp api/names.cpp api/reports.cpp api/teams.cpp
+  bootstrap/ancestry.cpp bootstrap/rivals.cpp
   bootstrap/connection.cpp bootstrap/control.cpp bootstrap/control_across.cpp
   bootstrap/control_inquiry.cpp bootstrap/endpoint.cpp bootstrap/launcher.cpp
   bootstrap/listener.cpp bootstrap/mailbox.cpp bootstrap/membership.cpp bootstrap/network.cpp

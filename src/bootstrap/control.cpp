@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "bootstrap/rivals.h"
+
 namespace tutti {
 namespace {
 
@@ -50,8 +52,11 @@ Task Control::open(Membership& membership, const std::string& interface) {
   } else if (membership.listener) {
     count_hosts(membership.contacts);
   }
-  const std::scoped_lock lock(mutex_);
-  mailbox_.emplace(membership.key ^ membership.nonce, rank_);
+  {
+    const std::scoped_lock lock(mutex_);
+    mailbox_.emplace(membership.key ^ membership.nonce, rank_);
+  }
+  if (membership.starter) co_await rule_out_rivals(*this, membership);
 }
 
 void Control::close() {
@@ -72,6 +77,7 @@ std::string Control::pack(int status, uint32_t number, std::string_view step,
 }
 
 void Control::file(const std::string& message, Descriptor descriptor, bool by_network) {
+  has_rival_ |= message == kRivalNotice;
   if (message.size() < sizeof(Envelope)) return;
   const auto envelope = Parcel{message.substr(0, sizeof(Envelope))}.as<Envelope>();
   const std::string_view rest = std::string_view(message).substr(sizeof envelope);
@@ -251,6 +257,12 @@ void Control::announce(const Error& failure) {
   for (int rank = 0; mailbox_ && rank < size_; ++rank) {
     if (rank != rank_ && !is_remote(rank)) mailbox_->try_send(rank, message);
   }
+}
+
+bool Control::has_rival() {
+  const std::scoped_lock lock(mutex_);
+  read_mail();
+  return has_rival_;
 }
 
 std::optional<Error> Control::announced_failure() {

@@ -18,6 +18,7 @@
 #include "bootstrap/membership.h"
 #include "bootstrap/network.h"
 #include "support/error.h"
+#include "support/signal_mask.h"
 #include "support/task.h"
 
 namespace tutti {
@@ -103,6 +104,8 @@ class Control {
   // The rest work on any thread, also during a gather.
   void announce(const Error& failure);
   std::optional<Error> announced_failure();
+  // Whether another process has claimed this rank.
+  bool has_rival();
 
   enum class Presence { there, gone, silent };
   // One that has yet to come counts as there.
@@ -174,11 +177,12 @@ class Control {
   int rank_;
   int size_;
   std::span<const int> names_;
-  std::mutex mutex_;
+  SignalSafeMutex mutex_;  // an exit takes it to say farewell
   std::optional<Mailbox> mailbox_;
   std::vector<Peer> peers_;
   uint32_t gathers_ = 0;
   std::optional<Error> announced_;
+  bool has_rival_ = false;
 
   std::optional<Network> network_;
   std::atomic<int> hosts_ = 1;

@@ -1,5 +1,4 @@
 // How Control finds whether a rank lives, and asks after one on another host.
-#include <thread>
 #include <utility>
 
 #include "bootstrap/control.h"
@@ -58,14 +57,9 @@ void Control::ask_about(int rank) {
   }
 }
 
-// A signal's handler may call exit on the thread that holds the lock.
 void Control::say_farewell() {
   if (hosts_ == 1) return;
-  std::unique_lock lock(mutex_, std::defer_lock);
-  for (int tries = 0; !lock.try_lock(); ++tries) {
-    if (tries == 2000) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  const std::scoped_lock lock(mutex_);
   if (network_ && answer_) network_->send_to_connected(pack(kFarewell, rank_, "", answer_(rank_)));
 }
 

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 
+#include "bootstrap/ancestry.h"
 #include "support/error.h"
 #include "support/os.h"
 #include "support/text.h"
@@ -12,7 +14,7 @@ namespace tutti {
 namespace {
 
 struct Launcher {
-  enum Kind { torchrun, mpirun, srun } kind;
+  enum Kind { torchrun, mpirun, srun, mpiexec } kind;
   const char* rank;
   const char* size;
   const char* size_on_host;
@@ -27,6 +29,7 @@ constexpr Launcher kLaunchers[] = {
      "PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"},
     {Launcher::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE",
      "SLURM_JOB_ID", "SLURM_STEP_ID"},
+    {Launcher::mpiexec, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_JOBID", "PMI_KVSNAME"},
 };
 
 std::string text_of(std::string_view name) {
@@ -81,6 +84,49 @@ void refuse_mpiexec(int size) {
        ranks);
 }
 
+// 0 where it is not set, or is no number.
+int count_in(const char* name) { return parse_number<int>(text_of(name)).value_or(0); }
+
+int generations_under(const Launcher& launcher) {
+  const char* const names[] = {launcher.rank, launcher.size, launcher.size_on_host,
+                               launcher.detail};
+  return generations_with(names);
+}
+
+// `first` counts, unless all ranks of `other` have merely inherited its variables, as under an
+// mpirun within a pod. They would then be teams of one, or all claim one rank.
+const Launcher& choose_between(const Launcher& first, const Launcher& other) {
+  const bool sets_both = first.kind == Launcher::srun && other.kind == Launcher::mpiexec;
+  if (count_in(other.size) <= 1 || sets_both) return first;
+  const int further_out = generations_under(first) - generations_under(other);
+  if (count_in(first.size) == 1) {
+    if (further_out < 0) return first;
+    if (further_out > 0 && other.kind != Launcher::mpiexec) return other;
+  } else if (further_out <= 0 || count_in(other.rank) == 0) {
+    return first;
+  }
+  fail(TUTTI_ERROR_SETTING,
+       "two launchers disagree: {} is {:.20}, and {} is {}; unset the one that does not count this "
+       "job's ranks",
+       first.size, text_of(first.size), other.size, count_in(other.size));
+}
+
+// Equal for the ranks that one script has started on a host, or one launcher through a wrapper.
+uint64_t find_starter() {
+  for (const Launcher& outer : kLaunchers) {
+    if (outer.kind != Launcher::torchrun && text_of(outer.rank) == text_of("RANK") &&
+        text_of(outer.size) == text_of("WORLD_SIZE")) {
+      return key_of(fmt::format("{} {}", text_of(outer.job), text_of(outer.detail)));
+    }
+  }
+  const pid_t setter = setter_of(kScriptVariables);
+  std::error_code ignored;
+  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", ignored);
+  // Process 1 adopts the ranks of any script that does not wait for them.
+  const pid_t group = setter > 1 ? 0 : getpgrp();
+  return key_of(fmt::format("{} {} {} {}", host_key(), space, setter, group));
+}
+
 Membership membership_from(const Launcher& launcher, const Settings& settings) {
   static std::atomic<uint64_t> teams_made = 0;
   const int size = number_of(launcher.size, 1, kMostRanks);
@@ -102,6 +148,9 @@ Membership membership_from(const Launcher& launcher, const Settings& settings) {
   } else {
     membership.master = find_master(launcher, settings, key_of(job));
   }
+  // torchrun holds its port, so no other job has that.
+  if (launcher.kind == Launcher::torchrun && size > 1 && text_of(launcher.detail).empty())
+    membership.starter = find_starter();
   membership.key = key_of(fmt::format("{} {}", job, teams_made++));
   return membership;
 }
@@ -122,13 +171,16 @@ std::string first_slurm_host(std::string_view list) {
 }
 
 Membership membership_from_launcher(const Settings& settings) {
-  for (const Launcher& launcher : kLaunchers) {
-    if (!read_variable(launcher.size)) continue;
-    if (launcher.kind == Launcher::srun) refuse_mpiexec(number_of(launcher.size, 1, kMostRanks));
-    return membership_from(launcher, settings);
+  const Launcher* chosen = nullptr;
+  for (const Launcher& each : kLaunchers) {
+    if (read_variable(each.size)) chosen = chosen ? &choose_between(*chosen, each) : &each;
   }
-  refuse_mpiexec(1);
-  return {.key = random_word()};
+  if (!chosen || chosen->kind == Launcher::mpiexec) {
+    refuse_mpiexec(1);
+    return {.key = random_word()};
+  }
+  if (chosen->kind == Launcher::srun) refuse_mpiexec(number_of(chosen->size, 1, kMostRanks));
+  return membership_from(*chosen, settings);
 }
 
 }  // namespace tutti

@@ -10,6 +10,9 @@
 
 namespace tutti {
 
+// What a script sets for each rank.
+inline constexpr const char* kScriptVariables[] = {"RANK", "WORLD_SIZE", "MASTER_PORT"};
+
 // From the launcher's variables; a team of one where there are none. Each call gives the job's
 // next team.
 Membership membership_from_launcher(const Settings& settings);

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "bootstrap/membership.h"
 #include "support/error.h"
 
 namespace tutti {
@@ -55,6 +56,7 @@ Mailbox::Mailbox(uint64_t key, int rank) : key_(key), socket_(AF_UNIX, SOCK_DGRA
   const Address address(key, rank);
   if (bind(socket_.number(), address.get(), address.length) == 0) return;
   if (errno != EADDRINUSE) fail_with_errno("name a socket");
+  try_send(rank, kRivalNotice);
   throw claimed_twice(rank);
 }
 

@@ -13,13 +13,6 @@ namespace {
 
 constexpr std::string_view kIdMagic = "tutti-id-1";
 
-uint64_t host_key() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::error_code ignored;
-  return key_of(boot + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string());
-}
-
 template <class T>
 Task allgather(const tutti_bootstrap_t& bootstrap, int size, T mine, std::vector<T>& all) {
   // Not owned until the allgather has ended: if the wait is given up, the caller may still write.
@@ -44,6 +37,13 @@ uint64_t key_of(std::string_view text) {
   uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
   for (const char each : text) hash = (hash ^ static_cast<unsigned char>(each)) * 0x100000001b3;
   return hash;
+}
+
+uint64_t host_key() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code ignored;
+  return key_of(boot + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string());
 }
 
 tutti_id_t make_id() {

@@ -18,6 +18,9 @@ namespace tutti {
 
 inline constexpr int kMostRanks = TUTTI_MOST_RANKS;
 
+// Tells a rank that another process has claimed its place.
+inline constexpr std::string_view kRivalNotice = "rival";
+
 class Listener;
 
 // Where a rank is.
@@ -41,6 +44,9 @@ struct Membership {
   std::shared_ptr<void> bootstrap_context;
   std::optional<Master> master;  // the contacts are still to be swapped there
 
+  // Where a script has given the ranks their variables: stands for what started this one.
+  std::optional<uint64_t> starter;
+
   // For a team that may span hosts.
   std::shared_ptr<Listener> listener;
   std::vector<Contact> contacts;  // by rank
@@ -49,6 +55,9 @@ struct Membership {
 
 // The same text gives the same key in every process.
 uint64_t key_of(std::string_view text);
+
+// As Contact::host.
+uint64_t host_key();
 
 tutti_id_t make_id();
 uint64_t key_of(const tutti_id_t& id);

@@ -51,6 +51,7 @@ void Network::answer() {
       lines_[rank].emplace_back(std::move(caller.socket));
       continue;
     }
+    if (rank < membership_.size && membership_.starter) send(rank, kRivalNotice);
     refused_.emplace_back(std::move(caller.socket)).send(refusal_for_(rank));
   }
   std::erase_if(refused_, [](Connection& each) {
@@ -66,11 +67,12 @@ std::vector<std::string> Network::receive() {
     states.push_back(
         {each.socket(), static_cast<short>(each.flushed() ? POLLIN : POLLIN | POLLOUT)});
   }
-  poll(states.data(), states.size(), 0);
+  // It refuses more descriptors than the soft limit.
+  const bool polled = poll(states.data(), states.size(), 0) >= 0;
   std::vector<std::string> messages;
   auto state = states.begin();
   for (Connection& each : lines_ | std::views::values | std::views::join) {
-    if (state++->revents != 0) each.pump();
+    if (state++->revents != 0 || !polled) each.pump();
     while (auto message = each.receive()) messages.push_back(std::move(*message));
   }
   return messages;

@@ -1,0 +1,65 @@
+#include "bootstrap/rivals.h"
+
+#include <algorithm>
+#include <map>
+
+#include "bootstrap/ancestry.h"
+#include "bootstrap/launcher.h"
+
+namespace tutti {
+namespace {
+
+using namespace std::chrono_literals;
+
+// For a rival that has yet to be started, and for one that is seen to be starting.
+constexpr auto kTimeForStranger = 1s;
+constexpr auto kTimeForTwin = 5s;
+// Looking for a twin takes time in proportion to the processes on the host, in each of them.
+constexpr int kMaxRanksThatLook = 64;
+
+constexpr std::string_view kStep = "the job";
+
+// Ranks that are started by hand, each from a shell of its own, look the same as ranks of two jobs.
+bool has_two_starters_on_a_host(const Membership& membership, std::span<const Parcel> starters) {
+  std::map<uint64_t, std::string_view> by_host;
+  for (int rank = 0; rank < membership.size; ++rank) {
+    const uint64_t host = membership.contacts.empty() ? 0 : membership.contacts[rank].host;
+    const std::string_view starter = starters[rank].body;
+    if (by_host.try_emplace(host, starter).first->second != starter) return true;
+  }
+  return false;
+}
+
+std::chrono::seconds time_for_rivals(const Membership& membership,
+                                     std::span<const Parcel> starters) {
+  // In a team that one script has started, another script's twin can do no harm.
+  const bool is_of_one_script =
+      std::ranges::count(starters, starters[0].body, &Parcel::body) == membership.size;
+  const pid_t setter = is_of_one_script ? setter_of(kScriptVariables) : 0;
+  if (membership.size <= kMaxRanksThatLook && find_twin(kScriptVariables, setter) != 0)
+    return kTimeForTwin;
+  return has_two_starters_on_a_host(membership, starters) ? kTimeForStranger : 0s;
+}
+
+}  // namespace
+
+Task rule_out_rivals(Control& control, const Membership& membership) {
+  static std::atomic<uint64_t> cleared = 0;  // the starters of an earlier team, which had no rival
+  const Parcel mine = Parcel::of(membership.starter.value_or(0));
+  std::vector<Parcel> starters;
+  co_await control.gather(kStep, mine, starters);
+  std::string all;
+  for (const Parcel& each : starters) all += each.body;
+
+  const auto wait = cleared == key_of(all) ? 0s : time_for_rivals(membership, starters);
+  const auto start = std::chrono::steady_clock::now();
+  const auto waited = [&] { return std::chrono::steady_clock::now() - start; };
+  co_await behind_own_work([&] { return control.has_rival() || waited() >= wait; },
+                           [&] { return waited() / 100ms; });
+  if (control.has_rival()) throw claimed_twice(membership.rank);
+  const Parcel none;
+  co_await control.agree(kStep, none);
+  cleared = key_of(all);
+}
+
+}  // namespace tutti
