@@ -66,6 +66,7 @@ Task agree_on_key(Membership& membership, const std::string& interface) {
     uint64_t key;
     uint64_t host;
   };
+  const std::shared_ptr<void> until_agreed = std::move(membership.bootstrap_context);
   const Offer mine{random_word(), host_key()};
   std::vector<Offer> offers;
   co_await allgather(membership.bootstrap, membership.size, mine, offers);

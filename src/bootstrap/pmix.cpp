@@ -11,12 +11,47 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "support/resources.h"
+#include "support/signal_mask.h"
 
 namespace tutti {
 namespace {
 
 constexpr std::string_view kWayAround =
     "export RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or under srun set TUTTI_PORT";
+
+// PMIx_Init sets some of PMIx's own variables, which the program's children would inherit.
+class SavedVariables {
+ public:
+  void put_back() const {
+    const Variables now = read();
+    for (const auto& [name, value] : now) {
+      if (!before_.contains(name)) unsetenv(name.c_str());
+    }
+    for (const auto& [name, value] : before_) {
+      if (!now.contains(name) || now.at(name) != value) setenv(name.c_str(), value.c_str(), 1);
+    }
+  }
+
+ private:
+  using Variables = std::map<std::string, std::string>;
+
+  static Variables read() {
+    Variables all;
+    for (char** entry = environ; entry && *entry; ++entry) {
+      const std::string_view text = *entry;
+      const size_t sign = text.find('=');
+      if (text.starts_with("PMIX_")) all.emplace(text.substr(0, sign), text.substr(sign + 1));
+    }
+    return all;
+  }
+
+  Variables before_ = read();
+};
 
 struct Pmix {
   void* library = dlopen("libpmix.so.2", RTLD_NOW);
@@ -42,7 +77,13 @@ struct Pmix {
   pid_t owner = getpid();
 
   Pmix() {
-    if (const pmix_status_t status = init(&self, nullptr, 0); status != PMIX_SUCCESS) {
+    // Its event library ends a process that has no descriptor to spare.
+    require_headroom("PMIx", {.descriptors = 16, .threads = 2, .bytes = size_t{32} << 20});
+    const SignalsBlocked for_its_thread;
+    const SavedVariables variables;
+    const pmix_status_t status = init(&self, nullptr, 0);
+    variables.put_back();
+    if (status != PMIX_SUCCESS) {
       fail(TUTTI_ERROR_UNSUPPORTED, "the launcher's PMIx server does not answer ({}); {}",
            error_string(status), kWayAround);
     }
@@ -119,9 +160,17 @@ struct PmixGather {
 
 }  // namespace
 
+// A fence has no name, so the server could not tell those of two teams apart.
 tutti_bootstrap_t pmix_bootstrap(int size, std::shared_ptr<void>& context) {
+  static std::mutex mutex;
+  static std::weak_ptr<void> forming;
+  const std::scoped_lock lock(mutex);
+  if (!forming.expired()) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "another team is still forming through PMIx; wait for it first, or split it");
+  }
   pmix();
-  context = std::make_shared<PmixGather>(PmixGather{static_cast<pmix_rank_t>(size)});
+  forming = context = std::make_shared<PmixGather>(PmixGather{static_cast<pmix_rank_t>(size)});
   return {[](void* gather, const void* mine, void* all, size_t bytes) {
             return static_cast<PmixGather*>(gather)->start(mine, all, bytes);
           },

@@ -1,4 +1,5 @@
-// Makes a test's child process short of something, as a container or a batch system may.
+// Makes a test's child process short of something, as a container or a batch system may, and shows
+// how Tutti behaves in it.
 #pragma once
 
 #include <linux/filter.h>
@@ -11,6 +12,8 @@
 #include <cstddef>
 #include <fstream>
 #include <initializer_list>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "tests/harness/problem.h"
@@ -58,6 +61,12 @@ inline void leave_address_space(size_t spare_bytes) {
   size_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages;
   set_limit(RLIMIT_AS, pages * getpagesize() + spare_bytes);
+}
+
+inline std::multiset<std::string> all_variables() {
+  std::multiset<std::string> all;
+  for (char** each = environ; *each; ++each) all.emplace(*each);
+  return all;
 }
 
 // Makes the call without blocking. It may fail, but not succeed with a wrong result.

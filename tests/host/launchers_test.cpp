@@ -3,6 +3,7 @@
 
 #include <cstdio>
 
+#include "tests/harness/limits.h"
 #include "tests/harness/paths.h"
 #include "tests/harness/process.h"
 #include "tests/harness/ranks.h"
@@ -18,12 +19,33 @@ using testing::Not;
 TEST(Launchers, DISABLED_Rank) {
   const char* const text = std::getenv("ADDEND");
   int64_t sum = text ? std::strtol(text, nullptr, 10) : 1;
+  if (const char* const spare = std::getenv("SPARE_DESCRIPTORS"))
+    leave_descriptors(std::stoi(spare));
+  const auto variables = all_variables();
   tutti_team_t* team = nullptr;
   const bool ran =
       tutti_team_create(nullptr, &team) == TUTTI_OK &&
       tutti_allreduce(team, kInPlace, &sum, 1, TUTTI_INT64, TUTTI_SUM, kNoStream) == TUTTI_OK;
   fmt::print(stderr, "{}\n", ran ? fmt::format("sum {}.", sum) : tutti_last_error());
+  if (all_variables() != variables) fmt::print(stderr, "the variables have changed\n");
   tutti_team_destroy(team);
+}
+
+// Asks for a second team while the first is forming, and again afterwards.
+TEST(Launchers, DISABLED_TwoTeams) {
+  tutti_team_t* first = nullptr;
+  tutti_team_t* second = nullptr;
+  tutti_request_t* formed = nullptr;
+  ASSERT_OK(tutti_team_create_async(nullptr, &first, &formed));
+  if (tutti_team_create(nullptr, &second) != TUTTI_OK)
+    fmt::print(stderr, "{}\n", tutti_last_error());
+  ASSERT_OK(tutti_wait(formed));
+  tutti_request_free(formed);
+  if (!second) ASSERT_OK(tutti_team_create(nullptr, &second));
+  for (tutti_team_t* each : {first, second}) {
+    EXPECT_OK(tutti_barrier(each, kNoStream));
+    tutti_team_destroy(each);
+  }
 }
 
 // A shell script, in which `$rank` runs one.
@@ -64,6 +86,40 @@ TEST(Launchers, AreBothNamedWhereNothingTellsWhichCounts) {
     EXPECT_THAT(run(script(line), job({})).err,
                 AllOf(HasSubstr("WORLD_SIZE is 1"), HasSubstr(fmt::format("{} is 3", other))));
   }
+}
+
+class ThroughPmix : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (kSanitized) GTEST_SKIP() << "PMIx is not clean under a sanitizer";
+    if (!TUTTI_BUILT_WITH_PMIX) GTEST_SKIP() << "this build lacks PMIx";
+    if (run({"mpirun", "--version"}).out.find("Open MPI") == std::string::npos)
+      GTEST_SKIP() << "needs the mpirun of Open MPI";
+  }
+
+  // With fewer ranks on the host than in the job, they meet through PMIx.
+  static Outcome launch(const std::string& command, const Environment& variables = {}) {
+    return run(script("exec mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo "
+                      "-np 2 env OMPI_COMM_WORLD_LOCAL_SIZE=1 " +
+                      command),
+               job(variables));
+  }
+};
+
+TEST_F(ThroughPmix, TheVariablesStayAsTheyWere) {
+  EXPECT_THAT(launch("$rank").err, AllOf(HasSubstr("sum 2."), Not(HasSubstr("changed"))));
+}
+
+TEST_F(ThroughPmix, AShortageOfDescriptorsIsAnError) {
+  const Outcome outcome = launch("$rank", {{"SPARE_DESCRIPTORS", "2"}});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("descriptors for PMIx"));
+}
+
+TEST_F(ThroughPmix, ASecondTeamIsRefusedWhileTheFirstIsForming) {
+  const Outcome outcome = launch("$rank --gtest_filter=Launchers.DISABLED_TwoTeams");
+  EXPECT_EQ(outcome.status, 0) << outcome.out;
+  EXPECT_THAT(outcome.err, HasSubstr("another team is still forming"));
 }
 
 // The ranks that come first are of different jobs.

@@ -1,5 +1,6 @@
 // Ranks on other hosts that are late, stopped, dead or cut off.
 #include "tests/harness/faults.h"
+#include "tests/harness/limits.h"
 #include "tests/harness/process.h"
 #include "tests/harness/soak.h"
 #include "tests/hosts/hosts.h"
@@ -37,6 +38,20 @@ TEST_F(LossAcrossHosts, ACutLinkFailsBothSidesAndEachKnowsItsOwn) {
     std::printf("rank %d knew after %.1f s\n", rank.rank, took.count());
     EXPECT_THAT(survivors_of(team), testing::ElementsAre(rank.rank / 2 * 2, rank.rank / 2 * 2 + 1));
     rank.meet();
+  });
+}
+
+// The signal most likely finds rank 1 reading its connections.
+TEST_F(LossAcrossHosts, ARankWhoseSignalHandlerExitsSaysSo) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer objects to exit in a signal's handler";
+  on_hosts({0, 1}, [](Rank& rank) {
+    const TeamPtr team = warm_world();
+    if (rank.rank == 1) {
+      std::signal(SIGALRM, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler)
+      ualarm(20'000, 0);
+      while (tutti_team_status(team.get()) == TUTTI_OK) continue;
+    }
+    EXPECT_ERROR(tutti_barrier(team.get(), kNoStream), TUTTI_ERROR_PEER, "rank 1.* exited");
   });
 }
 

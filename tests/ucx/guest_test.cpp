@@ -48,15 +48,10 @@ TEST_F(UcxGuest, GetsNoTransportForGpusAndSaysNothingOfThat) {
 
 TEST_F(UcxGuest, LeavesTheEnvironmentAlone) {
   on_processes(2, [](Rank& rank) {
-    const auto variables = [] {
-      std::vector<std::string> all;
-      for (char** each = environ; *each; ++each) all.emplace_back(*each);
-      return all;
-    };
     leave_transports_to_ucx();
-    const auto before = variables();
+    const auto before = all_variables();
     solve_once(rank.team(), rank, {TUTTI_ALLREDUCE});
-    EXPECT_EQ(variables(), before);
+    EXPECT_EQ(all_variables(), before);
   });
 }
 
