@@ -1,9 +1,11 @@
 #include "core/call.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <span>
+#include <tuple>
 
 #include "support/arithmetic.h"
 #include "support/error.h"
@@ -120,17 +122,49 @@ bool overlap(Extent a, Extent b) {
   return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
 }
 
+// The blocks of an output that hold something, in the order of their addresses.
+class OutputBlocks {
+ public:
+  // Refuses blocks that overlap each other: what they held would depend on who wrote last.
+  OutputBlocks(const Side& output, int rank) : first_(output.extents.data()) {
+    for (const Extent& each : output.distinct(rank)) {
+      if (each.bytes > 0) ranks_[count_++] = static_cast<uint16_t>(&each - first_);
+    }
+    const auto sorted = std::span(ranks_).first(count_);
+    const auto start_of = [this](uint16_t each) { return first_[each].data; };
+    if (!std::ranges::is_sorted(sorted, {}, start_of)) std::ranges::sort(sorted, {}, start_of);
+    for (size_t i = 1; i < count_; ++i) {
+      if (!overlap(first_[sorted[i - 1]], first_[sorted[i]])) continue;
+      refuse("the output's blocks for ranks {} and {} overlap", std::min(sorted[i - 1], sorted[i]),
+             std::max(sorted[i - 1], sorted[i]));
+    }
+  }
+
+  // The rank of the first that overlaps `other`, or -1.
+  int first_within(Extent other) const {
+    const auto sorted = std::span(ranks_).first(count_);
+    const auto found = std::ranges::partition_point(sorted, [&](uint16_t each) {
+      return first_[each].data + first_[each].bytes <= other.data;
+    });
+    return found != sorted.end() && overlap(first_[*found], other) ? *found : -1;
+  }
+
+ private:
+  const Extent* first_;
+  std::array<uint16_t, TUTTI_MOST_RANKS> ranks_;
+  size_t count_ = 0;
+};
+
 // In place, input and output share whole blocks at the same positions. Nothing else may overlap.
 void check_overlap(const Side& input, const Side& output, int rank) {
   const auto sends = input.distinct(rank);
   const auto receives = output.distinct(rank);
   if (!overlap(bounds(sends), bounds(receives)) || std::ranges::equal(sends, receives)) return;
+  const OutputBlocks blocks(output, rank);
   for (const Extent& send : sends) {
-    for (const Extent& receive : receives) {
-      const bool same_position = &send - input.extents.data() == &receive - output.extents.data();
-      if (overlap(send, receive) && !(same_position && send == receive)) {
-        refuse("input and output overlap, and not as they would in place");
-      }
+    const int place = blocks.first_within(send);
+    if (place >= 0 && (place != &send - input.extents.data() || send != output.extents[place])) {
+      refuse("input and output overlap, and not as they would in place");
     }
   }
 }
@@ -216,6 +250,7 @@ void read_buffers(const tutti_call_t& given, const Shape& shape, int rank, int s
   Side input{"input", given.input, shape.input, exchange.sends, call.input};
   Side output{"output", given.output, shape.output, exchange.receives, call.output};
   const tutti_type_t type = read_sides(input, sends, output, receives, rank);
+  if (receives && shape.output == Split::uneven) std::ignore = OutputBlocks(output, rank);
   if (contains(kReductions, given.collective)) exchange.fold = read_fold(given, type);
   call.bytes = std::max(input.bytes, output.bytes);
 
