@@ -9,7 +9,7 @@ add_subdirectory(record)
 
 # The rest, to which tl/ adds the transports. Tests link it to reach what libtutti.so hides.
 add_library(tutti_internal STATIC
-  api/buffers.cpp api/calls.cpp api/names.cpp api/reports.cpp api/teams.cpp
+  api/buffers.cpp api/calls.cpp api/handle.cpp api/names.cpp api/reports.cpp api/teams.cpp
   bootstrap/ancestry.cpp bootstrap/rivals.cpp
   bootstrap/connection.cpp bootstrap/control.cpp bootstrap/control_across.cpp
   bootstrap/control_inquiry.cpp bootstrap/endpoint.cpp bootstrap/launcher.cpp
@@ -18,7 +18,7 @@ add_library(tutti_internal STATIC
   core/call.cpp core/courier.cpp core/dispatcher.cpp core/election.cpp core/health.cpp
   core/health_waits.cpp core/inquiry.cpp core/journal.cpp core/message.cpp core/message_link.cpp
   core/mismatch.cpp core/parting.cpp core/profiler_range.cpp core/recv_queue.cpp core/relay.cpp
-  core/roll_call.cpp
+  core/parent_team.cpp core/roll_call.cpp
   core/router.cpp core/router_messages.cpp core/service.cpp core/staging.cpp core/sub_team.cpp
   core/survey.cpp core/tag_matcher.cpp core/team.cpp core/team_requests.cpp core/timeline.cpp
   memory/fold.cpp memory/no_gpu.cpp)

@@ -183,7 +183,8 @@ TUTTI_API tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, i
                                           const tutti_team_options_t* options, tutti_team_t** team);
 /* Collective. Sets up now what calls on `memory` would set up at first use, as capture needs. */
 TUTTI_API tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory);
-/* Waits for the calls issued so far, then frees the team whatever it returns. NULL is harmless. */
+/* Waits for the calls issued so far and for the threads that are in them, then frees the team
+ * whatever it returns. Abort first to end those calls. New calls are refused. NULL is harmless. */
 TUTTI_API tutti_status_t tutti_team_destroy(tutti_team_t* team);
 /* Fails the team on all ranks: its calls end and its streams drain. */
 TUTTI_API tutti_status_t tutti_team_abort(tutti_team_t* team);

@@ -9,12 +9,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "core/team.h"
+#include "api/handle.h"
 #include "support/error.h"
-
-struct tutti_team {
-  std::shared_ptr<tutti::Team> team;  // requests that outlive the handle share it
-};
 
 namespace tutti {
 
@@ -40,8 +36,6 @@ T& required(T* pointer, std::string_view name) {
   if (!pointer) fail(TUTTI_ERROR_ARGUMENT, "{} is null", name);
   return *pointer;
 }
-
-inline Team& team_of(const tutti_team_t* handle) { return *required(handle, "team").team; }
 
 // The size with which each struct began. A field that is added later has to take 0 as its default.
 constexpr size_t first_size(const tutti_team_options_t* /*given*/) { return 144; }
@@ -69,13 +63,16 @@ Struct read_struct(const Struct* given, std::string_view name, std::string_view 
 }
 
 // Gives the request to the caller, with a share in its team.
-inline tutti_request_t* give_to_caller(const tutti_team_t& handle, Team::OwnedRequest request) {
+inline tutti_request_t* give_to_caller(tutti_team_t& handle, Team::OwnedRequest request) {
   request->team = handle.team;
+  request->handle = &handle;
   return reinterpret_cast<tutti_request_t*>(request.release());
 }
 
 inline Request& request_of(tutti_request_t* handle) {
-  return required(reinterpret_cast<Request*>(handle), "request");
+  Request& request = required(reinterpret_cast<Request*>(handle), "request");
+  if (is_inherited(*request.handle)) refuse_inherited();
+  return request;
 }
 
 }  // namespace tutti

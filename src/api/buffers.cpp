@@ -108,21 +108,23 @@ tutti_status_t tutti_register(tutti_team_t* team, void* data, size_t bytes,
                               tutti_registration_t** registration) {
   return guarded([&] {
     required(registration, "registration") = nullptr;
-    const auto request = team_of(team).new_chore(Job::Kind::share, TUTTI_MEMORY_CUDA);
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    const auto request = in_use->new_chore(Job::Kind::share, TUTTI_MEMORY_CUDA);
     Job& job = request->jobs.front();
     job.to_share = {&required(static_cast<std::byte*>(data), "data"), bytes};
     job.buffers.device = default_platform().runtime->locate(data).ordinal;
     job.registration = nullptr;
-    team_of(team).run(*request);
+    in_use->run(*request);
     *registration = reinterpret_cast<tutti_registration_t*>(job.registration);
   });
 }
 
 tutti_status_t tutti_deregister(tutti_team_t* team, tutti_registration_t* registration) {
   return guarded([&] {
-    const auto request = team_of(team).new_chore(Job::Kind::unshare);
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    const auto request = in_use->new_chore(Job::Kind::unshare);
     request->jobs.front().registration = reinterpret_cast<Registration*>(registration);
-    if (registration) team_of(team).run(*request);
+    if (registration) in_use->run(*request);
   });
 }
 

@@ -32,13 +32,14 @@ tutti_call_t message_of(tutti_collective_t direction, int32_t peer, int32_t tag)
 
 tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call, tutti_stream_t stream) {
   return guarded([&] {
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
     const bool blocks = stream == TUTTI_NO_STREAM;  // NOLINT(*-int-to-ptr)
-    if (blocks && call && team_of(team).repeat(*call)) return;
-    const Team::OwnedRequest request = prepare(team_of(team), call, 1);
+    if (blocks && call && in_use->repeat(*call)) return;
+    const Team::OwnedRequest request = prepare(*in_use, call, 1);
     if (blocks) {
-      team_of(team).run(*request);
+      in_use->run(*request);
     } else {
-      team_of(team).start(*request, stream);
+      in_use->start(*request, stream);
     }
   });
 }
@@ -47,7 +48,8 @@ tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* calls, size
                              tutti_request_t** request) {
   return guarded([&] {
     required(request, "request") = nullptr;
-    *request = give_to_caller(required(team, "team"), prepare(team_of(team), calls, count));
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    *request = give_to_caller(*team, prepare(*in_use, calls, count));
   });
 }
 
@@ -57,6 +59,8 @@ tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream) {
     if (!mine.jobs.empty() && mine.jobs.front().kind != Job::Kind::call) {
       fail(TUTTI_ERROR_ARGUMENT, "a team forms once; its request cannot be started again");
     }
+    const Gate::Pass pass(mine.handle->new_work);
+    if (!pass) refuse("the request's team has been destroyed");
     mine.team->start(mine, stream);
   });
 }
@@ -64,6 +68,7 @@ tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream) {
 tutti_status_t tutti_test(tutti_request_t* request) {
   return guarded([&] {
     Request& mine = request_of(request);
+    const RequestInUse in_use(mine);
     return mine.team->test(mine) ? TUTTI_OK : TUTTI_IN_PROGRESS;
   });
 }
@@ -71,13 +76,14 @@ tutti_status_t tutti_test(tutti_request_t* request) {
 tutti_status_t tutti_wait(tutti_request_t* request) {
   return guarded([&] {
     Request& mine = request_of(request);
+    const RequestInUse in_use(mine);
     mine.team->wait(mine);
   });
 }
 
 void tutti_request_free(tutti_request_t* request) {
   guarded([&] {
-    if (!request) return;
+    if (!request || is_inherited(*reinterpret_cast<Request*>(request)->handle)) return;
     const std::shared_ptr<Team> team = std::move(request_of(request).team);
     Team::GiveBack{team.get()}(&request_of(request));
   });

@@ -38,7 +38,7 @@ std::string settings_report() {
 }
 
 Situation situation_for(const tutti_query_t& query, std::span<const TransportTraits> traits) {
-  if (query.team) return team_of(query.team).situation();
+  if (query.team) return TeamInUse(query.team, TeamInUse::kOther)->situation();
   Situation situation;
   const Settings& settings = situation.settings = read_settings();
   warn_of_stray_variables(settings.log_level);

@@ -1,7 +1,5 @@
 // Making, asking and ending teams.
 #include <cmath>
-#include <list>
-#include <mutex>
 
 #include "api/boundary.h"
 #include "bootstrap/launcher.h"
@@ -12,7 +10,9 @@
 namespace tutti {
 namespace {
 
-Membership read_membership(const tutti_team_options_t& given, const Settings& settings) {
+// `parent` is the team of `given.parent`.
+Membership read_membership(const tutti_team_options_t& given, Team* parent,
+                           const Settings& settings) {
   const int sources = !!given.id + !!given.bootstrap.start + !!given.parent;
   if (sources > 1) fail(TUTTI_ERROR_ARGUMENT, "options takes one of id, bootstrap and parent");
   if (sources == 0) {
@@ -25,9 +25,9 @@ Membership read_membership(const tutti_team_options_t& given, const Settings& se
     fail(TUTTI_ERROR_ARGUMENT, "options.size is {}, and a team has 1 to {} ranks", given.size,
          kMostRanks);
   }
-  if (given.parent) {
+  if (parent) {
     const std::span members(&required(given.members, "options.members"), given.size);
-    return team_of(given.parent).membership_of(members, given.tag);
+    return parent->membership_of(members, given.tag);
   }
   if (given.rank < 0 || given.rank >= given.size) {
     fail(TUTTI_ERROR_ARGUMENT, "options.rank is {}, and the team has ranks 0 to {}", given.rank,
@@ -48,8 +48,7 @@ tutti_team_options_t options_or_defaults(const tutti_team_options_t* pointer) {
   return options;
 }
 
-TeamOptions read_options(const tutti_team_options_t* pointer) {
-  const tutti_team_options_t given = options_or_defaults(pointer);
+TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   constexpr uint64_t kFlags =
       TUTTI_TEAM_REPRODUCIBLE | TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
   if (const uint64_t unknown = given.flags & ~kFlags) {
@@ -80,7 +79,7 @@ TeamOptions read_options(const tutti_team_options_t* pointer) {
     options.on_failure = [call = given.on_failure, context = given.failure_context](
                              const Error& why) { call(context, why.status(), why.what()); };
   }
-  options.membership = read_membership(given, settings);
+  options.membership = read_membership(given, parent, settings);
   options.name = fmt::format("{:.100}", given.name ? given.name : world ? "world" : "unnamed");
   const std::vector<TransportTraits> traits = default_platform().traits();
   try {
@@ -97,17 +96,37 @@ TeamOptions read_options(const tutti_team_options_t* pointer) {
   return options;
 }
 
-std::unique_ptr<tutti_team_t> new_team(const tutti_team_options_t* options) {
-  return std::make_unique<tutti_team_t>(
-      tutti_team_t{std::make_shared<Team>(default_platform(), read_options(options))});
+std::unique_ptr<Team> new_team(const tutti_team_options_t* options) {
+  const tutti_team_options_t given = options_or_defaults(options);
+  std::optional<TeamInUse> parent;
+  if (given.parent) parent.emplace(given.parent, TeamInUse::kNewWork);
+  auto team =
+      std::make_unique<Team>(default_platform(), read_options(given, parent ? &**parent : nullptr));
+  if (parent)
+    team->health().watch_parent((*parent)->health(), {given.members, given.members + given.size},
+                                ParentTeam::kMayFail);
+  return team;
 }
 
-// For a team whose calls are stuck on a stream behind other work. They may yet run, and need it.
-void keep_for_ever(const std::shared_ptr<Team>& team) {
-  static std::mutex mutex;
-  static auto* const kept = new std::list<std::shared_ptr<Team>>;
-  const std::scoped_lock lock(mutex);
-  kept->push_back(team);
+tutti_team_t* form(std::unique_ptr<Team> team) {
+  team->run(*team->new_chore(Job::Kind::form));
+  return new_handle(std::move(team));
+}
+
+// Collective. The ranks of `parent` that have this color, in their new order.
+std::vector<int32_t> ranks_of_color(Team& parent, int32_t color, int32_t key) {
+  std::vector<std::array<int32_t, 3>> all(parent.size());
+  std::array<int32_t, 3> mine = {color, key, parent.rank()};
+  tutti_call_t call = tutti_call_of(TUTTI_ALLGATHER);
+  call.input = {.data = &mine, .count = 3, .type = TUTTI_INT32};
+  call.output = {.data = all.data(), .count = 3 * std::ssize(all), .type = TUTTI_INT32};
+  parent.run(*parent.new_request(1, [&](size_t) { return call; }));
+  std::ranges::sort(all);
+  std::vector<int32_t> members;
+  for (const auto& [its_color, its_key, rank] : all) {
+    if (its_color == color) members.push_back(rank);
+  }
+  return members;
 }
 
 }  // namespace
@@ -122,9 +141,7 @@ tutti_status_t tutti_id_create(tutti_id_t* id) {
 tutti_status_t tutti_team_create(const tutti_team_options_t* options, tutti_team_t** team) {
   return guarded([&] {
     required(team, "team") = nullptr;
-    auto made = new_team(options);
-    made->team->run(*made->team->new_chore(Job::Kind::form));
-    *team = made.release();
+    *team = form(new_team(options));
   });
 }
 
@@ -133,11 +150,11 @@ tutti_status_t tutti_team_create_async(const tutti_team_options_t* options, tutt
   return guarded([&] {
     required(team, "team") = nullptr;
     required(formed, "formed") = nullptr;
-    auto made = new_team(options);
-    Team::OwnedRequest request = made->team->new_chore(Job::Kind::form);
-    made->team->start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
-    *formed = give_to_caller(*made, std::move(request));
-    *team = made.release();
+    std::unique_ptr<Team> made = new_team(options);
+    Team::OwnedRequest request = made->new_chore(Job::Kind::form);
+    made->start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
+    *team = new_handle(std::move(made));
+    *formed = give_to_caller(**team, std::move(request));
   });
 }
 
@@ -149,21 +166,15 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
     if (child.id || child.bootstrap.start || child.parent || child.members) {
       fail(TUTTI_ERROR_ARGUMENT, "a split takes no id, bootstrap, parent or members");
     }
-    // Sorted, each color's ranks are in their new order.
-    std::vector<std::array<int32_t, 3>> all(team_of(parent).size());
-    const std::array<int32_t, 3> mine = {color, key, team_of(parent).rank()};
-    const tutti_status_t status = tutti_allgather(parent, &mine, all.data(), 3, TUTTI_INT32,
-                                                  TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
-    if (status != TUTTI_OK || color < 0) return status;
-    std::ranges::sort(all);
-    std::vector<int32_t> members;
-    for (const auto& [its_color, its_key, rank] : all) {
-      if (its_color == color) members.push_back(rank);
-    }
+    const TeamInUse in_use(parent, TeamInUse::kNewWork);
+    const std::vector<int32_t> members = ranks_of_color(*in_use, color, key);
+    if (color < 0) return;
     child.parent = parent;
     child.members = members.data();
     child.size = static_cast<int32_t>(members.size());
-    return tutti_team_create(&child, team);
+    auto made = std::make_unique<Team>(default_platform(), read_options(child, &*in_use));
+    made->health().watch_parent(in_use->health(), members, ParentTeam::kMustLast);
+    *team = form(std::move(made));
   });
 }
 
@@ -172,28 +183,29 @@ tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory) {
     if (name_of(memory).empty() || memory == TUTTI_MEMORY_DETECT) {
       fail(TUTTI_ERROR_ARGUMENT, "memory is {}; name host or CUDA memory", int{memory});
     }
-    team_of(team).prepare(memory);
+    TeamInUse(team, TeamInUse::kNewWork)->prepare(memory);
   });
 }
 
 tutti_status_t tutti_team_destroy(tutti_team_t* team) {
   return guarded([&] {
-    const std::unique_ptr<tutti_team_t> owned(team);
-    if (!owned) return;
-    if (!owned->team->close()) keep_for_ever(owned->team);
-    owned->team->health().check();
+    if (team) destroy_handle(team);
   });
 }
 
 tutti_status_t tutti_team_abort(tutti_team_t* team) {
-  return guarded(
-      [&] { team_of(team).health().fail({TUTTI_ERROR_ABORTED, "the team was aborted"}); });
+  return guarded([&] {
+    TeamInUse(team, TeamInUse::kOther)
+        ->health()
+        .fail({TUTTI_ERROR_ABORTED, "the team was aborted"});
+  });
 }
 
 tutti_status_t tutti_team_status(const tutti_team_t* team) {
   return guarded([&] {
-    team_of(team).health().listen();
-    team_of(team).health().check();
+    const TeamInUse in_use(team, TeamInUse::kOther);
+    in_use->health().listen();
+    in_use->health().check();
   });
 }
 
@@ -201,18 +213,20 @@ tutti_status_t tutti_team_survivors(const tutti_team_t* team, int32_t* ranks, in
   return guarded([&] {
     required(ranks, "ranks");
     required(count, "count") = 0;
-    const std::vector<int> survivors = team_of(team).survivors();
+    const std::vector<int> survivors = TeamInUse(team, TeamInUse::kOther)->survivors();
     *count = static_cast<int32_t>(std::ranges::copy(survivors, ranks).out - ranks);
   });
 }
 
 tutti_status_t tutti_team_record(const tutti_team_t* team, const char* folder) {
-  return guarded([&] { team_of(team).record(folder); });
+  return guarded([&] { TeamInUse(team, TeamInUse::kOther)->record(folder); });
 }
 
-int32_t tutti_team_rank(const tutti_team_t* team) { return team ? team->team->rank() : -1; }
-int32_t tutti_team_size(const tutti_team_t* team) { return team ? team->team->size() : -1; }
+int32_t tutti_team_rank(const tutti_team_t* team) { return team ? team->rank : -1; }
+int32_t tutti_team_size(const tutti_team_t* team) { return team ? team->size : -1; }
 
 const char* tutti_team_last_choice(const tutti_team_t* team) {
-  return team ? team->team->last_choice() : "";
+  if (!team || is_inherited(*team)) return "";
+  const Gate::Pass pass(const_cast<tutti_team_t*>(team)->other_uses);
+  return pass ? team->team->last_choice() : "";
 }

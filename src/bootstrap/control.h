@@ -113,6 +113,8 @@ class Control {
   bool has_left(int rank) { return presence_of(rank) != Presence::there; }
   // Looking for such a rank costs no new connection.
   bool has_spoken(int rank);
+  // On one host: the rank has said nothing, and has yet to open its socket or has closed it.
+  bool is_absent(int rank);
 
   // While a team forms on one host, its ranks have no other way to tell whom they wait for.
   void say_awaited(int rank);

@@ -22,6 +22,12 @@ bool Control::has_spoken(int rank) {
   return peers_[rank].spoke;
 }
 
+bool Control::is_absent(int rank) {
+  const std::scoped_lock lock(mutex_);
+  return hosts_ == 1 && mailbox_ && rank != rank_ && !peers_[rank].spoke &&
+         !mailbox_->is_open(rank);
+}
+
 void Control::say_awaited(int rank) {
   const std::scoped_lock lock(mutex_);
   if (!mailbox_ || hosts_ > 1 || std::exchange(peers_[rank_].awaits, rank) == rank) return;

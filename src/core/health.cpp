@@ -25,10 +25,11 @@ Health::Health(std::string_view team, int rank, int size, const Settings& settin
       control_(control),
       journal_(journal),
       signals_(signals),
-      seen_gone_(size),
-      inquiry_(rank, size, control, journal) {}
+      peers_(size),
+      inquiry_(rank, size, control, journal, stops_) {}
 
 Health::~Health() {
+  as_parent_->let_go();
   const std::scoped_lock lock(whole_->mutex_);
   std::erase(whole_->parts_, this);
 }
@@ -83,7 +84,7 @@ void Health::fail(const Error& error) {
 
 void Health::record(const std::string& folder) {
   const std::scoped_lock lock(mutex_);
-  RecordFile file{.size = static_cast<int>(seen_gone_.size()), .rank = rank_};
+  RecordFile file{.size = static_cast<int>(peers_.size()), .rank = rank_};
   file.team = team_;
   file.id = fmt::format("{:016x}", journal_.id());
   file.error = error_ ? error_->what() : "";

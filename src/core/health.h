@@ -13,10 +13,12 @@
 
 #include "bootstrap/control.h"
 #include "core/inquiry.h"
+#include "core/parent_team.h"
 #include "core/signals.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/settings.h"
+#include "support/stop_log.h"
 
 namespace tutti {
 
@@ -27,7 +29,8 @@ struct Label {
   double timeout = 0;   // seconds
   int32_t tag = -1;     // of a message
 
-  bool needs_all_ranks() const { return what != "send" && what != "recv" && what != kDestroy; }
+  bool is_message() const { return what == "send" || what == "recv"; }
+  bool needs_all_ranks() const { return !is_message() && what != kDestroy; }
   static constexpr std::string_view kDestroy = "tutti_team_destroy";
 };
 
@@ -65,6 +68,11 @@ class Health {
   // For a SubTeam, before any other use: the two fail as one, and errors name the whole's `ranks`.
   void become_part_of(Health& whole, std::span<const int> ranks);
 
+  // Before the team forms from `members` of `parent`, which then tells of those that never come.
+  void watch_parent(Health& parent, std::vector<int32_t> members, ParentTeam::Need need) {
+    parent_.emplace(parent.as_parent_, std::move(members), need);
+  }
+
   // From now on a failure sets `word` first, and `check` heeds it at once. It is for ranks that
   // share it, and that a failed peer may leave with garbage.
   void share_alarm(std::shared_ptr<uint64_t> word);
@@ -85,8 +93,17 @@ class Health {
     if (mismatched || alarm_ || whole_->has_parts_ || whole_->failing_) check_closely();
   }
 
-  // Throws if a wait for `peer` is to be given up, and warns if it is long.
+  // Throws if a wait for `peer` is to be given up, and warns if it is long. It is to be called
+  // about every Patience::kInterval, as a much longer pause is taken for a stop of the process.
   void check_wait(const Label& label, int peer, double waited);
+  // How much of the last so many seconds counts towards a deadline.
+  double time_running(double seconds) { return whole_->stops_.look(seconds); }
+  // A message that is pending holds this rank up only if a stream or a caller waits for it. The
+  // first is for good, and the second for a moment.
+  void note_stream_waits_for(int peer) {
+    peers_[peer].on_stream.store(true, std::memory_order_relaxed);
+  }
+  void note_caller_waits_for(int peer) { peers_[peer].awaited_at = Clock::now(); }
   // Applies check_wait to the waits that kernels report.
   void watch_kernels();
 
@@ -95,7 +112,16 @@ class Health {
   void record(const std::string& folder);
 
  private:
+  friend class ParentTeam;
+
+  struct Peer {
+    std::atomic<int> seen_gone = 0;
+    std::atomic<bool> on_stream = false;
+    std::atomic<Clock::time_point> awaited_at = Clock::time_point{};
+  };
+
   void check_closely();
+  bool is_held_up_by(int peer) const;
   std::optional<int> find_lost(const Label& label, int peer, bool looks_round);
   void warn(const Label& label, int late);
   void record_if_wanted();
@@ -114,8 +140,11 @@ class Health {
   Control& control_;
   Journal& journal_;
   Signals& signals_;
-  std::vector<std::atomic<int>> seen_gone_;  // by rank
+  std::vector<Peer> peers_;  // by rank
+  StopLog stops_;
   Inquiry inquiry_;
+  std::optional<ParentTeam> parent_;
+  std::shared_ptr<ParentTeam::Anchor> as_parent_ = std::make_shared<ParentTeam::Anchor>(this);
   std::atomic<Clock::time_point> next_look_ = Clock::time_point{};
   std::atomic<uint64_t> recorded_at_ = 0;
 

@@ -72,7 +72,7 @@ bool Inquiry::is_lost(int rank, int awaited, uint64_t number) {
   const std::scoped_lock lock(mutex_);
   std::optional<Clock::time_point>& since = peers_[rank].gone_since;
   if (!since) since = Clock::now();
-  return Clock::now() - *since > kParting;
+  return Seconds(stops_.look(Seconds(Clock::now() - *since).count())) > kParting;
 }
 
 std::optional<int> Inquiry::find_lost(int awaited, uint64_t number) {
@@ -97,8 +97,8 @@ void Inquiry::compare_calls(std::string_view team) {
   }
 }
 
-// Of the ranks that wait for nobody, the one that is furthest behind. One that has come as far as
-// this rank may just have finished, so it is named only if there can be no other.
+// Of the ranks that wait in no collective, the one that is furthest behind. One that has come as
+// far as this rank may just have finished, so it is named only if there can be no other.
 int Inquiry::find_idle(uint64_t number) {
   enum Suspicion { behind, mute, level, none };
   std::tuple<Suspicion, uint64_t, int> best{none, 0, kSomePeer};
@@ -110,7 +110,7 @@ int Inquiry::find_idle(uint64_t number) {
     knows_all &= diary.has_value();
     if (!diary) {
       if (is_mute(rank)) best = std::min(best, {mute, 0, rank});
-    } else if (diary->waited_at == 0) {
+    } else if (diary->waited_at == 0 || diary->in_message != 0) {
       best = std::min(best, {diary->last < number ? behind : level, diary->last, rank});
     }
   }
@@ -118,26 +118,39 @@ int Inquiry::find_idle(uint64_t number) {
                                                                         : std::get<int>(best);
 }
 
-int Inquiry::find_late(int peer, uint64_t number) {
-  if (peer < 0 && peer != kSomePeer) return peer;
-  // A rank that has just failed waits no more, and so looks idle. It has said why before that.
-  const auto unless_failed = [&](int late) {
-    if (const auto announced = control_.announced_failure()) throw Error(*announced);
-    return late;
-  };
+Inquiry::Trail Inquiry::follow_waits(int first) {
   const bool forming = journal_.id() == 0;
-  if (forming && peer >= 0) control_.say_awaited(peer);
-  int next = peer;
-  for (int hops = 0; hops < size_ && next >= 0 && next < size_ && next != rank_; ++hops) {
+  Trail trail;
+  for (int next = first, hops = 0; next >= 0 && next < size_; ++hops) {
+    trail.is_circle = next == rank_ || hops == size_;
+    if (trail.is_circle) break;
     const std::optional<Diary> diary = ask_after(next);
     // This rank may have the journal's board before that one writes to it.
     const bool notes = diary && diary->waited_at != 0;
     const int told = forming ? control_.awaited_by(next) : -1;
-    if (!notes && told < 0) return unless_failed(next);
+    if (!notes && told < 0) return {.idle = next};
+    if (notes && diary->in_message != 0 && trail.first_in_message < 0)
+      trail.first_in_message = next;
     next = notes ? static_cast<int>(diary->awaits) : told;
   }
-  const int idle = find_idle(number);
-  return unless_failed(idle >= 0 ? idle : peer);
+  return trail;
+}
+
+int Inquiry::find_late(int peer, uint64_t number, bool for_message) {
+  if (peer < 0 && peer != kSomePeer) return peer;
+  if (journal_.id() == 0 && peer >= 0) control_.say_awaited(peer);
+  const Trail trail = follow_waits(peer);
+  int late = trail.idle;
+  // In a deadlock, the rank to look at is one that does something other than this rank does.
+  if (trail.is_circle) late = for_message ? peer : trail.first_in_message;
+  if (late < 0) {
+    const int absent = find_idle(number);
+    const int behind_it = follow_waits(absent).idle;
+    late = behind_it >= 0 ? behind_it : absent >= 0 ? absent : peer;
+  }
+  // A rank that has just failed waits no more, and so looks idle. It has said why before that.
+  if (const auto announced = control_.announced_failure()) throw Error(*announced);
+  return late;
 }
 
 std::string Inquiry::blame(int rank) {

@@ -10,21 +10,28 @@
 #include "core/journal.h"
 #include "record/record_file.h"
 #include "support/clock.h"
+#include "support/stop_log.h"
 
 namespace tutti {
 
 // In all of these, `number` is that of the collective that waits, or 0 where it has none.
 class Inquiry {
  public:
-  Inquiry(int rank, int size, Control& control, Journal& journal)
-      : rank_(rank), size_(size), control_(control), journal_(journal), peers_(size) {}
+  Inquiry(int rank, int size, Control& control, Journal& journal, StopLog& stops)
+      : rank_(rank),
+        size_(size),
+        control_(control),
+        journal_(journal),
+        stops_(stops),
+        peers_(size) {}
 
   // A rank without which the collective cannot end, or that has died.
   std::optional<int> find_lost(int awaited, uint64_t number);
   // Throws TUTTI_ERROR_MISMATCH where a peer's calls differ from this rank's.
   void compare_calls(std::string_view team);
-  // The rank that holds up a collective which waits for `peer`; or else `peer`, which may be none.
-  int find_late(int peer, uint64_t number);
+  // The rank that holds up a collective or message which waits for `peer`; or else `peer`, which
+  // may be none.
+  int find_late(int peer, uint64_t number, bool for_message);
 
   // Also keeps what is known of a rank on another host up to date.
   std::optional<Diary> ask_after(int rank);
@@ -47,6 +54,14 @@ class Inquiry {
     std::optional<Clock::time_point> gone_since;
   };
 
+  // Where the waits lead from some rank on.
+  struct Trail {
+    int idle = -1;  // the rank at its end, which waits for nobody
+    bool is_circle = false;
+    int first_in_message = -1;  // of the ranks on it
+  };
+
+  Trail follow_waits(int first);
   std::optional<Diary> diary_of(int rank, bool even_stale);
   bool is_lost(int rank, int awaited, uint64_t number);
   bool is_mute(int rank);
@@ -57,6 +72,7 @@ class Inquiry {
   int size_;
   Control& control_;
   Journal& journal_;
+  StopLog& stops_;
   std::mutex mutex_;  // for `peers_`
   std::vector<Peer> peers_;
   std::atomic<int> blamed_ = -1;

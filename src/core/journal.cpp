@@ -120,8 +120,9 @@ void Journal::note_leaving(Diary::State how) {
 }
 
 // A rank that is busy with its own work waits for nobody.
-void Journal::note_wait(int peer) {
+void Journal::note_wait(int peer, bool in_message) {
   store(mine().awaits, peer);
+  store(mine().in_message, in_message ? 1 : 0);
   store(mine().waited_at, peer == kOwnWork ? 0 : milliseconds_now());
 }
 
@@ -144,6 +145,7 @@ std::optional<Diary> Journal::read(int rank) {
   copy.uncounted = load_word(from->uncounted);
   copy.message = load_word(from->message);
   copy.awaits = load_word(from->awaits);
+  copy.in_message = load_word(from->in_message);
   copy.waited_at = load_word(from->waited_at);
   if (copy.waited_at + kJustNow < milliseconds_now()) copy.waited_at = 0;
   return copy;

@@ -22,13 +22,13 @@ struct Diary {
   enum State : uint64_t { kAbsent, kPresent, kLeft, kExited };
 
   uint64_t state;
-  uint64_t first;      // in a copy: the oldest call that it holds
-  uint64_t last;       // stored after its call
-  uint64_t uncounted;  // the number that was next at its first capture, or 0
-  uint64_t message;    // its latest, or 0 if a call came after
-  uint64_t awaits;     // whom its collective waits for
-  uint64_t waited_at;  // when it last looked; in a copy, 0 unless that was just now
-  uint64_t unused;
+  uint64_t first;       // in a copy: the oldest call that it holds
+  uint64_t last;        // stored after its call
+  uint64_t uncounted;   // the number that was next at its first capture, or 0
+  uint64_t message;     // its latest, or 0 if a call came after
+  uint64_t awaits;      // whom it waits for
+  uint64_t waited_at;   // when it last looked; in a copy, 0 unless that was just now
+  uint64_t in_message;  // whether that wait is a message's
   SignatureWords calls[kKept];
 
   // Its `protocol` is the kind of memory: host, CUDA, or `detect` where ranks may mix them.
@@ -60,7 +60,7 @@ class Journal {
 
   // The rest work on any thread.
   void note_message(bool sends, int peer, int32_t tag);
-  void note_wait(int peer);
+  void note_wait(int peer, bool in_message = false);
   void note_leaving(Diary::State how);
 
   // Nothing for a rank on another host, or one that has not shared its part.

@@ -47,7 +47,8 @@ struct Job {
 enum class Form { blocking, request, stream, captured };
 
 struct Request {
-  std::shared_ptr<Team> team;  // while a caller holds the request
+  std::shared_ptr<Team> team;      // while a caller holds the request
+  tutti_team_t* handle = nullptr;  // that team's
   std::vector<Job> storage;
   std::span<Job> jobs;  // it has these or a group of messages
   Group group;

@@ -135,7 +135,7 @@ void Team::prepare(tutti_memory_t memory) {
   health().check();
 }
 
-bool Team::close() {
+bool Team::close(const std::function<void()>& become_alone) {
   health().listen();
   const OwnedRequest request = new_chore(Job::Kind::close);
   const Courier::Wait wait_until = waiter(*request);
@@ -153,6 +153,7 @@ bool Team::close() {
   request->device_ticket = dispatcher_.announce();
   request->running = true;
   wait_until([&] { return has_ended(*request); });
+  become_alone();
   closed_ = true;
   if (context_.settings.stats && rank() == 0) print_line(router_.statistics());
   parting_.leave(Diary::kLeft);

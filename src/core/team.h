@@ -73,10 +73,13 @@ class Team {
   // True once it has ended. Throws if it failed.
   bool test(Request& request);
   void wait(Request& request);
+  // For a wait that has no request and no deadline of its own.
+  void drive_until(const std::function<bool()>& done);
 
   // Waits for all calls and frees what the team holds. False if the GPU may still use some of it:
-  // then the team has to live on.
-  bool close();
+  // then the team has to live on. `become_alone` comes between the two, and returns once no other
+  // thread of the caller's is using the team.
+  bool close(const std::function<void()>& become_alone);
 
  private:
   Task form();

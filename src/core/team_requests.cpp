@@ -64,7 +64,6 @@ Team::OwnedRequest Team::new_chore(Job::Kind kind, tutti_memory_t memory) {
 }
 
 void Team::submit(Request& request, Form form) {
-  if (closed_) fail(TUTTI_ERROR_ARGUMENT, "the request's team has been destroyed");
   if (form != Form::blocking) start_services();
   health().check();
   request.form = form;
@@ -95,6 +94,7 @@ void Team::submit_messages(Request& request) {
   if (request.on_stream()) untracked_work_ = true;
   for (const Leg& leg : request.group.legs()) {
     context_.journal.note_message(leg.sends, leg.peer, leg.label.tag);
+    if (request.on_stream()) health().note_stream_waits_for(leg.peer);
   }
   courier_.submit(request, waiter(request));
 }
@@ -151,12 +151,15 @@ bool Team::repeat(const tutti_call_t& call) {
   return true;
 }
 
-// The lanes look after their own waits. This looks after the GPU.
+// The lanes look after their own waits. This says which of them hold the caller up, and looks after
+// the GPU.
 void Team::supervise(Request& request) try {
   const uint64_t progress = context_.timeline.progress();
   if (std::exchange(request.progress_seen, progress) != progress) request.patience.reset();
   const auto waited = request.patience.due();
-  if (!waited || !dispatcher_.uses_gpu() || health().failed()) return;
+  if (!waited || health().failed()) return;
+  for (const Leg& leg : request.group.legs()) health().note_caller_waits_for(leg.peer);
+  if (!dispatcher_.uses_gpu()) return;
   context_.gpu->idle();
   if (request.running && request.in_lanes == 0)
     health().check_wait(request.label(), kOwnWork, *waited);
@@ -213,6 +216,10 @@ void Team::spin_until(Request& request, const Done& done) {
     }
   }
   context_.journal.note_wait(kOwnWork);
+}
+
+void Team::drive_until(const std::function<bool()>& done) {
+  spin_until(*new_chore(Job::Kind::close), done);
 }
 
 void Team::wait(Request& request) {

@@ -21,15 +21,14 @@ class Meeting {
   Meeting& operator=(const Meeting&) = delete;
   ~Meeting() {
     team_.health().fail({TUTTI_ERROR_ABORTED, "the bytes have ended"});
-    team_.close();
+    team_.close([] {});
   }
 
   // Once formed, it waits for rank 1, which makes it ask after that rank, compare their calls
   // and describe it.
   bool has_formed() try {
     if (!team_.test(*forming_)) return false;
-    team_.health().check_wait({"barrier", 1, 0.5}, 1, 0.25);
-    team_.health().check_wait({"barrier", 1, 0.5}, 1, 1);
+    team_.health().check_wait({"barrier", 1, 0.01}, 1, 1);
     return false;
   } catch (const Error& error) {
     return std::string_view(error.what()).starts_with("barrier");

@@ -95,10 +95,11 @@ struct TwoRanks {
 // It waits for nobody, as a late rank does.
 TEST(Inquiry, ARankThatHasJustFailedIsNotTakenForTheLateOne) {
   TwoRanks two;
-  Inquiry inquiry(0, 2, two.controls[0], two.journals[0]);
-  EXPECT_EQ(inquiry.find_late(1, 1), 1);
+  StopLog stops;
+  Inquiry inquiry(0, 2, two.controls[0], two.journals[0], stops);
+  EXPECT_EQ(inquiry.find_late(1, 1, false), 1);
   two.controls[1].announce({TUTTI_ERROR_TIMEOUT, "the cause"});
-  EXPECT_THAT([&] { inquiry.find_late(1, 1); },
+  EXPECT_THAT([&] { inquiry.find_late(1, 1, false); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("the cause")));
 }
 

@@ -194,7 +194,8 @@ Task Communicator::open(const Gather& gather, WarmUp warm_up) {
         const State::Phase phase = state->current();
         if (phase == State::Phase::failed) throw std::runtime_error(state->failure);
         if (phase == State::Phase::starting &&
-            Seconds(Clock::now() - began).count() > team_.settings.timeout) {
+            team_.health.time_running(Seconds(Clock::now() - began).count()) >
+                team_.settings.timeout) {
           fail(TUTTI_ERROR_TIMEOUT, "NCCL did not start in {:g} s; NCCL_DEBUG=INFO shows where",
                team_.settings.timeout);
         }
