@@ -48,7 +48,8 @@ tutti_test(host LIBRARIES harness counted_new SOURCES
   host/bad_input_test.cpp host/blame_test.cpp host/defaults_test.cpp host/example_test.cpp
   host/failure_test.cpp host/fold_test.cpp host/messages_test.cpp host/nccl_abi_test.cpp
   host/records_test.cpp host/reports_test.cpp host/resources_test.cpp host/results_test.cpp
-  host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp host/lifetime_test.cpp host/overlap_test.cpp
+  host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp
+  host/digest_test.cpp host/lifetime_test.cpp host/on_failure_test.cpp host/overlap_test.cpp
   host/waits_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 target_sources(host_test PRIVATE
@@ -59,6 +60,7 @@ add_dependencies(host_test tutti_info tutti_run example_allgather example_shrink
 add_library(device_cases OBJECT
   device/copy_engine_test.cpp device/failure_test.cpp device/messages_test.cpp device/nccl_test.cpp
   device/order_test.cpp device/results_test.cpp
+  device/digest_test.cpp device/on_failure_test.cpp
   device/waits_test.cpp)
 target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
