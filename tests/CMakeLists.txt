@@ -60,7 +60,7 @@ add_dependencies(host_test tutti_info tutti_run example_allgather example_shrink
 add_library(device_cases OBJECT
   device/copy_engine_test.cpp device/failure_test.cpp device/messages_test.cpp device/nccl_test.cpp
   device/order_test.cpp device/results_test.cpp
-  device/digest_test.cpp device/on_failure_test.cpp
+  device/digest_test.cpp device/on_failure_test.cpp device/random_program_test.cpp
   device/waits_test.cpp)
 target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
