@@ -146,6 +146,7 @@ TEST_F(AcrossHosts, MpirunsRanksMeetThroughPmix) {
   if (run({"mpirun", "--version"}).out.find("Open MPI) 4") == std::string::npos) {
     GTEST_SKIP() << "needs the mpirun of Open MPI 4";
   }
+  if (kFindsRaces) GTEST_SKIP() << "this build has no tutti_perftest";
   with_hosts(2, [](const Hosts& hosts) {
     // In place of ssh.
     const MemoryFile agent(
