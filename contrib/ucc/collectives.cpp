@@ -1,5 +1,6 @@
 // Requests: how they are posted, from the host or on a stream, and how they end.
 #include <atomic>
+#include <cstdlib>
 
 #include "call.h"
 
@@ -27,6 +28,13 @@ ucc_status_t outcome_of(ucc_team& team, tutti_status_t status) {
 // The callback may finalize the request, and so may another thread once the status is set.
 void complete(Request& request, ucc_status_t status) {
   const ucc_coll_callback_t callback = request.callback;
+  if (status != UCC_OK && callback.cb && request.team->context->serves_mpi()) {
+    std::fputs(
+        "tutti: error: a non-blocking collective has failed, which Open MPI would report as "
+        "MPI_SUCCESS; aborting\n",
+        stderr);
+    std::abort();
+  }
   --request.team->running;
   request.set(status);
   if (callback.cb) callback.cb(callback.data, status);

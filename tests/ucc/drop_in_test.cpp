@@ -2,6 +2,7 @@
 // tests/device, it is linked with the model and with CUDA.
 #include <ucc/api/ucc.h>
 
+#include <csignal>
 #include <cstring>
 #include <thread>
 
@@ -261,6 +262,29 @@ TEST_F(DropIn, TeamsComeFromMapsAndACallbackMayFinalizeItsRequest) {
       ASSERT_UCC(ucc_team_destroy(half));
     }
   });
+}
+
+// Open MPI's callback would report success. It has none for a blocking call.
+TEST(DropInUnderMpi, AFailedNonBlockingCallEndsTheProcess) {
+  const auto body = [](Rank& rank) {
+    Client client(rank, "OMPI");
+    int value = 1;
+    ucc_coll_args_t args = sum_of(value);
+    if (rank.rank == 0) {
+      args.op = UCC_OP_MAX;
+      rank.meet();
+      EXPECT_EQ(client.run(args), UCC_ERR_NO_MESSAGE);
+      return;
+    }
+    std::signal(SIGABRT, [](int) { std::raise(SIGKILL); });
+    args.mask |= UCC_COLL_ARGS_FIELD_CB;
+    args.cb = {[](void* /*data*/, ucc_status_t /*status*/) { _exit(0); }};
+    ucc_coll_req_h request = nullptr;
+    ASSERT_UCC(ucc_collective_init_and_post(&args, &request, client.team));
+    rank.meet();
+    client.wait(request);
+  };
+  on_processes(2, body, 1);
 }
 
 TEST_F(DropIn, ATimeoutEndsACallAndWhatItLacksIsRefused) {
