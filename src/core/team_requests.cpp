@@ -103,7 +103,9 @@ Courier::Wait Team::waiter(Request& request) {
   return [this, &request](const std::function<bool()>& done) { spin_until(request, done); };
 }
 
+// A request may be waited for after its team has closed, when the links' carriers are gone.
 bool Team::drive() {
+  if (closed_) return false;
   const bool collectives = dispatcher_.drive();
   return courier_.drive() || collectives;
 }

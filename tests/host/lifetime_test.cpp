@@ -1,10 +1,12 @@
 // A team that one thread destroys while others use it, and one that a forked child inherits.
+#include <malloc.h>
 #include <sys/wait.h>
 
 #include <filesystem>
 #include <list>
 #include <thread>
 
+#include "tests/harness/mail.h"
 #include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
 
@@ -154,6 +156,20 @@ TEST_F(Lifetime, ADestroyThatWaitsCanBeAborted) {
       EXPECT_ERROR(tutti_wait(request.get()), TUTTI_ERROR_ABORTED, "aborted");
     }
     rank.meet();
+  });
+}
+
+// Freed memory is overwritten, so that a look at it shows without a sanitizer.
+TEST_F(Lifetime, AMessagesRequestMayBeWaitedForAfterItsTeamHasGone) {
+  on_processes(2, [](Rank& rank) {
+    mallopt(M_PERTURB, 0x55);
+    TeamPtr team = rank.team();
+    const Mail mail({{0, 1, 8}}, rank.rank);
+    const RequestPtr request = prepare(team, mail.calls()[0]);
+    ASSERT_OK(tutti_start(request.get(), kNoStream));
+    EXPECT_OK(tutti_team_destroy(team.release()));
+    EXPECT_OK(tutti_wait(request.get()));
+    EXPECT_TRUE(mail.delivered());
   });
 }
 
