@@ -141,7 +141,8 @@ void Health::check_closely() {
   if (!whole_->failing_) return;
   // What the caller then lets go on finds all the abort words set.
   const std::scoped_lock lock(whole_->mutex_);
-  throw Error(*whole_->error_);
+  // A copy would share its text with the team's, by a count that ThreadSanitizer cannot see.
+  throw Error(whole_->error_->status(), whole_->error_->what());
 }
 
 void Health::watch_kernels() {

@@ -131,7 +131,7 @@ void Team::start(Request& request, tutti_stream_t stream) {
   submit(request, context_.platform.runtime->is_capturing(stream) ? Form::captured : Form::stream);
   spin_until(request, [&] { return request.unissued == 0; });
   health().check();
-  if (request.error) throw Error(*request.error);
+  if (request.error) throw Error(request.error->status(), request.error->what());
 }
 
 void Team::run(Request& request) {
@@ -194,7 +194,7 @@ bool Team::test(Request& request) {
       request.error = error;
     }
   }
-  if (request.error) throw Error(*request.error);
+  if (request.error) throw Error(request.error->status(), request.error->what());
   return true;
 }
 
