@@ -51,7 +51,12 @@ class LimitLifted {
 // allows.
 Descriptor move_out_of_the_way(Descriptor socket) {
   const auto copy_from = [&](int least) {
-    return Descriptor(fcntl(socket.number(), F_DUPFD_CLOEXEC, least));
+    const int copy = fcntl(socket.number(), F_DUPFD_CLOEXEC, least);
+#ifdef __SANITIZE_THREAD__
+    // It sees that a socket orders its senders and receivers only where it saw the copy made.
+    if (copy >= 0) dup3(socket.number(), copy, O_CLOEXEC);
+#endif
+    return Descriptor(copy);
   };
   if (Descriptor moved = copy_from(FD_SETSIZE)) return moved;
   const LimitLifted lifted;
