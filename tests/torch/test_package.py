@@ -25,6 +25,34 @@ except dist.DistBackendError as error:
     print(error, flush=True)
 """
 
+# Rank 1 dies while rank 0 is making a group, and after the restart it is the first to make it.
+RESTARTED = """
+import datetime, os, time, torch, torch.distributed as dist, tutti
+timeout = datetime.timedelta(seconds=30)
+dist.init_process_group("tutti", timeout=timeout)
+attempt, rank = int(os.environ["TORCHELASTIC_RESTART_COUNT"]), dist.get_rank()
+time.sleep(0.5 * (rank != attempt))
+if (attempt, rank) == (0, 1):
+    os._exit(1)
+total = torch.ones(1)
+dist.all_reduce(total, group=dist.new_group(timeout=timeout))
+os.write(1, f"attempt {attempt}: {total.item()}\\n".encode())
+dist.destroy_process_group()
+"""
+
+
+def torchrun(program, *options):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *options]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return subprocess.run(
+        [*launcher, *loopback, "--no-python", sys.executable, "-c", program],
+        cwd=Path(__file__).parents[2] / "contrib/torch",
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+
 
 def test_the_library_inside_has_the_packages_version():
     assert tutti.__version__ == metadata.version("tutti")
@@ -41,17 +69,13 @@ def test_another_pytorch_is_refused(monkeypatch):
 
 
 def test_under_torchrun_the_benchmark_runs_and_an_exception_ends_the_job():
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    job = subprocess.run(
-        [*torchrun, *loopback, "--no-python", sys.executable, "-c", PROGRAM],
-        cwd=Path(__file__).parents[2] / "contrib/torch",
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=False,
-    )
+    job = torchrun(PROGRAM)
     assert job.stdout.count("geometric mean") == 2, job.stderr
     assert "KeyError" in job.stderr
     assert "rank 0" in job.stdout.splitlines()[-1], job.stderr
     assert "SIGABRT" not in job.stderr and "SIGSEGV" not in job.stderr
+
+
+def test_a_job_that_torchrun_restarts_forms_again():
+    job = torchrun(RESTARTED, "--max-restarts=2")
+    assert job.stdout.splitlines() == ["attempt 1: 2.0"] * 2, job.stderr
