@@ -46,6 +46,7 @@ class Launcher {
     const std::exception_ptr error = std::exchange(batch_error_, nullptr);
     batcher_ = std::thread::id();
     if (error) std::rethrow_exception(error);
+    plan.separate_messages();
     return launch(plan, true);
   }
 

@@ -12,6 +12,7 @@
 #include <optional>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
+#include "overlap.h"
 #include "team.h"
 
 namespace tutti_torch {
@@ -102,11 +103,20 @@ class Plan {
 
   // A list is one buffer with displacements. Programs often pass one of its tensors as the other
   // side too, so inputs that share memory with an output are copied: `write_apart` comes first.
+  // So are outputs that share memory with each other, of which the last prevails.
   void write_apart(at::TensorList tensors) {
-    spread(tensors, calls_.back().output, [&](const Tensor& each) { return target(each); });
+    c10::SmallVector<Tensor, 8> targets;
+    Overlaps overlaps;
+    for (const Tensor& each : tensors) {
+      targets.push_back(target(each));
+      overlaps.add(targets.back().const_data_ptr(), each.nbytes());
+    }
+    for (const size_t rank : overlaps.find()) targets[rank] = stand_in_for(tensors[rank]);
+    spread(tensors.size(), calls_.back().output, [&](int rank) { return targets[rank]; });
   }
   void read_apart(at::TensorList tensors, at::TensorList outputs) {
-    spread(tensors, calls_.back().input, [&](const Tensor& each) { return source(each, outputs); });
+    spread(tensors.size(), calls_.back().input,
+           [&](int rank) { return source(tensors[rank], outputs); });
   }
   void read(const Tensor& tensor, at::TensorList outputs) {
     point_at(source(tensor, outputs), calls_.back().input);
@@ -121,6 +131,22 @@ class Plan {
                 " ranks");
     for (int64_t& each : rows) each *= all > 0 ? buffer.count / all : 0;
     buffer.counts = numbers_.emplace_back(std::move(rows)).data();
+  }
+
+  // The messages of a batch move together, so a receive that shares memory with another message
+  // goes through a copy. PyTorch's pipelines post several into one tensor.
+  void separate_messages() {
+    const auto is_message = [](const tutti_call_t& call) { return call.collective >= TUTTI_SEND; };
+    if (!std::ranges::all_of(calls_, is_message)) return;
+    Overlaps overlaps;
+    for (size_t i = 0; i < calls_.size(); ++i) {  // each has one result
+      const tutti_call_t& call = calls_[i];
+      overlaps.add(call.collective == TUTTI_SEND ? call.input.data : call.output.data,
+                   results_[i].nbytes());
+    }
+    for (const size_t i : overlaps.find()) {
+      if (calls_[i].collective == TUTTI_RECV) point_at(stand_in_for(results_[i]), calls_[i].output);
+    }
   }
 
   Request prepare(Team& team) const {
@@ -220,18 +246,22 @@ class Plan {
       return tensor;
     }
     at::assert_no_internal_overlap(tensor);
-    return copies_.emplace_back(tensor, new_like(tensor)).second;
+    return stand_in_for(tensor);
+  }
+
+  Tensor stand_in_for(const Tensor& output) {
+    return copies_.emplace_back(output, new_like(output)).second;
   }
 
   template <class Take>
-  void spread(at::TensorList tensors, tutti_buffer_t& buffer, Take take) {
-    TORCH_CHECK(std::ssize(tensors) == ranks_, "Tutti: a list has ", tensors.size(),
+  void spread(size_t tensors, tutti_buffer_t& buffer, Take take) {
+    TORCH_CHECK(std::cmp_equal(tensors, ranks_), "Tutti: a list has ", tensors,
                 " tensors, and the group has ", ranks_, " ranks");
     int64_t* const counts = numbers_.emplace_back(2 * ranks_).data();
     int64_t* const places = counts + ranks_;
     void* lowest = nullptr;
     for (int rank = 0; rank < ranks_; ++rank) {
-      point_at(take(tensors[rank]), buffer);
+      point_at(take(rank), buffer);
       counts[rank] = buffer.count;
       places[rank] = reinterpret_cast<intptr_t>(buffer.data);
       if (buffer.count > 0 && (!lowest || std::less{}(buffer.data, lowest))) lowest = buffer.data;

@@ -1,9 +1,11 @@
 """Processes that run a function together, as the ranks of a default group."""
 
+import faulthandler
 import itertools
 import multiprocessing
 import os
 import tempfile
+import time
 import traceback
 from datetime import timedelta
 
@@ -37,12 +39,15 @@ def _abandon_groups():
         dist.destroy_process_group()
 
 
-def _serve(pipe, path, rank, size):
+def _serve(pipe, path, rank, size, on_error):
+    os.environ["TUTTI_TORCH_ON_ERROR"] = on_error
+    dist.distributed_c10d.default_pg_timeout = TIMEOUT
     torch.set_num_threads(1)
     if GPUS:
         torch.cuda.set_device(rank % GPUS)
     _place.update(store=dist.FileStore(path, -1), rank=rank, world_size=size)
     while job := pipe.recv():
+        faulthandler.dump_traceback_later(1.5 * TIMEOUT.total_seconds(), file=2)
         try:
             if not dist.is_initialized():
                 start_group()
@@ -52,17 +57,20 @@ def _serve(pipe, path, rank, size):
             failure = traceback.format_exc()
             _abandon_groups()
             pipe.send(f"rank {rank}: {failure}")
+        faulthandler.cancel_dump_traceback_later()
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 class Ranks:
-    def __init__(self, size=SIZE):
+    """Unless `on_error` is blank they outlive a failed CUDA call, as MPS needs them to."""
+
+    def __init__(self, size=SIZE, on_error="raise"):
         self.folder = tempfile.TemporaryDirectory()
         self.pipes, self.processes = [], []
         for rank in range(size):
             ours, theirs = PROCESSES.Pipe()
-            arguments = theirs, f"{self.folder.name}/store", rank, size
+            arguments = theirs, f"{self.folder.name}/store", rank, size, on_error
             self.processes.append(PROCESSES.Process(target=_serve, args=arguments, daemon=True))
             self.processes[-1].start()
             theirs.close()
@@ -72,10 +80,11 @@ class Ranks:
         """Gives each rank's failure, or None."""
         for pipe in self.pipes:
             pipe.send((function, arguments))
-        return [self._answer(rank) for rank in range(len(self.pipes))]
+        end = time.monotonic() + 5 * TIMEOUT.total_seconds()
+        return [self._answer(rank, end) for rank in range(len(self.pipes))]
 
-    def _answer(self, rank):
-        if not self.pipes[rank].poll(5 * TIMEOUT.total_seconds()):
+    def _answer(self, rank, end):
+        if not self.pipes[rank].poll(max(0, end - time.monotonic())):
             return f"rank {rank} hangs"
         try:
             return self.pipes[rank].recv()
@@ -88,10 +97,25 @@ class Ranks:
                 pipe.send(None)
             except OSError:
                 pass
+        end = time.monotonic() + 2 * TIMEOUT.total_seconds()
         for process in self.processes:
-            process.join(2 * TIMEOUT.total_seconds())
+            process.join(max(0, end - time.monotonic()))
             process.kill()
         self.folder.cleanup()
+
+
+def run_apart(function, size, on_error="raise", **arguments):
+    """Runs `function` on processes of its own. Gives each one's failure, or None."""
+    ranks = Ranks(size, on_error)
+    try:
+        return ranks.run(function, **arguments)
+    finally:
+        ranks.close()
+
+
+def meet():
+    """A barrier that waits for no GPU."""
+    dist.all_reduce(torch.zeros(1))
 
 
 def sample(rank, device, shape=(6,), dtype=torch.float32):

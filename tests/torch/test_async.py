@@ -117,6 +117,28 @@ def test_tags_choose_among_host_messages(rank):
         work.wait()
 
 
+def test_the_messages_of_a_batch_may_share_memory(rank, device):
+    left, right = (rank - 1) % SIZE, (rank + 1) % SIZE
+    every, row = samples(device), torch.zeros(9, device=device)
+    mine = every[rank].clone()
+    batch = [dist.P2POp(dist.isend, mine, peer) for peer in (left, right, rank ^ 2)]
+    batch += [
+        dist.P2POp(dist.irecv, row[:6], left),
+        dist.P2POp(dist.irecv, row[3:], right),
+        dist.P2POp(dist.irecv, mine, rank ^ 2),
+    ]
+    for work in dist.batch_isend_irecv(batch):
+        work.wait()
+    same([row, mine], [torch.cat([every[left][:3], every[right]]), every[rank ^ 2]])
+
+
+def test_the_outputs_of_a_list_may_share_memory(rank, device):
+    every, shared = samples(device), torch.zeros(6, device=device)
+    outputs = [torch.zeros_like(shared), *[shared] * (SIZE - 1)]
+    dist.all_gather(outputs, every[rank])
+    same(outputs[:2], [every[0], every[-1]])
+
+
 def test_batch_isend_irecv(rank, device):
     group = dist.new_group()  # on which it is the first call
     every = samples(device, (1 << 19,))
