@@ -15,16 +15,17 @@ class Backend final : public c10d::Backend {
     explicit Options(Timeout timeout) : c10d::Backend::Options("tutti", timeout) {}
   };
 
-  Backend(std::shared_ptr<Team> team, int rank, int size, Timeout timeout)
+  // `team` is for CPU calls.
+  Backend(std::shared_ptr<Team> team, int rank, int size, const std::string& name, Timeout timeout)
       : c10d::Backend(rank, size),
-        team_(std::move(team)),
-        launcher_(team_, size),
+        teams_(std::move(team), size, name, timeout),
+        launcher_(teams_, size),
         timeout_(timeout) {
     init();
   }
-  ~Backend() override { team_->close(); }
+  ~Backend() override { close(); }
 
-  Team& team() const { return *team_; }
+  void check() const { teams_.check(); }
 
   const std::string getBackendName() const override { return "tutti"; }
   bool supportsCoalescing() const override { return true; }
@@ -34,15 +35,16 @@ class Backend final : public c10d::Backend {
   uint64_t getSequenceNumberForGroup() override { return launcher_.launched(); }
   void startCoalescing() override { launcher_.open_batch(); }
   WorkPointer endCoalescing() override { return launcher_.close_batch(); }
-  void abort() override { team_->abort(); }
-  void shutdown() override { team_->check(team_->close()); }
+  void abort() override { teams_.abort(); }
+
+  void shutdown() override { teams_.cuda->check(close()); }
 
   void eagerConnectSingleDevice(at::Device device) override {
     if (device.is_cuda()) launcher_.prepare(device);
   }
 
   c10d::ErrorType getError() override {
-    switch (team_->status()) {
+    switch (teams_.status()) {
       case TUTTI_OK: return c10d::ErrorType::SUCCESS;
       case TUTTI_ERROR_TIMEOUT: return c10d::ErrorType::TIMEOUT;
       case TUTTI_ERROR_PEER: return c10d::ErrorType::REMOTE_ERROR;
@@ -60,8 +62,8 @@ class Backend final : public c10d::Backend {
     const auto place = std::ranges::find(ranks, rank_);
     if (place == ranks.end()) return nullptr;
     return c10::make_intrusive<Backend>(
-        std::make_shared<Team>(*team_, ranks, opts->group_name, opts->timeout),
-        place - ranks.begin(), ranks.size(), opts->timeout);
+        std::make_shared<Team>(*teams_.cpu, ranks, opts->group_name, opts->timeout),
+        place - ranks.begin(), ranks.size(), opts->group_name, opts->timeout);
   }
 
   WorkPointer allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
@@ -190,12 +192,14 @@ class Backend final : public c10d::Backend {
     });
   }
 
-  // On a GPU it also waits for the current stream, as the nccl backend's does.
+  // Once the group has a GPU this is a CUDA call, and waits for the current stream as the nccl
+  // backend's does. Not so in async_save, whose calls have no order with the program's CUDA calls.
   WorkPointer barrier(const c10d::BarrierOptions& opts) override {
     std::optional<at::Device> gpu = launcher_.gpu();
     if (!gpu && bound_device_id_ && bound_device_id_->is_cuda()) gpu = bound_device_id_;
     if (!gpu && !opts.device_ids.empty() && at::hasCUDA())
       gpu.emplace(at::kCUDA, opts.device_ids[0]);
+    if (gpu && is_checkpoint_thread()) gpu.reset();
     return launcher_.submit(opts.asyncOp || gpu, [&](Plan& plan) {
       add(plan, TUTTI_BARRIER, opts);
       plan.run_on(gpu.value_or(at::kCPU));
@@ -215,6 +219,16 @@ class Backend final : public c10d::Backend {
   }
 
  private:
+  // Gives the failure of CUDA calls that has still to be raised.
+  tutti_status_t close() {
+    if (teams_.cpu->is_inherited()) return TUTTI_OK;
+    const WithoutGil without_gil;
+    if (Team::abandoned) teams_.abort();
+    launcher_.end_host_collectives();
+    teams_.cpu->close();
+    return teams_.cuda->close();
+  }
+
   template <class T>
   static const T& only(const std::vector<T>& list) {
     TORCH_CHECK(list.size() == 1, "Tutti: a rank passes one tensor or list, not ", list.size());
@@ -278,7 +292,7 @@ class Backend final : public c10d::Backend {
     });
   }
 
-  std::shared_ptr<Team> team_;
+  Teams teams_;
   Launcher launcher_;
   std::atomic<Timeout> timeout_;
 };

@@ -7,7 +7,7 @@
 #include <condition_variable>
 #include <functional>
 
-#include "work.h"
+#include "host_work.h"
 
 namespace tutti_torch {
 
@@ -55,7 +55,6 @@ class Finisher {
 
   void run(Nap shortest, Nap longest) {
     pthread_setname_np(pthread_self(), "tutti-torch");
-    HostWork::on_finisher = true;
     for (Nap nap = shortest;; nap = std::min(2 * nap, longest)) {
       std::this_thread::sleep_for(nap);
       std::vector<WorkPointer> ended;  // freeing one may need the GIL, so it outlives the lock

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "device_work.h"
 #include "finisher.h"
 #include "host_order.h"
 
@@ -12,7 +13,7 @@ namespace tutti_torch {
 
 class Launcher {
  public:
-  Launcher(std::shared_ptr<Team> team, int ranks) : team_(std::move(team)), ranks_(ranks) {}
+  Launcher(Teams teams, int ranks) : teams_(std::move(teams)), ranks_(ranks) {}
 
   uint64_t launched() const { return launched_; }
 
@@ -58,8 +59,18 @@ class Launcher {
       return;
     }
     const c10::DeviceGuard guard(gpu);  // Tutti takes the current GPU
-    team_->use([](tutti_team_t* team) { return tutti_team_prepare(team, TUTTI_MEMORY_CUDA); });
+    teams_.cuda->use(
+        [](tutti_team_t* team) { return tutti_team_prepare(team, TUTTI_MEMORY_CUDA); });
     gpu_ = gpu.index();
+  }
+
+  // Tutti knows nothing yet of those that are held back.
+  void end_host_collectives() {
+    for (bool more = true; more;) {  // callbacks may make more
+      const auto works = host_order_->unfinished();
+      for (const auto& each : works) each->end();
+      more = !works.empty();
+    }
   }
 
   // Ranks all have one or all have none, since they prepare together.
@@ -69,31 +80,47 @@ class Launcher {
 
  private:
   WorkPointer launch(Plan& plan, bool async) {
-    const at::Device device = plan.device();
-    const bool messages = !plan.calls().empty() && plan.calls()[0].collective >= TUTTI_SEND;
-    if (!messages) {
-      ++launched_;
-      host_order_.make_way_for(plan);
-    }
-    if (device.is_cuda() && !messages) prepare(device);
-    if (!async && !plan.calls().empty()) {
-      plan.run(*team_, device.is_cuda() ? handle_of(current_stream(device)) : TUTTI_NO_STREAM);
+    if (!plan.has_messages()) ++launched_;
+    return plan.device().is_cuda() ? launch_on_gpu(plan, async) : launch_on_host(plan, async);
+  }
+
+  WorkPointer launch_on_gpu(Plan& plan, bool async) {
+    if (!plan.has_messages()) prepare(plan.device());
+    if (!async) {
+      plan.queue(*teams_.cuda, current_stream(plan.device()));
       return nullptr;
     }
-    if (device.is_cuda()) {
-      const c10::Stream stream = stream_for(plan, messages && plan.calls().size() == 1);
-      return c10::make_intrusive<DeviceWork>(team_, std::move(plan), stream);
+    std::vector<WorkPointer> earlier;
+    if (plan.is_barrier())
+      std::ranges::copy(host_order_->unfinished(), std::back_inserter(earlier));
+    const c10::Stream stream = stream_for(plan);
+    return c10::make_intrusive<DeviceWork>(teams_.cuda, std::move(plan), stream,
+                                           std::move(earlier));
+  }
+
+  WorkPointer launch_on_host(Plan& plan, bool async) {
+    const bool is_ordered = !plan.calls().empty() && !plan.has_messages();
+    if (!async && is_ordered && host_order_->is_idle()) {
+      plan.run(*teams_.cpu);
+      return nullptr;
     }
-    const bool copies_back = plan.copies_back();
-    auto work = c10::make_intrusive<HostWork>(team_, std::move(plan));
-    if (!messages) host_order_.add(work, copies_back);
+    const WithoutGil without_gil;
+    auto work = c10::make_intrusive<HostWork>(teams_.cpu, std::move(plan),
+                                              is_ordered ? host_order_ : nullptr);
+    is_ordered ? host_order_->add(work) : work->start();
+    if (!async || work->plan().calls().empty()) {
+      work->wait(kNoTimeout);
+      return is_ordered ? nullptr : work;
+    }
     Finisher::instance().add(work);
+    work->raise_if_refused();
     return work;
   }
 
   // A lone message may wait long for its peer, so each peer and direction has its own stream.
-  c10::Stream stream_for(const Plan& plan, bool lone_message) {
+  c10::Stream stream_for(const Plan& plan) {
     const tutti_call_t& call = plan.calls()[0];
+    const bool lone_message = plan.has_messages() && plan.calls().size() == 1;
     const int way = lone_message ? 2 * call.peer + (call.collective == TUTTI_RECV) : -1;
     const std::scoped_lock lock(mutex_);
     auto found = streams_.find(way);
@@ -107,12 +134,12 @@ class Launcher {
     return found->second;
   }
 
-  std::shared_ptr<Team> team_;
+  Teams teams_;
   int ranks_;
   std::atomic<int> gpu_ = -1;
   std::atomic<uint64_t> launched_ = 0;
 
-  HostOrder host_order_;
+  std::shared_ptr<HostOrder> host_order_ = std::make_shared<HostOrder>();
 
   std::mutex mutex_;
   std::map<int, c10::Stream> streams_;

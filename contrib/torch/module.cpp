@@ -28,14 +28,14 @@ PYBIND11_MODULE(_C, module) {
       });
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def(py::init(
-          [](c10d::Store& store, int rank, int size, const std::string& name, Timeout timeout) {
-            const py::gil_scoped_release release;
-            return c10::make_intrusive<Backend>(
-                std::make_shared<Team>(store, rank, size, name, timeout), rank, size, timeout);
-          }))
+      .def(py::init([](c10d::Store& store, int rank, int size, const std::string& name,
+                       Timeout timeout) {
+        const py::gil_scoped_release release;
+        return c10::make_intrusive<Backend>(
+            std::make_shared<Team>(store, rank, size, name, timeout), rank, size, name, timeout);
+      }))
       .def_property_readonly("options", &Backend::getBackendOptions)
       // PyTorch calls this on the ranks that a new group leaves out. Tutti does not need them.
       .def("perform_nocolor_split", [](const Backend&, const py::object& /*device*/) {})
-      .def("check", [](const Backend& self) { self.team().check(self.team().status()); });
+      .def("check", &Backend::check, without_gil);
 }

@@ -65,6 +65,11 @@ class Plan {
   at::Device device() const { return device_.value_or(at::kCPU); }
   const Tensors& results() const { return results_; }
   const auto& calls() const { return calls_; }
+  bool has_messages() const { return !calls_.empty() && calls_[0].collective >= TUTTI_SEND; }
+  bool is_barrier() const { return !calls_.empty() && calls_.back().collective == TUTTI_BARRIER; }
+  bool sends() const {
+    return std::ranges::find(calls_, TUTTI_SEND, &tutti_call_t::collective) != calls_.end();
+  }
 
   // Begins the call that the functions below describe.
   tutti_call_t& add(tutti_collective_t collective, Timeout timeout) {
@@ -157,18 +162,15 @@ class Plan {
     return {request, &tutti_request_free};
   }
 
-  // Queues the calls on `stream`, which is current, or with TUTTI_NO_STREAM waits for them.
-  void run(Team& team, tutti_stream_t stream) {
-    copy_in();
-    if (calls_.size() == 1) {
-      team.use([&](tutti_team_t* handle) { return tutti_call(handle, calls_.data(), stream); });
-    } else {
-      const Request request = prepare(team);
-      team.check(tutti_start(request.get(), stream));
-      if (device().is_cpu()) team.check(tutti_wait(request.get()));
-    }
-    if (device().is_cuda()) team.note_queued_call();
-    copy_back();
+  // Waits for calls on the CPU.
+  void run(Team& team) const { issue(team, TUTTI_NO_STREAM); }
+
+  // Queues CUDA calls on `stream`, which is current.
+  void queue(Team& team, c10::Stream stream) const {
+    auto* const handle = static_cast<tutti_stream_t>(stream.native_handle());
+    if (has_messages() && calls_.size() == 1) load_copy_kernel();
+    issue(team, handle);
+    team.note_queued_call();
   }
 
   // Copies are PyTorch's work, so Tutti does not order them with the group's other calls.
@@ -203,6 +205,26 @@ class Plan {
   }
 
  private:
+  void issue(Team& team, tutti_stream_t stream) const {
+    copy_in();
+    if (calls_.size() == 1) {
+      team.use([&](tutti_team_t* handle) { return tutti_call(handle, calls_.data(), stream); });
+    } else {
+      const Request request = prepare(team);
+      team.check(tutti_start(request.get(), stream));
+      if (device().is_cpu()) team.check(tutti_wait(request.get()));
+    }
+    copy_back();
+  }
+
+  // CUDA loads a kernel at its first launch, and may wait there for those that are running. Behind
+  // a receive, that would keep the caller from making the send that the peer waits for.
+  void load_copy_kernel() const {
+    if (copies_.empty()) return;
+    const at::AutoDispatchBelowADInplaceOrView plain;
+    for (const auto& [tensor, copy] : copies_) copy.copy_(tensor);
+  }
+
   static bool lies_in_a_row(const Tensor& tensor) {
     return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
            reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % tensor.itemsize() == 0;

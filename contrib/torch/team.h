@@ -1,13 +1,13 @@
-// A process group's Tutti team: how it forms through a store, and how its errors are raised.
+// A process group's Tutti teams: how they form and end, and how their errors are raised.
 #pragma once
 
 #include <tutti/tutti.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <chrono>
-#include <exception>
+#include <memory>
 #include <mutex>
+#include <numeric>
 #include <shared_mutex>
 #include <string>
 #include <utility>
@@ -45,6 +45,9 @@ class Team {
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
+  // A forked child does not speak for its parent.
+  bool is_inherited() const { return getpid() != owner_; }
+
   void check(tutti_status_t status) {
     if (status >= TUTTI_OK) return;
     if (status <= TUTTI_ERROR_TIMEOUT) owes_verdict_ = false;
@@ -55,7 +58,7 @@ class Team {
   template <class Verb>
   void use(Verb verb) {
     const std::shared_lock lock(mutex_);
-    TORCH_CHECK_WITH(DistBackendError, handle_, "Tutti: the process group has been destroyed");
+    TORCH_CHECK_WITH(DistBackendError, !closed_, "Tutti: the process group has been destroyed");
     check(verb(handle_));
   }
 
@@ -73,17 +76,29 @@ class Team {
   // A call on a stream has returned before it can fail.
   void note_queued_call() { owes_verdict_ = true; }
 
-  // Gives the team's failure if it may have spoilt such a call, and has not been raised.
+  // Around a plan's messages on the host.
+  void begin_messages(bool sends) { ++(sends ? sending_ : receiving_); }
+  void end_messages(bool sends) {
+    --(sends ? sending_ : receiving_);
+    if (lingers_ && receiving_ == 0) destroy();
+  }
+
+  // Gives the team's failure if it may have spoilt a call on a stream, and has not been raised.
+  // Waits for messages here, where `abort` can end that. A receive may never be matched, so after a
+  // while the team is left to live on until the last one has ended.
   tutti_status_t close() {
-    if (getpid() != owner_) return TUTTI_OK;  // a forked child does not speak for its parent
-    if (abandoned) abort();
-    const std::unique_lock lock(mutex_);
-    const tutti_status_t status = tutti_team_destroy(std::exchange(handle_, nullptr));
-    return owes_verdict_ ? status : TUTTI_OK;
+    constexpr double kGraceSeconds = 1;
+    const Clock::time_point since = Clock::now();
+    const auto goes_on = [&] { return !lingers_ && status() == TUTTI_OK; };
+    closed_ = true;
+    while ((sending_ > 0 || (receiving_ > 0 && !is_overdue(since, kGraceSeconds))) && goes_on())
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    lingers_ = true;
+    return receiving_ > 0 && status() == TUTTI_OK ? TUTTI_OK : destroy();
   }
 
  private:
-  static tutti_team_options_t options_of(const std::string& name, int size, Timeout timeout) {
+  tutti_team_options_t options_of(const std::string& name, int size, Timeout timeout) {
     tutti_team_options_t options = tutti_team_defaults();
     options.name = name.c_str();
     options.size = size;
@@ -91,10 +106,53 @@ class Team {
     return options;
   }
 
+  tutti_status_t destroy() {
+    const std::unique_lock lock(mutex_);
+    const tutti_status_t status = tutti_team_destroy(std::exchange(handle_, nullptr));
+    return owes_verdict_ ? status : TUTTI_OK;
+  }
+
   mutable std::shared_mutex mutex_;
   tutti_team_t* handle_ = nullptr;
+  std::atomic<bool> closed_ = false;
   std::atomic<bool> owes_verdict_ = false;
+  std::atomic<bool> lingers_ = false;
+  std::atomic<int> sending_ = 0;
+  std::atomic<int> receiving_ = 0;  // plans that only receive
   pid_t owner_ = getpid();
+};
+
+// A group's CPU calls and its CUDA calls are two sequences, as under "cpu:gloo,cuda:nccl". So one
+// thread can save a checkpoint while another trains.
+struct Teams {
+  Teams(std::shared_ptr<Team> first, int size, const std::string& name, Timeout timeout)
+      : cpu(std::move(first)) {
+    std::vector<int> everyone(size);
+    std::iota(everyone.begin(), everyone.end(), 0);
+    try {
+      cuda = std::make_shared<Team>(*cpu, everyone, name + ":cuda", timeout);
+    } catch (...) {
+      cpu->close();
+      throw;
+    }
+  }
+
+  // The CUDA team comes first, as the other may be aborted for its failure.
+  tutti_status_t status() const {
+    const tutti_status_t status = cuda->status();
+    return status != TUTTI_OK ? status : cpu->status();
+  }
+  void check() const {
+    cuda->check(cuda->status());
+    cpu->check(cpu->status());
+  }
+  void abort() const {
+    cuda->abort();
+    cpu->abort();
+  }
+
+  std::shared_ptr<Team> cpu;
+  std::shared_ptr<Team> cuda;
 };
 
 }  // namespace tutti_torch

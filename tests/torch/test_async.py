@@ -2,9 +2,10 @@
 
 import time
 
+import pytest
 import torch
 import torch.distributed as dist
-from ranks import SIZE, same, sample, samples
+from ranks import SIZE, meet, same, sample, samples
 
 
 def test_works_may_be_waited_for_in_any_order(rank, device):
@@ -86,6 +87,49 @@ def test_a_callback_may_wait_for_a_later_future(rank):
     same(first.then(lambda _: second.wait()[0]).wait(), sum(samples("cpu")))
 
 
+def test_calls_from_callbacks_keep_their_place(rank, device):
+    def again(future):
+        time.sleep(0.005 * ((rank + future.value()[0].numel()) % SIZE))
+        return dist.all_reduce(future.value()[0].repeat(3), async_op=True).get_future().wait()[0]
+
+    futures = []
+    for length in range(1, 9):
+        future = dist.all_reduce(sample(rank, device, (length,)), async_op=True).get_future()
+        time.sleep(0.01 * (length % SIZE == rank))  # so some callbacks run at once
+        futures.append(future.then(again).then(lambda done: done.value() + 1))
+    last = sample(rank, device)
+    dist.all_reduce(last)
+    same(last, sum(samples(device)))
+    for length, future in enumerate(futures, 1):
+        same(future.wait(), SIZE * sum(samples(device, (length,))).repeat(3) + 1)
+
+
+def test_a_callback_that_is_attached_late_makes_its_calls_late(rank):
+    time.sleep(0.02 * rank)
+    first = dist.all_reduce(sample(rank, "cpu"), async_op=True).get_future()
+    second = dist.all_reduce(sample(rank, "cpu", (2,)), async_op=True)
+    time.sleep(0.1 * (rank == 1))
+    third = sample(rank, "cpu", (3,))
+    first.then(lambda _: dist.all_reduce(third)).wait()
+    second.wait()
+    same(third, sum(samples("cpu", (3,))))
+
+
+@pytest.mark.parametrize("reason", ["callback", "copy"])
+def test_a_call_that_is_held_back_does_not_hold_its_caller(rank, reason):
+    mine, gate = sample(rank, "cpu", (4, 3)), torch.zeros(1)
+    if rank == 1:
+        dist.recv(gate, 0)
+    first = dist.all_reduce(mine.t() if reason == "copy" else mine, async_op=True)
+    if reason == "callback":
+        first.get_future().then(lambda _: mine.mul_(1))
+    second = dist.all_reduce(mine, async_op=True)
+    if rank == 0:
+        dist.send(gate, 1)
+    second.wait()
+    same(mine, SIZE * sum(samples("cpu", (4, 3))))
+
+
 def test_send_and_recv(rank, device):
     for shape in (0, 2), (2, 3), (500_001, 2):
         due = sample(rank ^ 1, device, shape)
@@ -115,6 +159,25 @@ def test_tags_choose_among_host_messages(rank):
         same(output, sample(tag, "cpu"))
     for work in sends:
         work.wait()
+
+
+@pytest.mark.parametrize("backend", ["tutti", "gloo"])
+@pytest.mark.parametrize("length", [6, 1 << 20])
+def test_a_receive_that_is_posted_first_may_be_matched_last(rank, backend, length):
+    group = dist.new_group(backend=backend)
+    outputs = {tag: torch.zeros(length) for tag in (1, 99)}
+    if rank % 2:
+        last = dist.irecv(outputs[99], rank ^ 1, group, tag=99)
+        dist.recv(outputs[1], rank ^ 1, group, tag=1)
+        meet()
+        last.wait()
+        same(outputs, {tag: sample(tag, "cpu", (length,)) for tag in outputs})
+    else:
+        dist.send(sample(1, "cpu", (length,)), rank ^ 1, group, tag=1)
+        meet()
+        dist.send(sample(99, "cpu", (length,)), rank ^ 1, group, tag=99)
+    meet()
+    dist.destroy_process_group(group)
 
 
 def test_the_messages_of_a_batch_may_share_memory(rank, device):

@@ -8,13 +8,9 @@ import pytest
 import torch
 import torch.distributed as dist
 import tutti
-from ranks import SIZE, Ranks, same, sample, samples
+from ranks import SIZE, meet, run_apart, same, sample, samples
 
 SHORT = timedelta(seconds=0.5)
-
-
-def meet():
-    dist.all_reduce(torch.zeros(1))
 
 
 def impatient_group(device):
@@ -85,6 +81,26 @@ def test_a_failure_that_nobody_heard_of_is_raised_at_the_end(rank, cuda):
     dist.destroy_process_group(group)
 
 
+def test_a_callback_that_never_returns_is_named(rank):
+    group, entered, go_on = dist.new_group(), threading.Event(), threading.Event()
+    if rank != 0:
+        meet()
+    future = dist.all_reduce(torch.zeros(1), group=group, async_op=True).get_future()
+    if rank == 0:
+        future.then(lambda _: (entered.set(), go_on.wait()))
+        meet()
+        entered.wait()
+    future.wait()
+    meet()
+    if rank == 0:
+        group._get_backend(torch.device("cpu")).set_timeout(SHORT)
+        with pytest.raises(dist.DistBackendError, match="waited 0.5 s for a callback"):
+            dist.all_reduce(torch.zeros(1), group=group)
+        go_on.set()
+    meet()
+    dist.destroy_process_group(group)
+
+
 def test_the_timeout_of_a_new_group_holds(rank):
     group = dist.new_group(timeout=4 * SHORT)
     if rank == 0:
@@ -140,6 +156,23 @@ def test_another_thread_can_abort(rank, device):
     dist.distributed_c10d._abort_process_group(group)
 
 
+@pytest.mark.parametrize("call", ["collective", "send"])
+def test_another_thread_can_abort_a_destroy(rank, call):
+    group, large = dist.new_group(), torch.zeros(1 << 22)
+    if rank == 0:
+        if call == "send":
+            work = dist.isend(large, 1, group)
+        else:
+            work = dist.all_reduce(large, group=group, async_op=True)
+        threading.Timer(0.2, group.abort).start()
+        dist.destroy_process_group(group)
+        with pytest.raises(dist.DistBackendError, match="aborted"):
+            work.wait()
+    meet()
+    if rank != 0:
+        dist.destroy_process_group(group)
+
+
 def lose_rank_1(rank):
     meet()
     if rank == 1:
@@ -158,14 +191,8 @@ def leave_with_a_receive_open(rank):
 
 
 def test_receives_that_nothing_matches_do_not_hold_up_the_exit():
-    ranks = Ranks(2)
-    failures = ranks.run(leave_with_a_receive_open)
-    ranks.close()
-    assert failures == [None, None]
+    assert run_apart(leave_with_a_receive_open, 2) == [None, None]
 
 
 def test_a_dead_rank_is_named():
-    ranks = Ranks(2)
-    failures = ranks.run(lose_rank_1)
-    ranks.close()
-    assert failures == [None, "rank 1 died"]
+    assert run_apart(lose_rank_1, 2) == [None, "rank 1 died"]

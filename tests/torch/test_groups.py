@@ -1,11 +1,13 @@
 """Ways to make and end groups."""
 
 import time
+from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import SIZE, same, sample, samples, start_group
+import tutti
+from ranks import SIZE, TIMEOUT, meet, same, sample, samples, start_group
 from torch.distributed.device_mesh import init_device_mesh
 
 
@@ -38,6 +40,52 @@ def test_a_store_serves_one_default_group_after_another(rank):
         start_group(prefix="shared")
         check_sum(None, range(SIZE), rank, "cpu")
     dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("absent, slow", [(1, 0), (0, 2), (2, 1)])
+def test_a_group_forms_where_an_earlier_attempt_has_left_its_keys(rank, absent, slow):
+    store = dist.PrefixStore(f"attempts/{absent}", dist.distributed_c10d._get_default_store())
+    if rank != absent:
+        with pytest.raises(dist.DistBackendError, match="did not join"):
+            tutti._C.Backend(store, rank, SIZE, "first", timedelta(seconds=0.2))
+    meet()
+    time.sleep(0.2 * (rank == slow))
+    backend, mine = tutti._C.Backend(store, rank, SIZE, "next", TIMEOUT), sample(rank, "cpu")
+    backend.allreduce([mine]).wait()
+    same(mine, sum(samples("cpu")))
+
+
+@pytest.mark.parametrize("backend", ["tutti", "gloo"])
+def test_many_groups_have_large_calls_at_once(rank, device, backend):
+    shape = (8 << 20,) if device == "cuda" else (1 << 18,)
+    groups, due = [dist.new_group(backend=backend) for _ in range(3)], sum(samples(device, shape))
+    for late in range(SIZE):  # the first turn sets the groups up
+        tensors = [sample(rank, device, shape) for _ in groups]
+        getattr(torch, device).synchronize()
+        meet()
+        time.sleep(0.02 * (rank == late))
+        for work in [dist.all_reduce(x, group=g, async_op=True) for x, g in zip(tensors, groups)]:
+            work.wait()
+        same(tensors, [due] * len(groups))
+    for group in groups:
+        dist.destroy_process_group(group)
+
+
+def test_cpu_and_cuda_calls_are_two_sequences(rank, cuda):
+    check_sum(None, range(SIZE), rank, cuda)
+    tensors = {each: sample(rank, each) for each in ("cpu", cuda)}
+    order = sorted(tensors, reverse=rank % 2 == 0)
+    for work in [dist.all_reduce(tensors[each], async_op=True) for each in order]:
+        work.wait()
+    same(tensors, {each: sum(samples(each)) for each in tensors})
+
+
+def test_a_barrier_on_the_gpu_follows_cpu_calls(rank, cuda):
+    check_sum(None, range(SIZE), rank, cuda)
+    mine = sample(rank, "cpu", (1 << 22,))
+    work = dist.all_reduce(mine, async_op=True)
+    dist.barrier()
+    assert work.is_completed()
 
 
 def test_a_mesh(rank, device):
@@ -96,3 +144,32 @@ def test_destroying_waits_for_calls_and_spares_their_works(rank, device):
     same(mine, sum(samples(device)))
     with pytest.raises(dist.DistBackendError, match="has been destroyed"):
         group.allreduce([mine])
+
+
+@pytest.mark.parametrize("backend", ["tutti", "gloo"])
+def test_receives_that_nothing_matches_do_not_hold_up_a_destroy(rank, backend):
+    group = dist.new_group(backend=backend)
+    work = dist.irecv(torch.zeros(1), rank ^ 1, group)
+    start = time.monotonic()
+    dist.destroy_process_group(group)
+    assert time.monotonic() - start < TIMEOUT.total_seconds() / 2
+    meet()
+    if backend == "tutti":
+        group.abort()
+        with pytest.raises(dist.DistBackendError, match="aborted|destroyed"):
+            work.wait()
+
+
+def test_a_receive_outlives_its_group(rank):
+    group, output = dist.new_group(), torch.zeros(6)
+    if rank == 0:
+        work = dist.irecv(output, 1, group)
+        dist.destroy_process_group(group)
+    meet()
+    if rank == 1:
+        dist.send(sample(1, "cpu"), 0, group)
+    if rank == 0:
+        work.wait()
+        same(output, sample(1, "cpu"))
+    else:
+        dist.destroy_process_group(group)

@@ -1,12 +1,14 @@
 """contrib/torch/transformer.py against one process and, on the CPU, against gloo."""
 
 import functools
+from unittest import mock
 
 import torch
 import torch._dynamo  # optimizers import it, which takes each rank seconds
 import torch.distributed as dist
 import transformer
-from ranks import SIZE
+from ranks import SIZE, same
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.device_mesh import DeviceMesh
 
 alone = functools.cache(transformer.train_alone)
@@ -30,6 +32,23 @@ def compare(run, device, reference):
 def test_ddp(rank, device):
     losses = compare(transformer.train_ddp, device, lambda: alone(device))
     assert losses[-1] < losses[0] / 2
+
+
+def test_power_sgd_with_many_buckets(rank, device):
+    model = transformer.Transformer().to(device)
+    ddp = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.05)
+    state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=4, start_powerSGD_iter=2)
+    ddp.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    mesh = DeviceMesh.from_group(dist.group.WORLD, device)
+    # The hook would synchronize a CPU tensor's device as if it were a GPU.
+    has_gpu = mock.patch("torch.cuda.is_available", lambda: device == "cuda")
+    with has_gpu, mock.patch("transformer.STEPS", 12):
+        losses = transformer.train(ddp, device, mesh)
+    assert len(state.p_memory_dict) > 2 and losses[-1] < losses[0]
+    weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+    first = weights.clone()
+    dist.broadcast(first, 0)
+    same(weights, first)
 
 
 def test_fsdp(rank, device):
