@@ -15,11 +15,13 @@ class Backend final : public c10d::Backend {
     explicit Options(Timeout timeout) : c10d::Backend::Options("tutti", timeout) {}
   };
 
-  // `team` is for CPU calls.
-  Backend(std::shared_ptr<Team> team, int rank, int size, const std::string& name, Timeout timeout)
+  // `team` is for CPU calls. `ends_process` says what a failure of CUDA calls does.
+  Backend(std::shared_ptr<Team> team, int rank, int size, const std::string& name, Timeout timeout,
+          bool ends_process)
       : c10d::Backend(rank, size),
-        teams_(std::move(team), size, name, timeout),
+        teams_(std::move(team), size, name, timeout, ends_process),
         launcher_(teams_, size),
+        ends_process_(ends_process),
         timeout_(timeout) {
     init();
   }
@@ -37,7 +39,10 @@ class Backend final : public c10d::Backend {
   WorkPointer endCoalescing() override { return launcher_.close_batch(); }
   void abort() override { teams_.abort(); }
 
-  void shutdown() override { teams_.cuda->check(close()); }
+  void shutdown() override {
+    teams_.cuda->watchdog().disarm();  // this waits for the calls, and raises their error
+    teams_.cuda->check(close());
+  }
 
   void eagerConnectSingleDevice(at::Device device) override {
     if (device.is_cuda()) launcher_.prepare(device);
@@ -63,7 +68,7 @@ class Backend final : public c10d::Backend {
     if (place == ranks.end()) return nullptr;
     return c10::make_intrusive<Backend>(
         std::make_shared<Team>(*teams_.cpu, ranks, opts->group_name, opts->timeout),
-        place - ranks.begin(), ranks.size(), opts->group_name, opts->timeout);
+        place - ranks.begin(), ranks.size(), opts->group_name, opts->timeout, ends_process_);
   }
 
   WorkPointer allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override {
@@ -294,6 +299,7 @@ class Backend final : public c10d::Backend {
 
   Teams teams_;
   Launcher launcher_;
+  bool ends_process_;
   std::atomic<Timeout> timeout_;
 };
 

@@ -99,6 +99,11 @@ class Launcher {
   }
 
   WorkPointer launch_on_host(Plan& plan, bool async) {
+    // This call may carry what a failed CUDA call left, as a checkpoint's does.
+    if (teams_.cuda->watchdog().has_seen_failure()) {
+      teams_.cpu->abort();
+      teams_.check();
+    }
     const bool is_ordered = !plan.calls().empty() && !plan.has_messages();
     if (!async && is_ordered && host_order_->is_idle()) {
       plan.run(*teams_.cpu);

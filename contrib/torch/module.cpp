@@ -29,10 +29,11 @@ PYBIND11_MODULE(_C, module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10d::Store& store, int rank, int size, const std::string& name,
-                       Timeout timeout) {
+                       Timeout timeout, bool ends_process) {
         const py::gil_scoped_release release;
         return c10::make_intrusive<Backend>(
-            std::make_shared<Team>(store, rank, size, name, timeout), rank, size, name, timeout);
+            std::make_shared<Team>(store, rank, size, name, timeout), rank, size, name, timeout,
+            ends_process);
       }))
       .def_property_readonly("options", &Backend::getBackendOptions)
       // PyTorch calls this on the ranks that a new group leaves out. Tutti does not need them.

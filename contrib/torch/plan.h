@@ -168,9 +168,12 @@ class Plan {
   // Queues CUDA calls on `stream`, which is current.
   void queue(Team& team, c10::Stream stream) const {
     auto* const handle = static_cast<tutti_stream_t>(stream.native_handle());
+    team.watchdog().note_call(stream, handle);
     if (has_messages() && calls_.size() == 1) load_copy_kernel();
     issue(team, handle);
     team.note_queued_call();
+    // The watchdog may have found the stream idle between Tutti's check and its launch.
+    if (team.watchdog().has_seen_failure()) team.check(team.status());
   }
 
   // Copies are PyTorch's work, so Tutti does not order them with the group's other calls.

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "store_bootstrap.h"
+#include "watchdog.h"
 
 namespace tutti_torch {
 
@@ -31,19 +32,25 @@ class Team {
     const tutti_status_t status = tutti_team_create(&options, &handle_);
     bootstrap.rethrow();
     check(status);
+    watchdog_.watch(handle_);
   }
 
-  Team(Team& parent, const std::vector<int>& members, const std::string& name, Timeout timeout) {
+  Team(Team& parent, const std::vector<int>& members, const std::string& name, Timeout timeout,
+       bool ends_process = false)
+      : watchdog_(ends_process) {
     tutti_team_options_t options = options_of(name, static_cast<int>(members.size()), timeout);
     options.members = members.data();
     parent.use([&](tutti_team_t* handle) {
       options.parent = handle;
       return tutti_team_create(&options, &handle_);
     });
+    watchdog_.watch(handle_);
   }
 
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
+
+  Watchdog& watchdog() { return watchdog_; }
 
   // A forked child does not speak for its parent.
   bool is_inherited() const { return getpid() != owner_; }
@@ -69,6 +76,7 @@ class Team {
 
   void abort() {
     const std::shared_lock lock(mutex_);
+    watchdog_.disarm();
     owes_verdict_ = false;
     if (handle_) tutti_team_abort(handle_);
   }
@@ -103,6 +111,7 @@ class Team {
     options.name = name.c_str();
     options.size = size;
     options.timeout = seconds_of(timeout);
+    watchdog_.subscribe(options);
     return options;
   }
 
@@ -112,6 +121,7 @@ class Team {
     return owes_verdict_ ? status : TUTTI_OK;
   }
 
+  Watchdog watchdog_{false};
   mutable std::shared_mutex mutex_;
   tutti_team_t* handle_ = nullptr;
   std::atomic<bool> closed_ = false;
@@ -125,12 +135,13 @@ class Team {
 // A group's CPU calls and its CUDA calls are two sequences, as under "cpu:gloo,cuda:nccl". So one
 // thread can save a checkpoint while another trains.
 struct Teams {
-  Teams(std::shared_ptr<Team> first, int size, const std::string& name, Timeout timeout)
+  Teams(std::shared_ptr<Team> first, int size, const std::string& name, Timeout timeout,
+        bool ends_process)
       : cpu(std::move(first)) {
     std::vector<int> everyone(size);
     std::iota(everyone.begin(), everyone.end(), 0);
     try {
-      cuda = std::make_shared<Team>(*cpu, everyone, name + ":cuda", timeout);
+      cuda = std::make_shared<Team>(*cpu, everyone, name + ":cuda", timeout, ends_process);
     } catch (...) {
       cpu->close();
       throw;

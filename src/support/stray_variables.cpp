@@ -13,10 +13,11 @@ namespace {
 
 constexpr std::string_view kPrefix = "TUTTI_";
 
-// Behind the prefix: the build's options, what the tests read, and what sites call an installation.
+// Behind the prefix: the build's options, what the tests and the PyTorch backend read, and what
+// sites call an installation.
 constexpr std::string_view kOtherNames =
     "CUDA UCX PMIX MPI TOOLS TESTS INSTALL SANITIZE WERROR LIBRARY HWLOC_LIBRARY FUZZ_TARGET "
-    "CUDA_MAJOR ROOT HOME DIR PATH PREFIX VERSION BIN LIB INC INCLUDE";
+    "CUDA_MAJOR ROOT HOME DIR PATH PREFIX VERSION BIN LIB INC INCLUDE TORCH_ON_ERROR";
 
 bool has_another_use(std::string_view name) {
   const auto others = split(kOtherNames, " ");

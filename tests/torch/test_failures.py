@@ -81,6 +81,18 @@ def test_a_failure_that_nobody_heard_of_is_raised_at_the_end(rank, cuda):
     dist.destroy_process_group(group)
 
 
+def test_a_failed_cuda_call_leaves_nans_and_fails_cpu_calls_too(rank, cuda):
+    group = impatient_group(cuda)
+    if rank != 2:
+        mine = sample(rank, cuda)
+        dist.all_reduce(mine, group=group)
+        assert mine.cpu().isnan().all()
+        with pytest.raises(dist.DistBackendError, match="for rank 2"):
+            dist.all_reduce(torch.zeros(1), group=group)
+    meet()
+    dist.distributed_c10d._abort_process_group(group)
+
+
 def test_a_callback_that_never_returns_is_named(rank):
     group, entered, go_on = dist.new_group(), threading.Event(), threading.Event()
     if rank != 0:

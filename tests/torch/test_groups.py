@@ -47,10 +47,10 @@ def test_a_group_forms_where_an_earlier_attempt_has_left_its_keys(rank, absent, 
     store = dist.PrefixStore(f"attempts/{absent}", dist.distributed_c10d._get_default_store())
     if rank != absent:
         with pytest.raises(dist.DistBackendError, match="did not join"):
-            tutti._C.Backend(store, rank, SIZE, "first", timedelta(seconds=0.2))
+            tutti._C.Backend(store, rank, SIZE, "first", timedelta(seconds=0.2), False)
     meet()
     time.sleep(0.2 * (rank == slow))
-    backend, mine = tutti._C.Backend(store, rank, SIZE, "next", TIMEOUT), sample(rank, "cpu")
+    backend, mine = tutti._C.Backend(store, rank, SIZE, "next", TIMEOUT, False), sample(rank, "cpu")
     backend.allreduce([mine]).wait()
     same(mine, sum(samples("cpu")))
 

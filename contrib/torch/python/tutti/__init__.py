@@ -5,6 +5,7 @@ torch.distributed.init_process_group("tutti")
 """
 
 import atexit
+import os
 import sys
 from importlib import metadata
 from typing import Any
@@ -28,8 +29,8 @@ __version__: str = _C.version
 def check(group: dist.ProcessGroup | None = None) -> None:
     """Raises the error that has failed `group`, if any. Never waits.
 
-    A call on a CUDA tensor or in a graph has returned before it can fail. Every later call raises
-    its error, and so does this.
+    A call on a CUDA tensor or in a graph has returned before it can fail. With
+    TUTTI_TORCH_ON_ERROR=raise every later call raises its error, and so does this.
     """
     group = group or dist.distributed_c10d._get_default_group()
     for device in group._device_types:
@@ -39,9 +40,19 @@ def check(group: dist.ProcessGroup | None = None) -> None:
             backend.check()
 
 
+def _ends_process() -> bool:
+    """Whether a failed CUDA call ends the process."""
+    given = os.environ.get("TUTTI_TORCH_ON_ERROR", "").strip() or "terminate"
+    if given.lower() not in ("terminate", "raise"):
+        raise ValueError(f'TUTTI_TORCH_ON_ERROR: "{given}" is neither "terminate" nor "raise"')
+    return given.lower() == "terminate"
+
+
 def _create(group: Any, _options: object) -> Any:
     name = group.group_id if group.global_ranks_in_group else "world"
-    return _C.Backend(group.store, group.group_rank, group.group_size, name, group.timeout)
+    return _C.Backend(
+        group.store, group.group_rank, group.group_size, name, group.timeout, _ends_process()
+    )
 
 
 def register() -> None:
