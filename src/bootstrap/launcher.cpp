@@ -93,17 +93,17 @@ int generations_under(const Launcher& launcher) {
   return generations_with(names);
 }
 
-// `first` counts, unless all ranks of `other` have merely inherited its variables, as under an
-// mpirun within a pod. They would then be teams of one, or all claim one rank.
-const Launcher& choose_between(const Launcher& first, const Launcher& other) {
+// Whether `other` counts in place of `first`, whose variables its ranks have merely inherited, as
+// under an mpirun within a pod. They would else be teams of one, or all claim one rank.
+bool takes_over(const Launcher& other, const Launcher& first) {
   const bool sets_both = first.kind == Launcher::srun && other.kind == Launcher::mpiexec;
-  if (count_in(other.size) <= 1 || sets_both) return first;
+  if (count_in(other.size) <= 1 || sets_both) return false;
   const int further_out = generations_under(first) - generations_under(other);
   if (count_in(first.size) == 1) {
-    if (further_out < 0) return first;
-    if (further_out > 0 && other.kind != Launcher::mpiexec) return other;
+    if (further_out < 0) return false;
+    if (further_out > 0 && other.kind != Launcher::mpiexec) return true;
   } else if (further_out <= 0 || count_in(other.rank) == 0) {
-    return first;
+    return false;
   }
   fail(TUTTI_ERROR_SETTING,
        "two launchers disagree: {} is {:.20}, and {} is {}; unset the one that does not count this "
@@ -173,7 +173,7 @@ std::string first_slurm_host(std::string_view list) {
 Membership membership_from_launcher(const Settings& settings) {
   const Launcher* chosen = nullptr;
   for (const Launcher& each : kLaunchers) {
-    if (read_variable(each.size)) chosen = chosen ? &choose_between(*chosen, each) : &each;
+    if (read_variable(each.size) && (!chosen || takes_over(each, *chosen))) chosen = &each;
   }
   if (!chosen || chosen->kind == Launcher::mpiexec) {
     refuse_mpiexec(1);

@@ -197,8 +197,9 @@ std::string Library::given_transports(const ucp_config_t* config) const {
   if (!stream) fail_with_errno("read UCX's settings");
   print(config, stream, "", UCS_CONFIG_PRINT_CONFIG);
   std::fclose(stream);
+  text.resize(std::strlen(text.c_str()));
   constexpr std::string_view kKey = "UCX_TLS=";
-  for (const std::string_view line : tutti::split(text.c_str(), "\n")) {
+  for (const std::string_view line : tutti::split(text, "\n")) {
     if (line.starts_with(kKey)) return std::string(line.substr(kKey.size()));
   }
   return "all";

@@ -30,9 +30,10 @@ class Library {
   UcpWorker create_worker(ucp_context_h context) const;
   void check(ucs_status_t status, std::string_view action) const;
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TUTTI_UCX_FUNCTION(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(find(#name))
+  // NOLINTEND(bugprone-macro-parentheses)
   TUTTI_UCX_FUNCTION(ucs_status_string);
   TUTTI_UCX_FUNCTION(ucs_async_remove_handler);
   TUTTI_UCX_FUNCTION(ucp_worker_query);
