@@ -21,6 +21,7 @@ add_library(tutti_internal STATIC
   core/parent_team.cpp core/roll_call.cpp
   core/router.cpp core/router_messages.cpp core/service.cpp core/staging.cpp core/sub_team.cpp
   core/survey.cpp core/tag_matcher.cpp core/team.cpp core/team_requests.cpp core/timeline.cpp
+  core/epilogue.cpp core/gpu_share.cpp core/graph_order.cpp core/work_end.cpp
   memory/fold.cpp memory/no_gpu.cpp)
 target_include_directories(tutti_internal PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tutti_internal PUBLIC tutti_base)
@@ -37,7 +38,8 @@ if(TUTTI_WITH_PMIX)
 endif()
 if(TUTTI_WITH_CUDA)
   target_sources(tutti_internal PRIVATE
-    memory/cuda_driver.cpp memory/cuda_gpu.cpp memory/cuda_sharing.cpp)
+    memory/cuda_driver.cpp memory/cuda_gpu.cpp memory/cuda_graphs.cpp memory/cuda_sharing.cpp
+    memory/cuda_streams.cpp)
   target_link_libraries(tutti_internal PUBLIC tutti_cuda)
 endif()
 

@@ -59,15 +59,16 @@ add_dependencies(host_test tutti_info tutti_run example_allgather example_shrink
 
 add_library(device_cases OBJECT
   device/copy_engine_test.cpp device/failure_test.cpp device/messages_test.cpp device/nccl_test.cpp
-  device/order_test.cpp device/results_test.cpp
-  device/digest_test.cpp device/on_failure_test.cpp device/random_program_test.cpp
-  device/waits_test.cpp)
+  device/order_test.cpp device/results_test.cpp device/busy_gpu_test.cpp device/digest_test.cpp
+  device/graph_order_test.cpp device/nccl_check_test.cpp device/on_failure_test.cpp
+  device/poison_test.cpp device/random_program_test.cpp device/waits_test.cpp)
 target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
 target_link_libraries(device_model PUBLIC harness)
 set_target_properties(device_model PROPERTIES UNITY_BUILD OFF)
 tutti_test(device_model
   SOURCES device/doubts_test.cpp device/nccl_faults_test.cpp device/slow_copies_test.cpp
+  device/gpu_share_test.cpp device/watchdog_test.cpp
   LIBRARIES device_cases device_model)
 add_dependencies(device_model_test old_libraries)
 
@@ -91,7 +92,7 @@ if(TUTTI_WITH_CUDA)
   target_link_libraries(cuda_device PUBLIC harness)
   tutti_test(gpu_library LABEL gpu LIBRARIES cuda_device device_cases ucx_device_cases counted_new
     SOURCES gpu/faults_test.cpp gpu/memory_test.cpp gpu/registered_test.cpp gpu/set_up_test.cpp
-    gpu/soak.cu)
+    gpu/contexts_test.cu gpu/soak.cu)
   add_dependencies(gpu_library_test tutti_run example_graph)
 else()
   tutti_absent_test(kernels "this build has no CUDA toolkit")

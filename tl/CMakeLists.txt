@@ -2,7 +2,7 @@ target_sources(tutti_internal PRIVATE
   list.cpp self/transport.cpp shm/channel.cpp shm/direct.cpp shm/split.cpp shm/transport.cpp
   shm/wire.cpp cuda/copy_engine.cpp cuda/transport.cpp hier/plan.cpp hier/transport.cpp
   nccl/calls.cpp nccl/carrier.cpp nccl/channel.cpp nccl/communicator.cpp nccl/library.cpp
-  nccl/transport.cpp
+  nccl/call_check.cpp nccl/transport.cpp
   ucx/algorithms.cpp ucx/allow_list.cpp ucx/knomial.cpp ucx/library.cpp ucx/pairwise.cpp
   ucx/partial.cpp ucx/port.cpp ucx/transport.cpp ucx/wire.cpp ucx/worker.cpp)
 if(TUTTI_WITH_UCX)
@@ -11,7 +11,7 @@ if(TUTTI_WITH_UCX)
 endif()
 if(TUTTI_WITH_CUDA)
   target_sources(tutti_internal PRIVATE
-    cuda/carrier.cpp cuda/channel.cpp cuda/copy_engine_stages.cpp cuda/fold_kernels.cu
+    cuda/carrier.cpp cuda/channel.cpp cuda/peer_memory.cpp cuda/fold_kernels.cu
     cuda/kernels.cu cuda/launcher.cpp cuda/mapped_buffers.cpp cuda/plan.cpp cuda/registry.cpp
-    cuda/sum_kernels.cu)
+    cuda/sum_kernels.cu cuda/epilogue_kernel.cu)
 endif()

@@ -1,5 +1,6 @@
 #include "tl/list.h"
 
+#include "tl/cuda/channel.h"
 #include "tl/shm/channel.h"
 #include "tl/ucx/channel.h"
 
@@ -23,7 +24,10 @@ Platform& default_platform() {
                                   nccl_transport(), hier_transport(), ucx_transport()},
                    .open_host = open_host_channel,
                    .open_wire = open_host_wire,
-                   .runtime = &system_gpu_runtime()};
+                   .runtime = &system_gpu_runtime(),
+                   .load_kernels = cuda_tl::load_kernels,
+                   .launch_epilogue = cuda_tl::launch_epilogue,
+                   .open_peer_memory = cuda_tl::open_peer_memory};
   return *platform;
 }
 

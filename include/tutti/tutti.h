@@ -242,7 +242,8 @@ static inline tutti_call_t tutti_call_of(tutti_collective_t collective) {
 }
 
 /* With TUTTI_NO_STREAM, returns when the result is in place; it waits for no stream, so the
- * buffers have to be ready. With a stream, returns when the call is queued on it. */
+ * buffers have to be ready. With a stream, returns when the call is queued on it; if it
+ * fails later, it fills what it would have received with all-ones bytes. */
 TUTTI_API tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call,
                                     tutti_stream_t stream);
 
@@ -251,7 +252,8 @@ TUTTI_API tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call
  * no other rank. */
 TUTTI_API tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* calls, size_t count,
                                        tutti_request_t** request);
-/* Starts a request that is new or has ended. With TUTTI_NO_STREAM it never waits for a peer. */
+/* Starts a request that is new or has ended. With TUTTI_NO_STREAM it waits for no peer, but for
+ * set-up once the team has calls in a graph. */
 TUTTI_API tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream);
 /* TUTTI_IN_PROGRESS, TUTTI_OK or an error. */
 TUTTI_API tutti_status_t tutti_test(tutti_request_t* request);

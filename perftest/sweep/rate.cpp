@@ -111,18 +111,7 @@ Finding rate_of(Session& session, const std::vector<Lane*>& lanes, const Questio
 
 void make_room_for_threads(const Options& options) {
   if (options.memory.memory == TUTTI_MEMORY_HOST || options.threads == 1) return;
-  const char* const variable = std::getenv(kConcurrentTeams);
-  const std::string text = variable ? variable : "";
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) {
-    setenv(kConcurrentTeams, std::to_string(options.threads).c_str(), 1);
-    return;
-  }
-  // The library names a value that is no number.
-  const int64_t teams = std::strtoll(text.c_str(), nullptr, 10);
-  if (teams <= 0 || teams >= options.threads) return;
-  throw Refusal(
-      fmt::format("--threads {} could fill the GPU and hang with {}={}; raise or unset it",
-                  options.threads, kConcurrentTeams, teams));
+  setenv(kConcurrentTeams, std::to_string(options.threads).c_str(), /*replace=*/0);
 }
 
 void measure_rate(Session& session) {

@@ -18,6 +18,8 @@ struct Handles {
   std::deque<tutti_team_t*> retired;  // oldest first
   // Teams whose calls are stuck on a stream behind other work. They may yet run, and need it.
   std::list<std::shared_ptr<Team>> kept;
+  // Closed teams that could not be freed yet. A later destroy does it.
+  std::list<std::shared_ptr<Team>> unfreed;
   Handles* parents = nullptr;
 };
 
@@ -48,6 +50,27 @@ void sleep_until(Done done) {
   while (!done()) std::this_thread::sleep_for(std::chrono::microseconds(50));
 }
 
+// A GPU that is never idle must not fill up with them.
+void free_closed(const std::shared_ptr<Team>& team) {
+  constexpr std::chrono::milliseconds kWaitForIdleGpu{100};
+  constexpr size_t kMaxUnfreed = 16;
+  const Clock::time_point until = Clock::now() + kWaitForIdleGpu;
+  sleep_until([&] { return team->can_free_at_once() || Clock::now() > until; });
+
+  std::unique_lock lock(handles().mutex);
+  std::list<std::shared_ptr<Team>> teams = std::exchange(handles().unfreed, {});
+  lock.unlock();
+  teams.push_back(team);
+  const bool must = teams.size() > kMaxUnfreed;
+  teams.remove_if([&](const std::shared_ptr<Team>& each) {
+    if (!must && !each->can_free_at_once()) return false;
+    each->free_resources();
+    return true;
+  });
+  lock.lock();
+  handles().unfreed.splice(handles().unfreed.end(), teams);
+}
+
 // Takes the team from its handle, and leaves the handle closed however the closing ends.
 class Closing {
  public:
@@ -62,7 +85,9 @@ class Closing {
 
   void run() {
     if (!handle_.new_work.empty()) team_->drive_until([this] { return handle_.new_work.empty(); });
-    if (!team_->close([this] { become_alone(); })) {
+    if (team_->close([this] { become_alone(); })) {
+      free_closed(team_);
+    } else {
       const std::scoped_lock lock(handles().mutex);
       handles().kept.push_back(team_);
     }

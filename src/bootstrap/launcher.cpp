@@ -157,6 +157,13 @@ Membership membership_from(const Launcher& launcher, const Settings& settings) {
 
 }  // namespace
 
+int launched_on_host() {
+  int most = 1;
+  for (const Launcher& each : kLaunchers)
+    most = std::max(most, parse_number<int>(text_of(each.size_on_host)).value_or(1));
+  return most;
+}
+
 std::string first_slurm_host(std::string_view list) {
   std::string host;
   for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {

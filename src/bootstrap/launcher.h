@@ -17,6 +17,9 @@ inline constexpr const char* kScriptVariables[] = {"RANK", "WORLD_SIZE", "MASTER
 // next team.
 Membership membership_from_launcher(const Settings& settings);
 
+// How many ranks the launcher has started on this host; 1 where none says.
+int launched_on_host();
+
 // Of a list such as "gpu[03-07,11],cpu1".
 std::string first_slurm_host(std::string_view list);
 

@@ -20,8 +20,9 @@ struct TeamContext;
 struct Pair {
   TeamContext& team;
   int peer;
-  std::string_view route;  // tells apart their set-ups, which may be under way together
-  TeamFacts facts;         // the team's, but with the hosts and GPUs of these two alone
+  std::string_view route;    // tells apart their set-ups, which may be under way together
+  TeamFacts facts;           // the team's, but with the hosts and GPUs of these two alone
+  bool may_put_off = false;  // as in TeamContext
 
   // Both throw SetUpFailed together if either parcel failed.
   Task swap(const Parcel& mine, Parcel& theirs) const;
@@ -59,6 +60,8 @@ class Carrier {
 
   // Called by the service thread, at any time once that peer is connected.
   virtual Need serve(int /*peer*/) { return Need::nothing; }
+  // As a Channel's.
+  virtual void release_streams(int /*peer*/) {}
   // All legs have ended, and the team has not failed.
   virtual Task close() { co_return; }
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/capture.h"
 #include "core/profiler_range.h"
 
 namespace tutti {
@@ -47,6 +48,8 @@ MessageLink* Courier::find(int peer, bool on_device, const Label* to_set_up) {
 
 void Courier::submit(Request& request, const Wait& wait) {
   const bool captured = request.form == Form::captured;
+  if (captured) request.capture = capture_of(team_, request.stream);
+  bool on_stream = request.on_stream();
   for (Leg& leg : request.group.legs()) {
     leg.link = find(leg.peer, leg.on_device, captured ? nullptr : &leg.label);
     if (captured && (!leg.link || !leg.link->settled())) {
@@ -56,10 +59,19 @@ void Courier::submit(Request& request, const Wait& wait) {
           "before the capture or, on one node, call tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
           leg.label.what, leg.peer);
     }
+    const MessageLink::Way& way = way_of(leg);
+    if (captured && leg.link->route()) check_capture(request, *leg.link->route());
+    if (captured && !way.lane.empty()) {
+      refuse(
+          "{}: a request with no stream is still running with rank {}; wait for it before the "
+          "capture",
+          leg.label.what, leg.peer);
+    }
+    if (way.has_graphs && !std::exchange(on_stream, true)) request.stream = way.hold->stream();
   }
   // Later legs count on these legs' tickets, so an error here fails the team.
   try {
-    request.on_stream() ? enqueue(request, wait) : push(request);
+    on_stream ? enqueue(request, wait) : push(request);
   } catch (...) {
     team_.health.fail(current_error());
   }
@@ -86,12 +98,13 @@ void Courier::begin_ready(Request& request) {
       request.refuse(*leg->link->refusal());
       return true;
     }
+    MessageLink::Way& way = way_of(*leg);
     if (request.form == Form::captured) {
-      std::unique_ptr<Gpu>& order = way_of(*leg).captures;
-      if (!order) order = team_.platform.runtime->open(team_.message_gpu->ordinal());
-      order->begin_captured(request.stream);
+      way.order->begin_captured(request.stream, request.capture);
+    } else if (way.order) {
+      way.order->follow_replays(request.stream);
     }
-    way_of(*leg).lane.for_each([&](const Leg& earlier) {
+    way.lane.for_each([&](const Leg& earlier) {
       if (earlier.ticket < leg->ticket) carrier_of(*leg)->hasten(earlier);
     });
     router_.note_use(*leg->link->route(), *leg);
@@ -113,10 +126,56 @@ void Courier::launch(Request& request, bool may_wait) {
   }
 }
 
+// Graphs will wait for the way's own marker, which so far no leg has set.
+void Courier::prepare_for_graphs(MessageLink::Way& way) {
+  if (way.order) return;
+  way.hold = team_.platform.runtime->open(team_.message_gpu->ordinal());
+  way.order.emplace(*way.hold, &team_);
+  if (way.last_end) way.last_end->marker().hold(way.hold->stream());
+  way.order->eager_end()->marker().set(way.hold->stream());
+  way.has_graphs = true;
+}
+
+// All legs of a request share one marker. It is used again once nothing asks about it any more.
+std::shared_ptr<WorkEnd> Courier::take_end() {
+  const std::scoped_lock lock(ends_mutex_);
+  for (const std::shared_ptr<WorkEnd>& each : ends_) {
+    if (each.use_count() == 1) return each;
+  }
+  return ends_.emplace_back(WorkEnd::make(*team_.message_gpu, &team_));
+}
+
+void Courier::enqueue(Request& request, const Wait& wait) {
+  const std::span<Leg> legs = request.group.legs();
+  const Issuing issuing(legs);
+  if (request.form == Form::captured) {
+    for (const Leg& leg : legs) prepare_for_graphs(way_of(leg));
+    request.end = way_of(legs.front()).order->eager_end();
+    begin_legs(request, wait);
+    end_legs(request);
+    for (const Leg* leg : request.begun)
+      way_of(*leg).order->end_captured(request.stream, request.capture);
+    return request.end.reset();
+  }
+  for (const Leg& leg : legs) way_of(leg).last_end.reset();
+  request.end = take_end();
+  begin_legs(request, wait);
+  {
+    const WorkEnd::Issuing unset(*request.end);
+    end_legs(request);
+    request.end->marker().set(request.stream);
+  }
+  for (const Leg* leg : request.begun) {
+    MessageLink::Way& way = way_of(*leg);
+    way.last_end = request.end;
+    if (way.order) way.order->eager_end()->marker().set(request.stream);
+  }
+  if (request.on_stream() && !request.team) request.end.reset();
+}
+
 // A peer may come to set-up only after it has had another peer's message of this same request, so
 // the legs that can go do so meanwhile.
-void Courier::enqueue(Request& request, const Wait& wait) {
-  const Issuing issuing(request.group.legs());
+void Courier::begin_legs(Request& request, const Wait& wait) {
   request.begun.clear();
   request.unbegun.clear();
   for (Leg& leg : request.group.legs()) {
@@ -135,16 +194,12 @@ void Courier::enqueue(Request& request, const Wait& wait) {
   }
   // The caller would take a refusal to mean that nothing uses its buffers.
   if (request.error && !request.begun.empty()) throw Error(*request.error);
+}
+
+// From here on the stream waits for peers.
+void Courier::end_legs(Request& request) {
   launch(request, true);
   for (const Leg* leg : request.begun) carrier_of(*leg)->end(*leg, request.stream);
-
-  if (request.form == Form::captured) {
-    for (const Leg* leg : request.begun) way_of(*leg).captures->end_captured(request.stream);
-  } else if (request.team) {
-    if (!request.marker) request.marker = team_.message_gpu->marker();
-    request.marker->set(request.stream);
-    request.marked = true;
-  }
 }
 
 void Courier::connect_all(bool on_device, const Label& label, const Wait& wait) {
@@ -197,13 +252,31 @@ Need Courier::serve_calls() {
   return need;
 }
 
+void Courier::release_streams() {
+  for (const auto& link : links()) {
+    if (link->route()) link->route()->carrier->release_streams(link->peer());
+  }
+}
+
+void Courier::let_go_of_gpu() {
+  ends_.clear();
+  for (const auto& link : links()) {
+    for (const bool sends : {true, false}) {
+      MessageLink::Way& way = link->way(sends);
+      way.last_end.reset();
+      way.order.reset();
+      way.hold.reset();
+    }
+  }
+}
+
 Need Courier::serve_set_up() { return serve(true); }
 
 bool Courier::idle() const { return std::ranges::none_of(links(), &MessageLink::busy); }
 
 // A leg that ends well has waited for its own work on the GPU.
 bool Courier::has_left_gpu(Request& request) try {
-  if (request.marked) return request.marker->reached();
+  if (request.end) return request.end->marker().reached();
   if (!team_.health.failed() || !request.group.device_data() || !team_.message_gpu) return true;
   return team_.message_gpu->idle() && std::ranges::all_of(request.group.legs(), [](const Leg& leg) {
            return !leg.link || !carrier_of(leg) || carrier_of(leg)->has_let_go(leg);

@@ -31,6 +31,10 @@ class Courier {
   // For the two service threads.
   Need serve_calls();
   Need serve_set_up();
+  // As a Channel's.
+  void release_streams();
+  // Once all messages have ended.
+  void let_go_of_gpu();
 
   bool idle() const;
   // For a request that is in no lane: whether the GPU has let go of its buffers.
@@ -45,6 +49,10 @@ class Courier {
 
   void push(Request& request);
   void enqueue(Request& request, const Wait& wait);
+  void begin_legs(Request& request, const Wait& wait);
+  void end_legs(Request& request);
+  void prepare_for_graphs(MessageLink::Way& way);
+  std::shared_ptr<WorkEnd> take_end();
   void begin_ready(Request& request);
   void launch(Request& request, bool may_wait);
 
@@ -56,6 +64,9 @@ class Courier {
   std::map<std::pair<int, bool>, MessageLink*> by_peer_;
   std::vector<std::unique_ptr<MessageLink>> links_;  // never moves; filled up to `count_`
   std::atomic<size_t> count_ = 0;
+
+  Lock ends_mutex_;
+  std::vector<std::shared_ptr<WorkEnd>> ends_;
 
   std::atomic<bool> attended_[2] = {};  // as for a Lane, by whether the links call CUDA
 };

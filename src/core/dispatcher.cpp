@@ -1,5 +1,7 @@
 #include "core/dispatcher.h"
 
+#include "core/capture.h"
+#include "core/epilogue.h"
 #include "core/roll_call.h"
 #include "core/survey.h"
 
@@ -29,14 +31,19 @@ Dispatcher::Dispatcher(TeamContext& team, Router& router, int device, bool votes
 int Dispatcher::guess_gpu(const Request& request, const void* data) const {
   GpuRuntime& runtime = *team_.platform.runtime;
   int ordinal = runtime.locate(data).ordinal;
-  if (ordinal < 0 && request.on_stream()) ordinal = runtime.ordinal_of(request.stream);
+  if (ordinal < 0 && request.on_stream()) ordinal = request.context.ordinal;
   return ordinal >= 0 ? ordinal : runtime.current_ordinal();
 }
 
 void Dispatcher::check_stream(const Request& request, int device) const {
   if (!request.on_stream()) return;
-  const int owner = team_.platform.runtime->ordinal_of(request.stream);
-  check_gpu(request.label(), "the stream", owner, device);
+  if (request.context.foreign) {
+    refuse(
+        "{}: the stream belongs to a context made by cuCtxCreate; Tutti runs in a GPU's primary "
+        "context and its green contexts",
+        request.label().what);
+  }
+  check_gpu(request.label(), "the stream", request.context.ordinal, device);
 }
 
 void Dispatcher::check_messages(const Request& request) const {
@@ -106,6 +113,8 @@ void Dispatcher::check(Job& job, int& device) {
         "the team is not set up for this call, and set-up cannot be captured; call "
         "tutti_team_prepare(team, TUTTI_MEMORY_CUDA) before the capture");
   }
+  job.request->capture = capture_of(team_, request.stream);
+  check_capture(request, *job.route);
 }
 
 void Dispatcher::submit(Request& request) {
@@ -170,6 +179,7 @@ void Dispatcher::note_gpu() {
   device_ = team_.gpu->ordinal();
   uses_gpu_ = true;
   call_service().wake(Need::watch);
+  watchdog_service().wake(Need::watch);
 }
 
 // The peers count on this call now, so an error here fails the team.
@@ -187,32 +197,60 @@ void Dispatcher::issue(Job& job) try {
   team_.health.fail(current_error());
 }
 
-void Dispatcher::issue_on_stream(Job& job) {
-  const ProfilerRange range(ProfilerRange::Kind::launch, job, *job.route);
+void Dispatcher::enqueue(Job& job, const Launch& launch) {
+  const Algorithm& algorithm = *job.route->algorithm;
+  algorithm.enqueue(*job.route->channel, job.call.exchange, launch);
+  const bool is_step = algorithm.run != nullptr;
+  team_.doubts.note_collective(launch.capture, launch.ticket, is_step);
+  if (is_step && team_.doubts.steps_need_epilogue()) queue_epilogue(team_, launch.stream);
+}
+
+void Dispatcher::issue_captured(Job& job) {
+  const Request& request = *job.request;
+  GraphOrder& order = team_.timeline.order();
+  const bool had_graphs = order.has_graphs();
+  order.begin_captured(request.stream, request.capture);
+  if (!had_graphs && !team_.timeline.host_is_done()) show_host_jobs(team_.gpu->stream());
+  if (!job.route->algorithm->run) team_.doubts.note_captured_kernel();
+  const bool doubtful = team_.doubts.of_collective(request.capture.id) || team_.health.failed();
+  enqueue(job,
+          {request.stream, 0, request.capture.id, false, doubtful, job.label, request.context});
+  order.end_captured(request.stream, request.capture);
+}
+
+void Dispatcher::issue_eager(Job& job) {
   Request& request = *job.request;
+  Timeline& timeline = team_.timeline;
+  const bool is_kernel = job.route->algorithm->is_kernel;
   // Now and then a stream call announces too, so that the host can tell a backlog from a hang.
   const bool announces =
-      request.form != Form::stream || request.team || job.label.number % 256 == 0;
-  const auto enqueue = [&](tutti_stream_t stream, uint64_t capture, uint64_t ticket) {
-    const bool doubtful = team_.doubts.of_collective(capture) || team_.health.failed();
-    const Marks marks =
-        job.route->algorithm->enqueue(*job.route->channel, job.call.exchange,
-                                      {stream, ticket, capture, announces, doubtful, job.label});
-    team_.doubts.note_collective(capture, ticket, marks.empty());
-    return marks;
-  };
-  if (request.form == Form::captured) {
-    enqueue(request.stream, team_.gpu->begin_captured(request.stream), 0);
-    team_.gpu->end_captured(request.stream);
-    return;
-  }
+      request.form != Form::stream || request.team || job.label.number % 256 == 0 ||
+      (!is_kernel &&
+       job.call.bytes >= team_.platform.transports[job.route->id.transport].announced_from);
   tutti_stream_t stream = request.on_stream() ? request.stream : team_.gpu->stream();
-  const uint64_t ticket = team_.timeline.enter(stream);
-  const Marks marks = enqueue(stream, Doubts::kEager, ticket);
-  const bool is_long =
-      job.call.bytes >= team_.platform.transports[job.route->id.transport].announced_from;
-  team_.timeline.leave(stream, marks, announces || (marks.empty() && is_long));
+  const WorkEnd::Issuing issuing(*timeline.order().eager_end());
+  const uint64_t ticket = timeline.enter(stream);
+  const bool doubtful = team_.doubts.of_collective(Doubts::kEager) || team_.health.failed();
+  enqueue(job, {stream, ticket, Doubts::kEager, announces, doubtful, job.label, request.context});
+  timeline.leave(stream, announces, announces && !is_kernel);
   request.device_ticket = ticket;
+}
+
+// One change of context serves all of its driver calls.
+void Dispatcher::issue_on_stream(Job& job) {
+  const ProfilerRange range(ProfilerRange::Kind::launch, job, *job.route);
+  team_.gpu->with_current([this, &job] {
+    job.request->form == Form::captured ? issue_captured(job) : issue_eager(job);
+  });
+}
+
+// A graph waits for the GPU's side of the timeline alone, so that gets a piece which waits for the
+// host's. A job that issues copies as it goes has a caller who is still waiting for it.
+void Dispatcher::show_host_jobs(tutti_stream_t stream) {
+  if (copying_ > 0) return;
+  team_.timeline.enter(stream);
+  if (team_.doubts.steps_need_epilogue()) queue_epilogue(team_, stream);
+  team_.timeline.leave(stream, false, false);
 }
 
 // With a stream, the stream first says that it has come this far, and then waits for the host.
@@ -221,7 +259,7 @@ void Dispatcher::issue_on_host(Job& job) {
   Timeline& timeline = team_.timeline;
   if (request.on_stream()) {
     timeline.enter(request.stream);
-    timeline.leave(request.stream, {}, true);
+    timeline.leave(request.stream, true, true);
   }
   timeline.announce();
   job.after_device = timeline.last_device_ticket();
@@ -240,6 +278,8 @@ void Dispatcher::issue_on_host(Job& job) {
   }
   if (request.form == Form::blocking) return;
   call_service().wake(request.on_stream() ? Need::spin : Need::poll);
+  if (timeline.has_graphs())
+    show_host_jobs(request.on_stream() ? request.stream : team_.gpu->stream());
   if (request.on_stream()) timeline.wait_for_host(request.stream, job.host_ticket);
 }
 
@@ -271,6 +311,7 @@ Task Dispatcher::do_chore(Job& job) {
   if (job.kind == Job::Kind::form) {
     co_await form_();
   } else if (job.kind == Job::Kind::prepare) {
+    router_.restore_put_off();
     co_await router_.set_up_all(job.demand.memory, job.ordinal);
     if (!router_.find(job.demand)) job.request->error = router_.why_not(job.demand);
   } else if (job.kind == Job::Kind::share) {
@@ -352,6 +393,10 @@ bool Dispatcher::advance_host() {
   return host_lane_.advance([&](Job& job) { return run_on_host(job); },
                             [&](Job& job) {
                               host_range_.reset();
+                              if (job.request->on_stream() && team_.health.failed()) {
+                                job.call.exchange.for_each_output(
+                                    team_.rank, [](Extent each) { poison(each); });
+                              }
                               team_.timeline.finish_on_host(job.host_ticket);
                               if (job.route->algorithm->enqueue) --copying_;
                             });
@@ -366,7 +411,6 @@ bool Dispatcher::drive() {
 
 Need Dispatcher::serve_calls() {
   Need need = uses_gpu_ ? Need::watch : Need::nothing;
-  if (uses_gpu_ && kernel_watch_.due()) team_.health.watch_kernels();
   if (!host_lane_.empty()) {
     need = !host_lane_.was_attended() && advance_host() ? Need::spin : Need::poll;
   }

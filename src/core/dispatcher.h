@@ -50,7 +50,11 @@ class Dispatcher {
   void check(Job& job, int& device);
   void check_stream(const Request& request, int device) const;
   void issue(Job& job);
+  void enqueue(Job& job, const Launch& launch);
+  void issue_captured(Job& job);
+  void issue_eager(Job& job);
   void issue_on_stream(Job& job);
+  void show_host_jobs(tutti_stream_t stream);
   void issue_on_host(Job& job);
   void note(Job& job);
   void note_gpu();
@@ -86,7 +90,6 @@ class Dispatcher {
   std::atomic<int> copying_ = 0;
   std::atomic<bool> uses_gpu_ = false;
   std::atomic<bool> lent_gpu_ = false;
-  Patience kernel_watch_;
 };
 
 }  // namespace tutti

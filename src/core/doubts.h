@@ -1,6 +1,6 @@
 // Which kernels have to read the abort word before their first store.
 //
-// A step on the host or in another library can fail, leave garbage, and not tell the kernels behind
+// A step on the host can fail, leave garbage, and not tell the kernels behind
 // it. The word lies across PCIe, so a small call that reads it takes several times as long. A
 // kernel that finds it set tells those behind it, so of a row of collectives only the first reads.
 #pragma once
@@ -24,6 +24,10 @@ class Doubts {
   // For messages that are such steps. They follow no order, so every kernel reads meanwhile.
   void add() { ++messages_; }
   void lift() { --messages_; }
+
+  // A graph cannot know of steps that come after its capture, so each of those needs an epilogue.
+  void note_captured_kernel() { has_captured_kernels_ = true; }
+  bool steps_need_epilogue() const { return has_captured_kernels_; }
 
   bool of_message(bool captured) const { return of_all() || may_follow_step(captured); }
 
@@ -52,6 +56,7 @@ class Doubts {
 
   const Timeline& timeline_;
   std::atomic<bool> expects_steps_ = false;
+  std::atomic<bool> has_captured_kernels_ = false;
   std::atomic<int> messages_ = 0;
   std::atomic<uint64_t> last_step_ = 0;  // its ticket
   uint64_t row_ = kNoRow;                // the capture in which the latest collective was a kernel

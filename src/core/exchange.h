@@ -29,6 +29,11 @@ inline void copy(Extent to, const std::byte* from) {
   if (to.bytes > 0 && to.data != from) std::memcpy(to.data, from, to.bytes);
 }
 
+// On the host, for what a failed call would have received. Ones are NaN in every float type.
+inline void poison(Extent extent) {
+  if (extent.bytes > 0) std::memset(extent.data, 0xff, extent.bytes);
+}
+
 // Counts and displacements, in elements, that only the GPU can read.
 struct DeviceCounts {
   const int64_t* counts = nullptr;
@@ -59,6 +64,15 @@ struct Exchange {
   DeviceCounts receive_counts;
   // A further part of a collective that has begun. Ranks with nothing for each other do not meet.
   bool continues = false;
+
+  // Calls `visit` with each extent that `rank` receives, but not with its own block in place.
+  template <class Visit>
+  void for_each_output(int rank, Visit visit) const {
+    if (fold) return visit(receives[rank]);
+    for (int peer = 0; peer < std::ssize(receives); ++peer) {
+      if (peer != rank || receives[peer].data != sends[peer].data) visit(receives[peer]);
+    }
+  }
 
   size_t longest() const {
     size_t most = 0;

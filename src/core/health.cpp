@@ -108,14 +108,23 @@ void Health::fail_by_current() try { throw; } catch (const Mismatch& mismatch) {
 void Health::note_mismatch() {
   const uint64_t word = std::atomic_ref(signals_.mismatched).load(std::memory_order_acquire);
   if (word == 0 || failed()) return;
+  listen();  // a peer that has failed may have left garbage in place of its header
   const int peer = static_cast<int>(word - 1);
   try {
+    if (word == Signals::kUnbalanced) {
+      tutti::fail(
+          TUTTI_ERROR_MISMATCH,
+          "the counts differ: some rank sends a peer more or fewer bytes than that expects; "
+          "TUTTI_CHECK=1 names the two");
+    }
     if (word == Signals::kBadCounts) {
       tutti::fail(TUTTI_ERROR_MISMATCH,
                   "alltoallv: a count or displacement in device memory is negative or reaches past "
-                  "its buffer's count, or this rank's two counts for itself differ");
+                  "its buffer's count, blocks of the output overlap, or this rank's two counts for "
+                  "itself differ");
     }
-    throw Mismatch(rank_, signals_.mismatches[peer].expected, peer, signals_.mismatches[peer].sent);
+    const auto& [expected, sent] = signals_.mismatches[peer % kMostGpuRanks];
+    throw Mismatch(rank_, expected, peer, sent);
   } catch (...) {
     fail_by_current();
   }

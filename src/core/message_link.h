@@ -18,10 +18,16 @@ class MessageLink {
   struct Way {
     explicit Way(Health& health) : lane(health) {}
 
-    std::mutex issuing;             // held from taking a ticket until the leg is on its stream
-    uint64_t tickets = 0;           // under the lane's mutex
-    std::unique_ptr<Gpu> captures;  // a hold of its own orders this way's calls within a graph
-    Lane<const Leg> lane;           // those with no stream
+    std::mutex issuing;                 // held from taking a ticket until the leg is on its stream
+    uint64_t tickets = 0;               // under the lane's mutex
+    Lane<const Leg> lane;               // those with no stream
+    std::shared_ptr<WorkEnd> last_end;  // of those on streams
+
+    // From its first capture on. Graphs cannot wait for the lane, so legs with no stream then go
+    // onto this hold's.
+    std::unique_ptr<Gpu> hold;
+    std::optional<GraphOrder> order;
+    std::atomic<bool> has_graphs = false;
   };
 
   // Set-up has the deadline of `label`.

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/epilogue.h"
 #include "core/hand_over.h"
 #include "core/recv_queue.h"
 
@@ -29,6 +30,11 @@ class LegStage {
       if (each.on_device) each.extent.data = std::exchange(next, next + room_for(each));
     }
     return true;
+  }
+
+  void spoil() {
+    const std::scoped_lock lock(mutex_);
+    for (const Block& each : blocks_) poison({each.pages.get(), each.pages.get_deleter().bytes});
   }
 
  private:
@@ -83,6 +89,7 @@ struct Way {
   // For legs on streams.
   Pin pin;
   std::atomic<bool> streams = false;
+  std::once_flag spoiled;
   Queued begun;
   HandOver<Queued> hand_over;
 };
@@ -147,6 +154,7 @@ class Relay final : public Carrier {
     gpu.signal(stream, served);
     if (!leg.sends) copy(leg, way.begun.messages, stream);
     if (leg.ticket != 0) gpu.signal(stream, {&done, 1});
+    if (!leg.sends && team_.doubts.steps_need_epilogue()) queue_epilogue(team_, stream);
   }
 
   Need serve(int peer) override {
@@ -156,16 +164,27 @@ class Relay final : public Carrier {
       if (!way.streams) continue;
       if (team_.health.failed()) {
         if (!sends) peers_[peer]->receives.cancel();
-        release(way);
+        release(way, sends);
         need = Need::poll;
         continue;
       }
       const auto task_of = [&](const Queued& queued, size_t /*round*/) {
         return pass_queued(peer, sends, queued);
       };
-      need = std::max(need, way.hand_over.serve(task_of));
+      const auto spoil_round = [&](const Queued& queued, size_t /*round*/) {
+        if (sends) return;
+        way.stage.spoil();
+        poison_on_host(queued);
+      };
+      need = std::max(need, way.hand_over.serve(task_of, spoil_round));
     }
     return need;
+  }
+
+  void release_streams(int peer) override {
+    for (const bool sends : {true, false}) {
+      if (Way& way = peers_[peer]->way(sends); way.streams) release(way, sends);
+    }
   }
 
   Task close() override {
@@ -221,8 +240,19 @@ class Relay final : public Carrier {
     co_await until(kOwnWork, [&] { return way.copied->reached(); });
   }
 
+  static void poison_on_host(const Queued& queued) {
+    for (const Message& each : queued.messages) {
+      if (!each.on_device) poison(each.extent);
+    }
+  }
+
   // A failed leg may never publish its ticket. Streams that pass lower these again, so it repeats.
-  static void release(Way& way) {
+  static void release(Way& way, bool sends) {
+    std::call_once(way.spoiled, [&] {
+      if (sends) return;
+      way.stage.spoil();
+      way.hand_over.for_each_pending(poison_on_host);
+    });
     way.set_done(uint64_t{1} << 62);
     std::atomic_ref(way.flags.hand_over.served).store(1, std::memory_order_release);
   }

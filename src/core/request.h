@@ -55,6 +55,8 @@ struct Request {
 
   Form form = Form::request;
   tutti_stream_t stream = nullptr;
+  StreamInfo context;      // the stream's
+  Capture capture;         // in that form
   std::thread::id thread;  // that started it
   int polls_at_once = 0;   // before a job that finds the team idle goes into a lane
   // Once no job is in a lane, other threads are done with the request and the rest may be read.
@@ -67,8 +69,7 @@ struct Request {
   // For messages on a stream.
   std::vector<const Leg*> unbegun;
   std::vector<const Leg*> begun;
-  std::unique_ptr<Marker> marker;
-  bool marked = false;
+  std::shared_ptr<WorkEnd> end;  // while they are issued, and afterwards if the host waits for them
 
   // The waiting caller's.
   bool running = false;

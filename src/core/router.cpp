@@ -72,8 +72,12 @@ void Router::adopt(std::unique_ptr<Channel> channel) {
 Task Router::open(Route& route) {
   std::unique_ptr<Channel> channel;
   std::optional<std::string> failure;
+  bool for_now = false;
   try {
     co_await route.algorithm->open(team_, channel);
+  } catch (const PutOff& why) {
+    failure = why.what();
+    for_now = true;
   } catch (const SetUpFailed& failed) {
     failure = fmt::format("set-up failed on {}", failed.what());
   }
@@ -83,6 +87,7 @@ Task Router::open(Route& route) {
     const bool goes_too = drops_all && each.id.transport == route.id.transport && !each.channel;
     if (each.algorithm->open != route.algorithm->open && !goes_too) continue;
     if (failure) dropped_.push_back({each.id, *failure});
+    if (for_now) put_off_.push_back(each.id);
     each.channel = failure ? nullptr : channel.get();
     if (each.channel) each.folds = each.folds & channel->folds();
   }
@@ -90,6 +95,8 @@ Task Router::open(Route& route) {
     adopt(std::move(channel));
     co_return;
   }
+  if (team_.gpu && !WorkEnd::gpu_is_quiet(team_.gpu->ordinal()))
+    half_open_.push_back(std::move(channel));
   rebuild_map();
   if (team_.rank == 0) {
     team_.log.warn_once(fmt::format("all ranks{} do without {}: {}",
@@ -105,10 +112,30 @@ Task Router::set_up(Demand demand, int ordinal) {
     if (team_.rank == 0) team_.log.write(LogLevel::info, describe(team_.facts));
     check_tune_file(team_, /*gpus_sought=*/true);
   }
-  for (Route* route = first_candidate(demand); route && !route->channel;
-       route = first_candidate(demand)) {
-    co_await open(*route);
+  // Where nothing else can run it, what was put off is all that is left to try.
+  for (const bool may_put_off : {true, false}) {
+    team_.may_put_off = may_put_off;
+    for (Route* route = first_candidate(demand); route && !route->channel;
+         route = first_candidate(demand)) {
+      co_await open(*route);
+    }
+    if (first_candidate(demand) || !restore_put_off(&demand)) break;
   }
+}
+
+bool Router::restore_put_off(const Demand* needed_for) {
+  if (put_off_.empty()) return false;
+  std::vector<Dropped> before = dropped_;
+  std::erase_if(dropped_,
+                [&](const Dropped& each) { return std::ranges::count(put_off_, each.id) > 0; });
+  rebuild_map();
+  if (needed_for && !first_candidate(*needed_for)) {
+    dropped_ = std::move(before);
+    rebuild_map();
+    return false;
+  }
+  put_off_.clear();
+  return true;
 }
 
 Task Router::set_up_sizes(Demand& demand, int ordinal, bool& met) {
@@ -198,10 +225,15 @@ void Router::note_use(Route& route, tutti_collective_t call, uint64_t bytes, tut
 }
 
 Need Router::serve() {
-  const std::scoped_lock lock(channels_mutex_);
+  const std::shared_lock lock(channels_mutex_);
   Need most = Need::nothing;
   for (const auto& channel : channels_) most = std::max(most, channel->serve());
   return most;
+}
+
+void Router::release_streams() {
+  const std::shared_lock lock(channels_mutex_);
+  for (const auto& channel : channels_) channel->release_streams();
 }
 
 Task Router::close() {
@@ -219,6 +251,7 @@ Task Router::close() {
 
 void Router::free_channels() {
   channels_.clear();
+  half_open_.clear();
   for (Route& route : routes_ | std::views::join) route.carrier.reset();
 }
 

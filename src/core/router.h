@@ -5,6 +5,7 @@
 #include <array>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -59,6 +60,9 @@ class Router {
   // else sets `met`.
   Task set_up_sizes(Demand& demand, int ordinal, bool& met);
   Task set_up_all(tutti_memory_t memory, int ordinal);
+  // On all ranks alike. Lets set-up try again what threw PutOff, if there is any and, with a
+  // demand, if that could then be met.
+  bool restore_put_off(const Demand* needed_for = nullptr);
   // For a demand that set-up could not meet.
   Error why_not(const Demand& demand) const;
 
@@ -69,7 +73,7 @@ class Router {
   Task share(Extent buffer, int ordinal, Registration*& shared, std::optional<Error>& refusal);
   Task unshare(const Registration* shared);
 
-  // The next five work on any thread, at any time.
+  // The next six work on any thread, at any time.
   // With `peer` alone. Sets `route` to the best one for their messages, or else gives the reason.
   Task connect(int peer, tutti_memory_t memory, Route*& route, std::optional<Error>& refusal);
   // For statistics, the trace and `last_choice`.
@@ -78,6 +82,7 @@ class Router {
   void note_use(Route& route, const Leg& leg);
   const char* last_choice() const { return last_choice_.load(std::memory_order_relaxed); }
   Need serve();
+  void release_streams();
 
   Task close();
   void free_channels();
@@ -95,14 +100,17 @@ class Router {
   std::vector<TransportTraits> traits_;
   bool surveyed_;
   std::vector<Dropped> dropped_;
+  std::vector<AlgorithmId> put_off_;  // some of those
   ScoreMap map_;
   EnumSet on_host_ = 0;
   std::vector<std::vector<Route>> routes_;  // by transport and algorithm
 
   std::atomic<const char*> last_choice_ = "";
   std::mutex carriers_mutex_;
-  std::mutex channels_mutex_;
+  std::shared_mutex channels_mutex_;
   std::vector<std::unique_ptr<Channel>> channels_;
+  // What a failed set-up has left, where freeing it would have waited for work on the GPU.
+  std::vector<std::unique_ptr<Channel>> half_open_;
 };
 
 }  // namespace tutti

@@ -34,7 +34,9 @@ Task Router::connect(int peer, tutti_memory_t memory, Route*& route,
     for (const Candidate& each : range.viable) candidates.push_back(&route_of(each.id));
     why = explain_rejections(traits_, range);
   }
-  for (Route* each : candidates) {
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    Route* const each = candidates[i];
+    pair.may_put_off = i + 1 < candidates.size();
     try {
       co_await carrier_of(*each).connect(pair);
       route = each;

@@ -28,10 +28,10 @@ constexpr auto kKeepPolling = 20ms;
 
 // Never freed, as their threads may outlive static destructors. A forked child has no threads and
 // cannot use its parent's teams, so it starts afresh.
-std::array<Service, 2>& services() {
-  static std::array<Service, 2>* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new std::array<Service, 2>; });
-    return new std::array<Service, 2>;
+std::array<Service, 3>& services() {
+  static std::array<Service, 3>* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new std::array<Service, 3>; });
+    return new std::array<Service, 3>;
   }();
   return *current;
 }
@@ -63,6 +63,7 @@ void ask_for_prompt_wake_ups() {
 
 Service& call_service() { return services()[0]; }
 Service& set_up_service() { return services()[1]; }
+Service& watchdog_service() { return services()[2]; }
 
 void Service::add(const void* owner, Duty duty) {
   const std::scoped_lock lock(duties_mutex_, sleep_mutex_);
@@ -118,7 +119,9 @@ void Service::run() {
   Clock::time_point spin_until;
   Clock::time_point poll_until;
   for (;;) {
+    heartbeat_.store(heartbeat() + 1, std::memory_order_relaxed);
     Need need = serve_all();
+    heartbeat_.store(heartbeat() + 1, std::memory_order_relaxed);
     std::unique_lock lock(sleep_mutex_);
     if (duties_.empty()) {
       running_ = false;

@@ -30,12 +30,15 @@ class Service {
   // For work just published by a sequentially consistent store or under a lock. Costs one load
   // while the thread is that alert already.
   void wake(Need need);
+  // Odd while the thread is at its duties. It changes with each round of them.
+  uint64_t heartbeat() const { return heartbeat_.load(std::memory_order_relaxed); }
 
  private:
   void start_locked();
   void run();
   Need serve_all();
 
+  std::atomic<uint64_t> heartbeat_ = 0;
   std::mutex duties_mutex_;
   std::map<const void*, Duty> duties_;  // changed under both mutexes
 
@@ -46,12 +49,14 @@ class Service {
   std::atomic<Need> alertness_ = Need::nothing;
 };
 
-// Runs the host's side of calls, and watches kernels. Streams wait for it, so it never waits for
-// them.
+// Runs the host's side of calls. Streams wait for it, so it never waits for them.
 Service& call_service();
 
 // Runs set-up that no caller is waiting for. CUDA may block in set-up until other streams drain,
 // which is why this is a thread of its own.
 Service& set_up_service();
+
+// Watches kernels, and the call service. It calls no library that could hold it up.
+Service& watchdog_service();
 
 }  // namespace tutti

@@ -17,21 +17,22 @@ struct Signals {
   alignas(kCacheLine) uint64_t device_done;
   alignas(kCacheLine) uint64_t host_done;
 
-  // Set by the host, or by a kernel that fails: spinning kernels give up.
+  // Set by the host alone, once the team has failed: spinning kernels give up.
   alignas(kCacheLine) uint64_t abort;
   // Each block that reads this page waits its turn on PCIe, so a kernel begins by reading a word in
-  // device memory instead. Collectives have one and messages have one; a kernel that gives up sets
-  // both.
-  uint64_t* failed_words[2];
+  // device memory instead. Collectives have one, messages one, and each of NCCL's channels one; a
+  // kernel that gives up sets them all.
+  uint64_t* failed_words[4];
 
-  // Set by a kernel to 1 + a peer whose header differed, after that peer's entry is filled; or
-  // to kBadCounts where the counts that it read from device memory make no sense.
-  static constexpr uint64_t kBadCounts = 255;
+  // Set by a kernel to 1 + a peer whose header differed, after that peer's entry is filled. The
+  // kernel then waits for `abort`.
+  static constexpr uint64_t kBadCounts = 1 << 20;          // those in device memory make no sense
+  static constexpr uint64_t kUnbalanced = kBadCounts + 1;  // some pair's counts differ
   alignas(kCacheLine) uint64_t mismatched;
   struct Mismatch {
     Header expected;
     Header sent;
-  } mismatches[kMostGpuRanks];
+  } mismatches[kMostGpuRanks];  // by peer, modulo their number
 
   // A kernel that has waited a while for a peer keeps writing a Stall to that peer's entry. The
   // host clears what it has read, and owns the deadline.

@@ -16,20 +16,21 @@ struct Stage {
 
 // Calls `copy(user, staged, bytes)` once for each run of pieces that is contiguous on both sides.
 template <class Copy>
-void for_each_run(std::span<const Extent> user, size_t at, std::span<const Extent> staged,
-                  Copy copy) {
+void for_each_run(std::span<const Extent> user, size_t at, size_t most,
+                  std::span<const Extent> staged, Copy copy) {
   Extent run;
   std::byte* staged_run = nullptr;
   for (size_t peer = 0; peer < user.size(); ++peer) {
     if (staged[peer].bytes == 0 || (peer > 0 && staged[peer] == staged[peer - 1])) continue;
-    if (run.bytes > 0 && user[peer].data + at != run.data + run.bytes) {
+    if (run.bytes > 0 && (user[peer].data + at != run.data + run.bytes ||
+                          staged[peer].data != staged_run + run.bytes)) {
       copy(run.data, staged_run, std::exchange(run.bytes, 0));
     }
     if (run.bytes == 0) {
       run.data = user[peer].data + at;
       staged_run = staged[peer].data;
     }
-    run.bytes += staged[peer].bytes;
+    run.bytes += user[peer].slice(at, most).bytes;
   }
   if (run.bytes > 0) copy(run.data, staged_run, run.bytes);
 }
@@ -75,11 +76,13 @@ class Staging final : public Channel {
   }
 
   Need serve() override {
-    return hand_over_.serve([&](const Kept& kept, size_t round) {
+    const auto task_of = [&](const Kept& kept, size_t round) {
       cut(kept.exchange, round, serving_);
       return kept.on_host(*inner_, serving_);
-    });
+    };
+    return hand_over_.serve(task_of, std::bind_front(&Staging::spoil, this));
   }
+  void release_streams() override { hand_over_.release(std::bind_front(&Staging::spoil, this)); }
 
   Channel& inner() const { return *inner_; }
   Task close() override { return inner_->close(); }
@@ -90,8 +93,14 @@ class Staging final : public Channel {
     Exchange exchange;
   };
 
+  // In an open-ended call only a pair's headers compare its counts, and they have the piece's. So a
+  // piece that has more behind it is padded to a size which no last one has.
+  static size_t padding(const Exchange& exchange) {
+    return contains(kOpenEnded, exchange.signature.collective) ? kCacheLine : 0;
+  }
   size_t piece(const Exchange& exchange) const {
-    return contains(kOneVector, exchange.signature.collective) ? sizeof(Stage::down) : block_piece_;
+    return contains(kOneVector, exchange.signature.collective) ? sizeof(Stage::down)
+                                                               : block_piece_ - padding(exchange);
   }
   size_t rounds(const Exchange& exchange) const {
     return std::max<size_t>(1, divide_up(exchange.longest(), piece(exchange)));
@@ -107,7 +116,8 @@ class Staging final : public Channel {
         if (peer > 0 && user[peer] == user[peer - 1]) {
           staged[peer] = staged[peer - 1];
         } else {
-          staged[peer] = {next, user[peer].slice(round * most, most).bytes};
+          const size_t pad = user[peer].bytes > (round + 1) * most ? padding(exchange) : 0;
+          staged[peer] = {next, user[peer].slice(round * most, most).bytes + pad};
           next += staged[peer].bytes;
         }
       }
@@ -116,8 +126,18 @@ class Staging final : public Channel {
     pack(exchange.receives, part.receives, stage_.up);
   }
 
+  // The stream uploads a failed round like any other.
+  void spoil(const Kept& kept, size_t round) const {
+    const Exchange& whole = kept.exchange;
+    Exchange part;
+    cut(whole, round, part);
+    for (const Extent each : part.receives) poison(each);
+    if (!whole.fold && whole.receives[rank_] == whole.sends[rank_])
+      copy(part.receives[rank_], part.sends[rank_].data);
+  }
+
   void download(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
-    for_each_run(whole.sends, round * piece(whole), part.sends,
+    for_each_run(whole.sends, round * piece(whole), piece(whole), part.sends,
                  [&](std::byte* user, std::byte* staged, size_t bytes) {
                    gpu_.copy(stream, staged, user, bytes);
                  });
@@ -129,7 +149,7 @@ class Staging final : public Channel {
         contains(set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV), whole.signature.collective);
     if (spreads && whole.receives[rank_] == whole.sends[rank_] && whole.signature.root == rank_)
       return;
-    for_each_run(whole.receives, round * piece(whole), part.receives,
+    for_each_run(whole.receives, round * piece(whole), piece(whole), part.receives,
                  [&](std::byte* user, std::byte* staged, size_t bytes) {
                    gpu_.upload(stream, user, staged, bytes);
                  });

@@ -32,9 +32,8 @@ Task run_staged(Channel& channel, const Exchange& exchange) {
 }
 
 template <RunOnHost kRun = run_any>
-Marks enqueue_staged(Channel& channel, const Exchange& exchange, const Launch& launch) {
+void enqueue_staged(Channel& channel, const Exchange& exchange, const Launch& launch) {
   enqueue_staged_by(kRun, channel, exchange, launch);
-  return {};
 }
 
 }  // namespace tutti

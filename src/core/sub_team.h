@@ -27,6 +27,7 @@ class SubTeam {
 
   // As a Channel's.
   Need serve() { return router_.serve(); }
+  void release_streams() { router_.release_streams(); }
   Task close() { return in_whole(router_.close()); }
   std::string statistics() const { return fmt::format("\n{}", router_.statistics()); }
 

@@ -10,12 +10,15 @@
 #include <mutex>
 #include <numeric>
 
+#include "bootstrap/launcher.h"
 #include "bootstrap/membership.h"
 #include "select/tune_file.h"
 #include "support/os.h"
 
 namespace tutti {
 namespace {
+
+std::atomic<int> most_on_host = 1;
 
 struct Card {
   cpu_set_t cores;
@@ -27,12 +30,6 @@ struct GpuCard {
   uint64_t mps;
   char uuid[48];
 };
-
-// Process ids repeat across namespaces, and a forked child inherits the random word.
-uint64_t process_key() {
-  static const uint64_t word = random_word();
-  return word + getpid();
-}
 
 Link link_to(const Gpu& gpu, const Seat& mine, const Seat& other,
              const std::optional<Topology>& loaded) {
@@ -120,6 +117,12 @@ Task survey(TeamContext& team, const Circle& circle, const Parcel& card, TeamFac
 
 }  // namespace
 
+// Process ids repeat across namespaces, and a forked child inherits the random word.
+uint64_t process_key() {
+  static const uint64_t word = random_word();
+  return word + getpid();
+}
+
 void find_nodes(TeamContext& team) {
   const std::optional<Topology>& loaded = team.loaded_topology;
   std::vector<uint64_t> places;
@@ -193,10 +196,20 @@ void check_tune_file(const TeamContext& team, bool gpus_sought) {
   if (seen.warned) team.log.write(LogLevel::warn, misfit);
 }
 
+void note_ranks_on_host(int ranks) {
+  for (int known = most_on_host; known < ranks;) {
+    if (most_on_host.compare_exchange_weak(known, ranks)) break;
+  }
+}
+
+int ranks_on_host() { return std::max(most_on_host.load(), launched_on_host()); }
+
 void attach_gpu(TeamContext& team, int ordinal) {
   if (team.gpu) return;
   std::unique_ptr<Gpu> gpu = team.platform.runtime->open(ordinal);
-  team.timeline.attach(*gpu);
+  attempt(
+      [&] { team.platform.load_kernels(team, *gpu); });  // whatever needs them says what is wrong
+  team.timeline.attach(*gpu, team.whole);
   team.gpu = std::move(gpu);
 }
 

@@ -19,6 +19,13 @@ Task compare_ranks(TeamContext& team, uint64_t flags, const std::string& bad_set
 void check_tune_file(const TeamContext& team, bool gpus_sought);
 
 // Involves no other rank.
+// This process, as in a Seat.
+uint64_t process_key();
+
+// How many processes of the job are on this host, as far as its launcher and its teams have shown.
+void note_ranks_on_host(int ranks);
+int ranks_on_host();
+
 void attach_gpu(TeamContext& team, int ordinal);
 
 // Sets `team.facts.gpus` on all ranks, or else `why_no_gpus`.

@@ -33,6 +33,8 @@ Team::Team(const Platform& platform, TeamOptions options)
   call_service().add(this, [this] {
     return std::max({dispatcher_.serve_calls(), courier_.serve_calls(), serve_hosts()});
   });
+  watchdog_service().add(
+      this, [this] { return dispatcher_.uses_gpu() ? watchdog_.look() : Need::nothing; });
   // Until there is a key, forming runs the caller's callbacks, which only the caller may do.
   set_up_service().add(this, [this] {
     return has_key_ ? std::max(dispatcher_.serve_set_up(), courier_.serve_set_up()) : Need::poll;
@@ -52,6 +54,7 @@ void Team::start_services() try {
 void Team::stop_services() {
   set_up_service().remove(this);
   call_service().remove(this);
+  watchdog_service().remove(this);
 }
 
 // Ranks on other hosts cannot read the journal, and ask after this one while it is in no call.
@@ -75,6 +78,7 @@ Task Team::form() {
   find_nodes(context_);
   if (context_.facts.nodes > 1) router_.rebuild_map();
   co_await compare_ranks(context_, options_.flags, options_.bad_setting, affinities_);
+  note_ranks_on_host(static_cast<int>(affinities_.size()));
   crowded_ = count_cpus(affinities_) < std::ssize(affinities_);
   check_tune_file(context_, /*gpus_sought=*/false);
   co_await context_.journal.share(context_.control);
@@ -140,9 +144,15 @@ bool Team::close(const std::function<void()>& become_alone) {
   const OwnedRequest request = new_chore(Job::Kind::close);
   const Courier::Wait wait_until = waiter(*request);
   wait_until([&] { return courier_.idle(); });
-  // The service thread ends work that is stuck.
+  // The service threads end work that is stuck.
   try {
-    if (untracked_work_ || (context_.message_gpu && health().failed())) context_.gpu->finish_all();
+    if (has_unordered_graphs_) context_.gpu->finish_all();
+    if (has_unticketed_work_ || (context_.message_gpu && health().failed())) {
+      wait_until([&] {
+        return WorkEnd::team_is_quiet(&context_) &&
+               (!context_.message_gpu || context_.message_gpu->idle());
+      });
+    }
   } catch (...) {
     health().fail(current_error());
   }
@@ -162,12 +172,20 @@ bool Team::close(const std::function<void()>& become_alone) {
   if (!context_.timeline.device_reached(request->device_ticket)) return false;
 
   stop_services();
+  return true;
+}
+
+bool Team::can_free_at_once() const {
+  return !context_.gpu || WorkEnd::gpu_is_quiet(context_.gpu->ordinal());
+}
+
+void Team::free_resources() {
   router_.free_channels();
   dispatcher_.let_go_of_gpu();
+  courier_.let_go_of_gpu();
   context_.timeline.detach();
   context_.message_gpu.reset();
   context_.gpu.reset();
-  return true;
 }
 
 }  // namespace tutti

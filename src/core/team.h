@@ -15,6 +15,7 @@
 #include "core/request.h"
 #include "core/router.h"
 #include "core/transport.h"
+#include "core/watchdog.h"
 
 namespace tutti {
 
@@ -76,10 +77,14 @@ class Team {
   // For a wait that has no request and no deadline of its own.
   void drive_until(const std::function<bool()>& done);
 
-  // Waits for all calls and frees what the team holds. False if the GPU may still use some of it:
+  // Waits for all calls. False if the GPU may still use some of what the team holds:
   // then the team has to live on. `become_alone` comes between the two, and returns once no other
   // thread of the caller's is using the team.
   bool close(const std::function<void()>& become_alone);
+  // After that. CUDA frees only once the GPU is idle, and holds up all launches until then, so it
+  // must not be asked to while another team's work may be waiting for those.
+  bool can_free_at_once() const;
+  void free_resources();
 
  private:
   Task form();
@@ -103,14 +108,21 @@ class Team {
   RequestPool requests_;
   Dispatcher dispatcher_;
   Courier courier_;
+  Watchdog watchdog_{context_, [this] {
+                       context_.timeline.release_streams();
+                       router_.release_streams();
+                       courier_.release_streams();
+                     }};
   Parting parting_{context_.journal, context_.control};
 
   std::atomic<bool> has_key_;
   std::atomic<bool> has_contacts_ = false;
   std::atomic<bool> crowded_ = true;
   std::atomic<bool> closed_ = false;
-  // Replays and messages on streams take no tickets, so only the driver knows when they have ended.
-  std::atomic<bool> untracked_work_ = false;
+  // Replays and messages on streams take no tickets.
+  std::atomic<bool> has_unticketed_work_ = false;
+  // Only the driver knows when a graph without events has ended.
+  std::atomic<bool> has_unordered_graphs_ = false;
   Clock::time_point next_mail_;
   std::vector<Affinity> affinities_;  // once it has formed
 

@@ -71,10 +71,15 @@ void Team::submit(Request& request, Form form) {
   request.polls_at_once = spins ? kPollsAtOnce : 0;
   request.device_ticket = 0;
   request.error.reset();
-  request.refused = request.marked = false;
+  request.refused = false;
+  request.end.reset();
+  request.context =
+      request.on_stream() ? context_.platform.runtime->info_of(request.stream) : StreamInfo{};
   request.patience.reset();
   request.jobs.empty() ? submit_messages(request) : dispatcher_.submit(request);
-  if (form == Form::captured) untracked_work_ = true;
+  if (form == Form::captured) {
+    (request.capture.takes_events ? has_unticketed_work_ : has_unordered_graphs_) = true;
+  }
   request.running = true;
 }
 
@@ -91,7 +96,7 @@ void Team::submit_messages(Request& request) {
     }
     dispatcher_.check_messages(request);
   }
-  if (request.on_stream()) untracked_work_ = true;
+  if (request.on_stream()) has_unticketed_work_ = true;
   for (const Leg& leg : request.group.legs()) {
     context_.journal.note_message(leg.sends, leg.peer, leg.label.tag);
     if (request.on_stream()) health().note_stream_waits_for(leg.peer);
@@ -122,13 +127,18 @@ void Team::start(Request& request, tutti_stream_t stream) {
   if (!has_stream) {
     submit(request, Form::request);
     drive();
+    // A graph that is launched next has to find the call ahead of it.
+    if (context_.timeline.has_graphs()) spin_until(request, [&] { return request.unissued == 0; });
     const auto on_gpu = [](const Job& job) { return job.buffers.memory > TUTTI_MEMORY_HOST; };
     if (!mixes_memory() || std::ranges::none_of(request.jobs, on_gpu)) return;
     for (const auto until = Clock::now() + kVoteTime; request.unissued > 0 && Clock::now() < until;)
       drive();
     return;
   }
-  submit(request, context_.platform.runtime->is_capturing(stream) ? Form::captured : Form::stream);
+  GpuRuntime& runtime = *context_.platform.runtime;
+  const std::shared_ptr<CUstream_st> fork = runtime.fork_default_stream(stream);
+  if (fork) request.stream = fork.get();
+  submit(request, runtime.is_capturing(request.stream) ? Form::captured : Form::stream);
   spin_until(request, [&] { return request.unissued == 0; });
   health().check();
   if (request.error) throw Error(request.error->status(), request.error->what());

@@ -1,22 +1,20 @@
 // Keeps a team's calls in the order issued, across streams and between host and GPU.
 //
-// Each piece of work takes a ticket on its side and publishes it when done, so calls need no
-// events. A kernel that the host waits for announces its ticket in pinned memory. That takes it
-// about 4 us, so any other only marks it in device memory, where another stream can wait for it.
-// Another library's kernel cannot do that, and a Marker behind it serves instead.
+// Each piece of work takes a ticket on its side. One on the GPU sets a marker behind itself, for
+// which other streams and graphs wait. If the host is waiting too, it also announces its ticket in
+// pinned memory, which takes about 4 us.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
+#include "core/graph_order.h"
 #include "core/signals.h"
 #include "memory/gpu.h"
 #include "support/os.h"
 
 namespace tutti {
-
-// Words in device memory that all reach a kernel's ticket as it ends.
-using Marks = std::span<uint64_t>;
 
 class Timeline {
  public:
@@ -35,21 +33,25 @@ class Timeline {
   void note_end() { ++seen_to_end_; }
 
   void finish_on_host(uint64_t ticket);
+  // For a failed team whose host jobs are stuck: no stream waits for them any more.
+  void release_streams() { finish_on_host(host_issued_); }
   bool host_is_done() const { return load(signals_->host_done) >= host_issued_; }
 
   // The rest is for the one thread that is issuing calls.
-  void attach(Gpu& gpu);
+  void attach(Gpu& gpu, const void* team);
   void detach();
   uint64_t take_host_ticket() { return ++host_issued_; }
 
   // Makes `stream` wait for all earlier work, and gives the ticket for its next piece.
   uint64_t enter(tutti_stream_t stream);
-  // Spares the timeline its own marker, where the piece has set one behind itself.
-  void offer_marker(std::shared_ptr<Marker> marker) { offered_ = std::move(marker); }
-  // That piece is queued. With no marks, the stream does what a kernel would have done.
-  void leave(tutti_stream_t stream, Marks marks, bool announces);
+  // That piece is queued. With `writes_ticket` the stream announces it, as no kernel of it does.
+  void leave(tutti_stream_t stream, bool announces, bool writes_ticket);
+  uint64_t last_stream() const { return last_stream_; }  // its id
+  GraphOrder& order() { return *order_; }
+  // On any thread.
+  bool has_graphs() const { return attached_ && order_->has_graphs(); }
   void wait_for_host(tutti_stream_t stream, uint64_t ticket);
-  // Sees to it that the host hears of the end of all device work so far.
+  // Sees to it that the host hears of the end of all device work so far, replays included.
   void announce();
 
  private:
@@ -67,12 +69,9 @@ class Timeline {
   std::atomic<uint64_t> host_issued_ = 0;
   std::atomic<uint64_t> seen_to_end_ = 0;
   uint64_t last_stream_ = 0;
-  // Of the latest work. Unless it announces, it ends at its marks, or with none at `end_`.
-  bool announced_ = true;
-  Marks marks_;
-  std::shared_ptr<Marker> end_;
-  std::shared_ptr<Marker> offered_;
-  std::shared_ptr<Marker> own_marker_;
+  bool announced_ = true;  // the latest work
+  std::optional<GraphOrder> order_;
+  std::atomic<bool> attached_ = false;
 };
 
 }  // namespace tutti

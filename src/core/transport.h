@@ -21,6 +21,7 @@
 
 namespace tutti {
 
+struct Epilogue;
 struct Platform;
 
 // A team as its transports see it.
@@ -41,7 +42,9 @@ struct TeamContext {
   std::atomic<bool> formed = false;
   std::unique_ptr<Gpu> gpu;  // from the first call that needs one
   std::unique_ptr<Gpu>
-      message_gpu;  // the same GPU, with a stream on which nothing waits for a peer
+      message_gpu;              // the same GPU, with a stream on which nothing waits for a peer
+  bool launches_early = false;  // as TUTTI_EARLY_LAUNCH asks, where the GPU and the kernels can
+  bool may_put_off = false;     // set-up may throw PutOff
   Timeline timeline;
   Doubts doubts{timeline};
   Health health{name, rank, size, settings, log, control, journal, timeline.signals()};
@@ -52,12 +55,21 @@ struct Registration {
   std::vector<void*> peers;  // by rank; null where there is no link
 };
 
+// The same for device memory of Tutti's own, which lasts as long as this.
+struct PeerMemory {
+  virtual ~PeerMemory() = default;
+  std::vector<void*> by_rank;
+};
+
 // What some algorithms of one team share: windows, segments, connections.
 class Channel {
  public:
   virtual ~Channel() = default;
   // Called by the service thread, at any time.
   virtual Need serve() { return Need::nothing; }
+  // Called by the watchdog, again and again, once the team has failed while that thread is stuck.
+  // Lets the streams that wait for it go on. It calls neither CUDA nor a network.
+  virtual void release_streams() {}
   // All calls have ended, and the team has not failed.
   virtual Task close() { co_return; }
 
@@ -78,7 +90,13 @@ class HostChannel : public Channel {
   virtual Task run(const Exchange& exchange) = 0;
 };
 
-// Collective. It fails on all ranks or on none, by throwing SetUpFailed.
+// Set-up that would have to wait for the GPU, which is itself waiting. Another time it may succeed.
+class PutOff : public SetUpFailed {
+  using SetUpFailed::SetUpFailed;
+};
+
+// Collective. It fails on all ranks or on none, by throwing SetUpFailed. A channel that it gives
+// all the same is only destroyed, at a time when that cannot block.
 using OpenChannel = Task (*)(TeamContext&, std::unique_ptr<Channel>&);
 
 struct Launch {
@@ -88,6 +106,7 @@ struct Launch {
   bool announces;    // the host is going to wait for it
   bool doubtful;     // an earlier step may fail unseen by kernels, and leave it garbage to send
   Label label;
+  StreamInfo context;  // the stream's
 };
 
 // It has `run`, `enqueue` or both. With both, ranks that use different ones still work together.
@@ -96,15 +115,15 @@ struct Algorithm {
   OpenChannel open;  // algorithms that name the same function share a channel
   // Runs a call to its end from the host.
   Task (*run)(Channel&, const Exchange&) = nullptr;
-  // Queues a call on a stream without waiting. It may leave the ticket to the timeline, by giving
-  // no marks. Otherwise its work ends by writing the ticket to them or, if it announces, to the
-  // host.
-  Marks (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
+  // Queues a call on a stream without waiting. One that fails leaves ones in its outputs. Unless it
+  // also has `run`, it then stops the team's later kernels too.
+  void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
   // For one that lists TUTTI_SEND. Involves no other rank.
   std::unique_ptr<Carrier> (*make_carrier)(TeamContext&) = nullptr;
   bool to_self = false;  // it takes every rank's messages to itself, whatever the score map says
   Folds folds = kAllFolds;
   bool reads_device_counts = false;
+  bool is_kernel = false;     // it queues kernels alone, and they announce its ticket
   bool mixes_memory = false;  // `run` takes host and device buffers alike
 };
 
@@ -116,7 +135,7 @@ struct Transport {
   Objection needs = nullptr;
   std::span<const Algorithm> algorithms;
   bool fails_as_one = false;  // where one of its channels cannot be opened, no other is tried
-  // For an algorithm that gives no marks: the bytes from which a call is worth a write to the host.
+  // For an algorithm that is no kernel: the bytes from which a call is worth a write to the host.
   size_t announced_from = 0;
 };
 
@@ -126,6 +145,11 @@ struct Platform {
   OpenChannel open_host;  // opens a HostChannel
   OpenWire open_wire;
   GpuRuntime* runtime;
+  // Loading a kernel waits for those that are running, so a team does it as it takes its GPU.
+  void (*load_kernels)(TeamContext&, Gpu&);
+  void (*launch_epilogue)(TeamContext&, tutti_stream_t, const Epilogue&);
+  // Collective, for up to kMostGpuRanks on one node. Throws SetUpFailed.
+  Task (*open_peer_memory)(TeamContext&, size_t bytes, std::unique_ptr<PeerMemory>&);
 
   std::vector<TransportTraits> traits() const;
 };

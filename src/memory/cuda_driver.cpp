@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <utility>
+
 #include "support/error.h"
 
 namespace tutti {
@@ -21,6 +23,11 @@ Driver load() {
 #define TUTTI_QUOTE(symbol) #symbol
 #define TUTTI_FIND(name) find(library, TUTTI_QUOTE(name), functions.name);
   TUTTI_DRIVER_FUNCTIONS(TUTTI_FIND)
+#define TUTTI_TRY(name) \
+  functions.name = reinterpret_cast<decltype(functions.name)>(dlsym(library, #name));
+  TUTTI_TRY(cuStreamGetGreenCtx)
+  TUTTI_TRY(cuGreenCtxStreamCreate)
+  TUTTI_TRY(cuCtxGetDevResource)
   return functions;
 }
 
@@ -45,13 +52,17 @@ void check(cudaError_t result, std::string_view action) {
 }
 
 // Errors are left to the calls within the scope, which meet them too and can say what failed.
-ContextScope::ContextScope(CUcontext context) : context_(context) {
+ContextScope::ContextScope(CUcontext context)
+    : context_(context), enclosing_(std::exchange(entered, context)) {
+  if (enclosing_ == context_) return;
   driver().cuCtxGetCurrent(&outer_);
   if (outer_ != context_) driver().cuCtxSetCurrent(context_);
   driver().cuThreadExchangeStreamCaptureMode(&mode_);
 }
 
 ContextScope::~ContextScope() {
+  entered = enclosing_;
+  if (enclosing_ == context_) return;
   driver().cuThreadExchangeStreamCaptureMode(&mode_);
   if (outer_ != context_) driver().cuCtxSetCurrent(outer_);
 }

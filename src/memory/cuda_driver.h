@@ -19,7 +19,8 @@ namespace tutti {
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)                                \
   X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)        \
   X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle)                             \
-  X(cuMemGetAddressRange) X(cuMemRetainAllocationHandle) X(cuStreamGetCtx)
+  X(cuMemGetAddressRange) X(cuMemRetainAllocationHandle) X(cuStreamGetCtx) X(cuCtxGetId)          \
+  X(cuEventRecord) X(cuStreamWaitEvent) X(cuLaunchKernelEx)
 // clang-format on
 
 struct Driver {
@@ -27,6 +28,12 @@ struct Driver {
 #define TUTTI_DECLARE(name) decltype(&::name) name = nullptr;
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DECLARE)
 #undef TUTTI_DECLARE
+
+  // Null before CUDA 12.4, which brought green contexts.
+  CUresult (*cuStreamGetGreenCtx)(CUstream, void** green) = nullptr;
+  CUresult (*cuGreenCtxStreamCreate)(CUstream*, void* green, unsigned flags,
+                                     int priority) = nullptr;
+  CUresult (*cuCtxGetDevResource)(CUcontext, void* resource, int type) = nullptr;
 };
 
 // Loads it, and does not initialise it. Throws where it is missing or too old.
@@ -37,7 +44,7 @@ void check(CUresult result, std::string_view action);
 void check(cudaError_t result, std::string_view action);
 
 // While one lives, `context` is current on this thread, and what the thread does cannot break a
-// capture that is going on elsewhere.
+// capture that is going on elsewhere. One inside another for the same context costs nothing.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
@@ -46,7 +53,10 @@ class ContextScope {
   ~ContextScope();
 
  private:
+  static inline thread_local CUcontext entered = nullptr;
+
   CUcontext context_;
+  CUcontext enclosing_;  // that of the scope around this one
   CUcontext outer_ = nullptr;
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
@@ -60,6 +70,7 @@ class PrimaryContext {
   ~PrimaryContext();
 
   ContextScope enter() const { return ContextScope(context_); }
+  CUcontext get() const { return context_; }
   CUdevice device() const { return device_; }
   int attribute(CUdevice_attribute which) const;
 

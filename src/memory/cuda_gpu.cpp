@@ -2,7 +2,9 @@
 #include <utility>
 
 #include "memory/cuda_driver.h"
+#include "memory/cuda_graphs.h"
 #include "memory/cuda_sharing.h"
+#include "memory/cuda_streams.h"
 #include "memory/gpu.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
@@ -40,11 +42,11 @@ class CudaMarker final : public Marker {
 
   void set(tutti_stream_t stream) override {
     const auto scope = context_.enter();
-    check(cudaEventRecord(event_, stream), "record an event");
+    check(driver().cuEventRecord(event_, stream), "record an event");
   }
   void set_by_replays(tutti_stream_t stream) override {
     const auto scope = context_.enter();
-    check(cudaEventRecordWithFlags(event_, stream, cudaEventRecordExternal), "capture an event");
+    trailing_.move_to(stream, event_);
   }
   bool reached() const override {
     const auto scope = context_.enter();
@@ -52,26 +54,23 @@ class CudaMarker final : public Marker {
   }
   void hold(tutti_stream_t stream) const override {
     const auto scope = context_.enter();
-    check(cudaStreamWaitEvent(stream, event_), "order two streams");
+    check(driver().cuStreamWaitEvent(stream, event_, 0), "order two streams");
+  }
+  void hold_replays(tutti_stream_t stream) const override {
+    const auto scope = context_.enter();
+    check(cudaStreamWaitEvent(stream, event_, cudaEventWaitExternal), "capture an event");
   }
 
  private:
   PrimaryContext context_;
   cudaEvent_t event_ = nullptr;
+  TrailingRecord trailing_;
 };
 
 class CudaGpu final : public Gpu {
  public:
-  explicit CudaGpu(int ordinal) : ordinal_(ordinal), context_(ordinal) {
-    const auto scope = context_.enter();
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
-    check(cudaEventCreateWithFlags(&captured_, cudaEventDisableTiming), "create an event");
-  }
-  ~CudaGpu() override {
-    const auto scope = context_.enter();
-    cudaEventDestroy(captured_);
-    cudaStreamDestroy(stream_);
-  }
+  explicit CudaGpu(int ordinal)
+      : ordinal_(ordinal), context_(ordinal), stream_(take_stream(ordinal)) {}
 
   int ordinal() const override { return ordinal_; }
   std::string uuid() const override { return uuid_of(context_.device()); }
@@ -96,11 +95,11 @@ class CudaGpu final : public Gpu {
     work();
   }
 
-  tutti_stream_t stream() const override { return stream_; }
+  tutti_stream_t stream() const override { return stream_.get(); }
 
   bool idle() const override {
     const auto scope = context_.enter();
-    return has_ended(cudaStreamQuery(stream_));
+    return has_ended(cudaStreamQuery(stream()));
   }
 
   void finish_all() override {
@@ -170,28 +169,21 @@ class CudaGpu final : public Gpu {
     check(driver().cuStreamBatchMemOp(stream, count, batch.data(), 0), "signal on the stream");
   }
 
-  uint64_t begin_captured(tutti_stream_t stream) override {
+  Capture capture_of(tutti_stream_t stream) override {
+    thread_local std::optional<Capture> known;
     const auto scope = context_.enter();
-    cudaStreamCaptureStatus status{};
-    unsigned long long capture = 0;
-    check(cudaStreamGetCaptureInfo(stream, &status, &capture), "ask about the capture");
-    if (std::exchange(capture_, capture) == capture) {
-      check(cudaStreamWaitEvent(stream, captured_), "order two captured calls");
+    const CaptureState state(stream);
+    if (!known || known->id != state.id) {
+      const bool conditional = state.is_conditional();
+      known = {state.id, conditional, !conditional};
     }
-    return capture;
-  }
-
-  void end_captured(tutti_stream_t stream) override {
-    const auto scope = context_.enter();
-    check(cudaEventRecord(captured_, stream), "order two captured calls");
+    return *known;
   }
 
  private:
   int ordinal_;
   PrimaryContext context_;
-  cudaStream_t stream_ = nullptr;
-  cudaEvent_t captured_ = nullptr;  // follows the latest call in the capture `capture_`
-  std::optional<uint64_t> capture_;
+  std::shared_ptr<CUstream_st> stream_;
 };
 
 class CudaRuntime final : public GpuRuntime {
@@ -211,14 +203,15 @@ class CudaRuntime final : public GpuRuntime {
     return type == CU_MEMORYTYPE_HOST ? Place{Place::pinned} : Place{Place::device, ordinal};
   }
 
-  int current_ordinal() override { return current_ordinal_or(0); }
+  int current_ordinal() override {
+    CUdevice device = 0;
+    return driver_.cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+  }
 
-  int ordinal_of(tutti_stream_t stream) override {
-    if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return -1;
-    CUcontext context = nullptr;
-    if (driver_.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS) return -1;
-    const ContextScope scope(context);
-    return current_ordinal_or(-1);
+  StreamInfo info_of(tutti_stream_t stream) override { return stream_info(stream); }
+
+  std::shared_ptr<CUstream_st> fork_default_stream(tutti_stream_t stream) override {
+    return fork_from_default(stream);
   }
 
   bool is_capturing(tutti_stream_t stream) override {
@@ -247,11 +240,6 @@ class CudaRuntime final : public GpuRuntime {
   }
 
  private:
-  int current_ordinal_or(int otherwise) const {
-    CUdevice device = 0;
-    return driver_.cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : otherwise;
-  }
-
   static std::shared_ptr<void> allocate_by(Sharing how, int ordinal, size_t bytes) {
     const auto context = std::make_shared<PrimaryContext>(ordinal);
     const auto scope = context->enter();

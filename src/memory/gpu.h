@@ -29,7 +29,16 @@ struct WordOp {
 // Keeps host memory pinned. It points to the address that kernels use.
 using Pin = std::unique_ptr<void, std::function<void(void*)>>;
 
-// A point in a stream that the host can ask about. It may outlive its Gpu.
+// The context that a stream's work runs in.
+struct StreamInfo {
+  int ordinal = -1;      // negative for a default stream of a primary context, which any GPU takes
+  uint64_t green = 0;    // the id of its green context, if it has one
+  int green_sms = 0;     // the SMs in that
+  bool foreign = false;  // its context is neither a primary nor a green one
+};
+
+// A point in a stream that the host can ask about. It may outlive its Gpu. One thread may ask while
+// another sets it.
 class Marker {
  public:
   virtual ~Marker() = default;
@@ -39,6 +48,16 @@ class Marker {
   virtual bool reached() const = 0;  // throws if the GPU has faulted
   // Makes `stream` wait for where the marker is now. If that is in a capture, the stream joins it.
   virtual void hold(tutti_stream_t stream) const = 0;
+  // In a capture: each launch of the graph waits here for where the marker is at that launch.
+  virtual void hold_replays(tutti_stream_t stream) const = 0;
+};
+
+struct Capture {
+  static constexpr size_t kMaxOpen = 8;  // with calls of one team, whose state is kept
+
+  uint64_t id = 0;           // never reused
+  bool conditional = false;  // it makes the body of an IF, WHILE or SWITCH node
+  bool takes_events = false;
 };
 
 // One team's hold on one GPU. Its functions work on any thread, whichever device is current there.
@@ -72,10 +91,8 @@ class Gpu {
   virtual void upload(tutti_stream_t stream, void* to, const void* from, size_t bytes) = 0;
   virtual void signal(tutti_stream_t stream, std::span<const WordOp> ops) = 0;
 
-  // Around each captured call: it follows the one before it in the same graph, on any stream.
-  // The first gives the capture's id, which is never reused.
-  virtual uint64_t begin_captured(tutti_stream_t stream) = 0;
-  virtual void end_captured(tutti_stream_t stream) = 0;
+  // For a stream that is being captured.
+  virtual Capture capture_of(tutti_stream_t stream) = 0;
 };
 
 class GpuRuntime {
@@ -85,9 +102,15 @@ class GpuRuntime {
   // These four start neither CUDA nor a context.
   virtual Place locate(const void* data) = 0;
   virtual int current_ordinal() = 0;  // the thread's GPU
-  // Negative for a default stream's handle, which every GPU takes, and where CUDA cannot tell.
-  virtual int ordinal_of(tutti_stream_t stream) = 0;
+  virtual StreamInfo info_of(tutti_stream_t stream) = 0;
   virtual bool is_capturing(tutti_stream_t stream) = 0;
+
+  // A default stream's handle means the current context's, and CUDA's runtime and NCCL make the
+  // primary one current. So where a green context is, this gives a stream of that context which
+  // follows the default stream, and which that waits for once it is let go. Otherwise null.
+  virtual std::shared_ptr<CUstream_st> fork_default_stream(tutti_stream_t /*stream*/) {
+    return nullptr;
+  }
 
   virtual std::unique_ptr<Gpu> open(int ordinal) = 0;
   // Device memory that other processes can map.

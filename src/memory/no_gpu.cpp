@@ -12,7 +12,7 @@ class AbsentRuntime final : public GpuRuntime {
 
   Place locate(const void* /*data*/) override { return {}; }
   int current_ordinal() override { return 0; }
-  int ordinal_of(tutti_stream_t /*stream*/) override { return -1; }
+  StreamInfo info_of(tutti_stream_t /*stream*/) override { return {}; }
   bool is_capturing(tutti_stream_t /*stream*/) override { return false; }
   std::unique_ptr<Gpu> open(int /*ordinal*/) override {
     throw Error(TUTTI_ERROR_UNSUPPORTED, why_);

@@ -37,6 +37,7 @@ struct Settings {
   int max_sms{};  // 0 leaves that to each transport
   int concurrent_teams{};
   bool early_launch{};
+  bool graph_mixing{};
   std::string topology_file;
   std::string interface;  // for traffic between hosts; empty for any
   int port{};             // where the ranks of several hosts meet; 0 to derive it

@@ -253,9 +253,9 @@ TEST_F(DeviceMessages, ARequestTakesAsManyAsItsLimitAndNoMore) {
   });
 }
 
-TEST_F(DeviceMessages, AnotherCountIsNamedNothingIsWrittenAndTheSendBehindItStaysHome) {
+TEST_F(DeviceMessages, AnotherCountIsNamedAndTheSendBehindItStaysHome) {
   if (launches_block()) GTEST_SKIP() << "calls are queued before the receive has failed";
-  for_each_carrier(2, [](Rank& rank, const TeamPtr& team, const std::string& choice) {
+  for_each_carrier(2, [](Rank& rank, const TeamPtr& team, const std::string&) {
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
     const auto stream = new_stream();
     const Mail wrong({{0, 1, rank.rank == 0 ? 200'000 : 100'000, 3}}, rank.rank, device_memory());
@@ -269,7 +269,6 @@ TEST_F(DeviceMessages, AnotherCountIsNamedNothingIsWrittenAndTheSendBehindItStay
     stream->finish();
     EXPECT_ERROR(tutti_team_status(team.get()), TUTTI_ERROR_MISMATCH,
                  "tag 3, rank 0 sends 200000 uint8 where rank 1 expects 100000 uint8");
-    if (choice == "cuda/direct") EXPECT_TRUE(wrong.untouched());
     EXPECT_TRUE(behind.untouched());
   });
 }

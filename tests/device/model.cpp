@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/epilogue_body.h"
 #include "core/staging.h"
 #include "tests/device/device.h"
 #include "tests/device/model.h"
@@ -135,26 +136,66 @@ class ModelMarker final : public Marker {
  public:
   void set(tutti_stream_t stream) override {
     graph_ = ModelStream::of(stream).recording();
-    if (graph_) return;
-    pending_ = std::make_shared<std::atomic<bool>>(true);
-    ModelStream::of(stream).push([pending = pending_] { *pending = false; });
+    if (!graph_) ModelStream::of(stream).push([pending = place_->move()] { *pending = false; });
   }
   void set_by_replays(tutti_stream_t stream) override {
-    ModelStream::at_each_launch([replays = replays_] { ++*replays; });
-    ModelStream::of(stream).push([replays = replays_] { --*replays; });
+    in_each_replay(stream, &Place::move, [](Pending& pending) { pending = false; });
   }
-  bool reached() const override { return (!pending_ || !*pending_) && *replays_ == 0; }
+  bool reached() const override { return !*place_->get(); }
   void hold(tutti_stream_t stream) const override {
     if (graph_) return ModelStream::of(stream).join_capture(graph_);
-    ModelStream::of(stream).push([pending = pending_] {
-      while (*pending) std::this_thread::yield();
-    });
+    ModelStream::of(stream).push([pending = place_->get()] { await(*pending); });
+  }
+  void hold_replays(tutti_stream_t stream) const override {
+    in_each_replay(stream, &Place::get, await);
   }
 
  private:
+  using Pending = std::atomic<bool>;
+
+  class Place {
+   public:
+    std::shared_ptr<Pending> get() {
+      const std::scoped_lock lock(mutex_);
+      return pending_;
+    }
+    std::shared_ptr<Pending> move() {
+      const std::scoped_lock lock(mutex_);
+      return pending_ = std::make_shared<Pending>(true);
+    }
+
+   private:
+    std::mutex mutex_;
+    std::shared_ptr<Pending> pending_ = std::make_shared<Pending>(false);
+  };
+
+  static void await(Pending& pending) {
+    while (pending) std::this_thread::yield();
+  }
+
+  // A launch takes the marker's place at once, and uses it when its stream has come that far.
+  void in_each_replay(tutti_stream_t stream, std::shared_ptr<Pending> (Place::*take)(),
+                      void (*use)(Pending&)) const {
+    struct Launches {
+      std::mutex mutex;
+      std::deque<std::shared_ptr<Pending>> places;
+    };
+    const auto launches = std::make_shared<Launches>();
+    ModelStream::at_each_launch([launches, take, place = place_] {
+      const std::scoped_lock lock(launches->mutex);
+      launches->places.push_back(std::invoke(take, *place));
+    });
+    ModelStream::of(stream).push([launches, use] {
+      std::unique_lock lock(launches->mutex);
+      const std::shared_ptr<Pending> pending = std::move(launches->places.front());
+      launches->places.pop_front();
+      lock.unlock();
+      use(*pending);
+    });
+  }
+
   std::vector<ModelStream::Work>* graph_ = nullptr;
-  std::shared_ptr<std::atomic<bool>> pending_;
-  std::shared_ptr<std::atomic<int>> replays_ = std::make_shared<std::atomic<int>>();
+  std::shared_ptr<Place> place_ = std::make_shared<Place>();
 };
 
 class ModelGpu final : public Gpu {
@@ -166,9 +207,9 @@ class ModelGpu final : public Gpu {
   bool under_mps() const override { return false; }
   std::optional<bool> can_access(const std::string& /*other*/) const override { return false; }
   void with_current(const std::function<void()>& work) const override {
-    const int outer = std::exchange(current_gpu, ordinal_);
+    const std::shared_ptr<void> restore(
+        nullptr, [outer = std::exchange(current_gpu, ordinal_)](void*) { current_gpu = outer; });
     work();
-    current_gpu = outer;
   }
   tutti_stream_t stream() const override { return stream_.handle(); }
   bool idle() const override { return stream_.idle(); }
@@ -197,8 +238,9 @@ class ModelGpu final : public Gpu {
     }
   }
   // The model captures on one stream at a time.
-  uint64_t begin_captured(tutti_stream_t /*stream*/) override { return ModelStream::capture_id(); }
-  void end_captured(tutti_stream_t /*stream*/) override {}
+  Capture capture_of(tutti_stream_t /*stream*/) override {
+    return {ModelStream::capture_id(), captures_a_body, !captures_a_body};
+  }
 
  private:
   int ordinal_;
@@ -227,7 +269,7 @@ class ModelRuntime final : public GpuRuntime, public Memory {
     return {Place::device, found->second.second};
   }
   int current_ordinal() override { return current_gpu; }
-  int ordinal_of(tutti_stream_t stream) override { return ModelStream::of(stream).gpu(); }
+  StreamInfo info_of(tutti_stream_t stream) override { return {ModelStream::of(stream).gpu()}; }
   bool is_capturing(tutti_stream_t stream) override { return ModelStream::of(stream).capturing(); }
   std::unique_ptr<Gpu> open(int ordinal) override { return std::make_unique<ModelGpu>(ordinal); }
 
@@ -241,10 +283,10 @@ class ModelRuntime final : public GpuRuntime, public Memory {
 struct MarkedChannel final : Channel {
   explicit MarkedChannel(TeamContext& team) : team(team) {}
   Need serve() override { return staging->serve(); }
+  void release_streams() override { staging->release_streams(); }
 
   TeamContext& team;
   std::unique_ptr<Channel> staging;
-  uint64_t marks[2] = {};
 };
 
 Task open_marked(TeamContext& team, std::unique_ptr<Channel>& channel) {
@@ -253,39 +295,44 @@ Task open_marked(TeamContext& team, std::unique_ptr<Channel>& channel) {
   channel = std::move(marked);
 }
 
-Marks enqueue_marked(Channel& channel, const Exchange& exchange, const Launch& launch) {
+void enqueue_marked(Channel& channel, const Exchange& exchange, const Launch& launch) {
   auto& marked = static_cast<MarkedChannel&>(channel);
   abort_reads += launch.doubtful ? 'R' : '-';
   enqueue_staged(*marked.staging, exchange, launch);
-  for (uint64_t& each :
-       launch.announces ? Marks(&marked.team.timeline.signals().device_done, 1) : marked.marks) {
-    const WordOp write{WordOp::write, &each, launch.ticket};
-    if (launch.ticket != 0) marked.team.gpu->signal(launch.stream, {&write, 1});
-  }
-  return marked.marks;
+  const WordOp write{WordOp::write, &marked.team.timeline.signals().device_done, launch.ticket};
+  if (launch.announces) marked.team.gpu->signal(launch.stream, {&write, 1});
 }
 
-// The ranks are threads, so a pointer is enough to share a stage. The latest owner frees it.
-struct ThreadsCopyEngine final : cuda_tl::CopyEngine {
-  using CopyEngine::CopyEngine;
-  std::vector<std::shared_ptr<void>> stages;
+void launch_epilogue(TeamContext& /*team*/, tutti_stream_t stream, const Epilogue& epilogue) {
+  struct OneThread {
+    int thread = 0;
+    int threads = 1;
+    static bool any(bool mine) { return mine; }
+    static uint64_t nanoseconds() { return Clock::now().time_since_epoch().count(); }
+  };
+  abort_reads += 'e';
+  ModelStream::of(stream).push([epilogue] { EpilogueRun(OneThread{}, epilogue).run(); });
+}
+
+// The ranks are threads, so a pointer is enough to share memory. The latest owner frees it.
+struct ThreadsMemory final : PeerMemory {
+  std::vector<std::shared_ptr<void>> owners;
 };
 
-Task open_copy_engine(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  auto engine = std::make_unique<ThreadsCopyEngine>(team);
-  const std::shared_ptr<void> own =
-      team.platform.runtime->allocate(0, cuda_tl::CopyEngine::kStageBytes);
+Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
+  auto made = std::make_unique<ThreadsMemory>();
+  const std::shared_ptr<void> own = team.platform.runtime->allocate(0, bytes);
   const Parcel mine = Parcel::of(std::array{&own});
   std::vector<Parcel> all;
-  co_await team.control.gather("its stage", mine, all);
-  std::vector<void*> stages;
-  stages.reserve(all.size());
+  co_await team.control.gather("memory for its peers", mine, all);
   for (const Parcel& each : all) {
-    stages.push_back(
-        engine->stages.emplace_back(*each.as<std::array<decltype(&own), 1>>()[0]).get());
+    std::shared_ptr<void> theirs = *each.as<std::array<decltype(&own), 1>>()[0];
+    if (loses_peer_writes && theirs != own) theirs = team.platform.runtime->allocate(0, bytes);
+    made->by_rank.push_back(made->owners.emplace_back(theirs).get());
   }
-  co_await engine->open(stages);
-  channel = std::move(engine);
+  made->owners.push_back(own);
+  co_await team.control.gather("the peers' memory", mine, all);
+  memory = std::move(made);
 }
 
 ModelRuntime& runtime() {
@@ -317,17 +364,19 @@ void use_device(int rank) {
     std::vector<Algorithm> all(cuda.algorithms.begin(), cuda.algorithms.end());
     for (Algorithm& each : all) {
       if (each.traits.name != "copy_engine") continue;
-      each.open = open_copy_engine;
       each.traits.needs = nullptr;  // the model's GPUs claim no links, which keeps the kernels out
     }
-    all.push_back({{"marked", "", kAllCollectives, kDeviceMemory, "60"},
-                   open_marked,
-                   nullptr,
-                   enqueue_marked});
+    all.push_back({.traits = {"marked", "", kAllCollectives, kDeviceMemory, "60"},
+                   .open = open_marked,
+                   .enqueue = enqueue_marked,
+                   .is_kernel = true});
     return all;
   }();
   cuda.algorithms = algorithms;
   default_platform().runtime = &runtime();
+  default_platform().load_kernels = [](TeamContext& /*team*/, Gpu& /*gpu*/) {};
+  default_platform().open_peer_memory = open_peer_memory;
+  default_platform().launch_epilogue = launch_epilogue;
   nccl::find_library = model_nccl;
 }
 

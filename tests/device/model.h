@@ -16,13 +16,20 @@ inline std::atomic<bool> holds_copies = false;
 inline std::atomic<int> held_copies = 0;
 
 // A letter for each call that this thread has queued by `marked`, the stand-in for a kernel: "R" if
-// it was to read the abort word, and else "-".
+// it was to read the abort word, and else "-". Each epilogue adds an "e".
 inline thread_local std::string abort_reads;
+
+// Memory that is mapped from now on leads nowhere.
+inline std::atomic<bool> loses_peer_writes = false;
+
+// This thread's captures are of a conditional node's body.
+inline thread_local bool captures_a_body = false;
 
 nccl::Library model_nccl();
 
 // A number is the rank in a communicator that it strikes. A start that waits fails once they clear.
 struct NcclFaults {
+  std::atomic<int> version = 23200;
   std::atomic<bool> hangs = false;
   std::atomic<int> refuses_to_start = -1;
   std::atomic<int> loses_its_network = -1;

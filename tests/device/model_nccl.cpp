@@ -41,10 +41,12 @@ struct Member {
   std::shared_ptr<World> world;
   int rank;
   int size;
+  bool blocks = !std::getenv("NCCL_COMM_BLOCKING");
   std::atomic<bool> aborted = false;
   std::set<std::pair<int, bool>> connected;
   double scale = 0;
-  uint64_t calls = 0;  // that have run
+  uint64_t calls = 0;               // that have run
+  std::atomic<int> unfinished = 0;  // so many more questions about its state get "in progress"
 };
 using MemberPtr = std::shared_ptr<Member>;
 
@@ -54,6 +56,14 @@ bool is_warming_up() {
   char name[16] = {};
   pthread_getname_np(pthread_self(), name, sizeof name);
   return std::string_view(name) == "tutti-nccl";
+}
+
+// What a function gives that has launched something.
+Result outcome(Member& member) {
+  if (member.blocks) return kSuccess;
+  EXPECT_EQ(member.unfinished.exchange(3), 0)
+      << "NCCL refuses a call while the last is in progress";
+  return nccl::kInProgress;
 }
 
 struct Transfer {
@@ -67,12 +77,15 @@ struct Transfer {
 thread_local std::vector<Transfer> grouped;
 thread_local int group_depth = 0;
 
-// The host may poll a word in pinned memory while a GPU writes it.
+// The host may poll and write words in pinned memory while a GPU moves them.
 void land(void* to, const void* from, size_t bytes) {
-  uint64_t word = 0;
-  const bool is_word = bytes == sizeof word && reinterpret_cast<uintptr_t>(to) % sizeof word == 0;
-  std::memcpy(is_word ? &word : to, from, bytes);
-  if (is_word) std::atomic_ref(*static_cast<uint64_t*>(to)) = word;
+  const uintptr_t all = reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from) | bytes;
+  if (bytes > 2 * sizeof(uint64_t) || all % sizeof(uint64_t) != 0)
+    return void(std::memcpy(to, from, bytes));
+  for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i) {
+    std::atomic_ref(static_cast<uint64_t*>(to)[i]) =
+        std::atomic_ref(static_cast<uint64_t*>(const_cast<void*>(from))[i]).load();
+  }
 }
 
 // A receive copies, and then withdraws the offer, which ends the send.
@@ -107,8 +120,9 @@ void run_transfers(const std::vector<Transfer>& all) {
 Result end_group() {
   if (--group_depth > 0 || grouped.empty()) return kSuccess;
   tutti_stream_t stream = grouped.front().stream;
+  const MemberPtr member = grouped.front().member;
   queue_work(stream, [all = std::exchange(grouped, {})] { run_transfers(all); });
-  return kSuccess;
+  return outcome(*member);
 }
 
 Result transfer(const Transfer& one) {
@@ -121,7 +135,8 @@ Result transfer(const Transfer& one) {
 
 // `finish` gets every rank's input. The warm-up's calls, which are long, only meet.
 Result meet(Comm comm, const void* input, size_t bytes, tutti_stream_t stream,
-            const std::function<void(const std::vector<const std::byte*>&)>& finish) {
+            const std::function<void(const std::vector<const std::byte*>&)>& finish,
+            size_t expected = 0) {
   const bool only_meets = is_warming_up();
   queue_work(stream, [=, member = member_of(comm)] {
     World& world = *member->world;
@@ -136,12 +151,17 @@ Result meet(Comm comm, const void* input, size_t bytes, tutti_stream_t stream,
       lock.lock();
     }
     lock.unlock();
+    // Where the ranks' calls differ, each takes as much as it expects.
+    std::vector<Bytes> copies;
     std::vector<const std::byte*> all;
-    all.reserve(inputs.size());
-    for (const auto& [rank, each] : inputs) all.push_back(each.data());
+    for (const auto& [rank, each] : inputs) {
+      Bytes& copy = copies.emplace_back(each);
+      copy.resize(std::max(copy.size(), only_meets ? 0 : std::max(bytes, expected)));
+      all.push_back(copy.data());
+    }
     if (!only_meets) finish(all);
   });
-  return kSuccess;
+  return group_depth > 0 ? kSuccess : outcome(*member_of(comm));
 }
 
 // This rank takes block `block` of `blocks`, or nothing if that is -1.
@@ -175,7 +195,7 @@ Result start(Comm* comm, int size, nccl::UniqueId id, int rank, nccl::Config* /*
   while (doomed ? faulty() : world->arrived < size) sleep_ms(1);
   if (doomed) return --live_communicators, kFailure;
   *comm = reinterpret_cast<Comm>(new MemberPtr(new Member{world, rank, size}));
-  return kSuccess;
+  return outcome(*member_of(*comm));
 }
 
 Result end(Comm comm) {
@@ -190,6 +210,7 @@ Result end(Comm comm) {
 nccl::Library model_nccl() {
   using Stream = tutti_stream_t;
   return {
+      .version = nccl_faults.version,
       .error_string = [](Result /*result*/) { return "a modelled error"; },
       .last_error = [](Comm /*comm*/) { return ""; },
       .unique_id =
@@ -203,6 +224,11 @@ nccl::Library model_nccl() {
           [](Comm comm, Result* error) {
             const bool lost = nccl_faults.loses_its_network == member_of(comm)->rank;
             *error = lost ? nccl::kRemoteError : kSuccess;
+            std::atomic<int>& unfinished = member_of(comm)->unfinished;
+            if (int left = unfinished; left > 0) {
+              unfinished.compare_exchange_strong(left, left - 1);
+              *error = nccl::kInProgress;
+            }
             return kSuccess;
           },
       .destroy = end,
@@ -231,10 +257,12 @@ nccl::Library model_nccl() {
       .bcast =
           [](const void* input, void* output, size_t bytes, Type /*type*/, int root, Comm comm,
              Stream stream) {
-            return meet(comm, input, member_of(comm)->rank == root ? bytes : 0, stream,
-                        [=](const std::vector<const std::byte*>& all) {
-                          std::memcpy(output, all[root], bytes);
-                        });
+            return meet(
+                comm, input, member_of(comm)->rank == root ? bytes : 0, stream,
+                [=](const std::vector<const std::byte*>& all) {
+                  std::memcpy(output, all[root], bytes);
+                },
+                bytes);
           },
       .reduce =
           [](const void* input, void* output, size_t count, Type type, Op op, int root, Comm comm,

@@ -87,6 +87,27 @@ TEST(AroundNccl, AStartThatFailsOnOneRankOrNeverEndsIsLeftBehind) {
   EXPECT_TRUE(all_communicators_end());
 }
 
+TEST(AroundNccl, OneThatWouldWriteIntoAnotherThreadsBufferIsNotUsed) {
+  nccl_faults.version = 22200;
+  on_devices(2, [](Rank& rank) { expect_fallback(rank, 30, "rank .: between threads"); });
+  nccl_faults.version = 23200;
+}
+
+TEST(AroundNccl, CallsAreComparedWherePeersWritesAreLost) {
+  loses_peer_writes = true;
+  on_devices(3, [](Rank& rank) {
+    const TeamPtr team = rank.team("nccl=inf");
+    for (const tutti_op_t op : {TUTTI_SUM, TUTTI_SUM, rank.rank == 2 ? TUTTI_MAX : TUTTI_MIN}) {
+      const Problem problem({TUTTI_ALLREDUCE, 9, TUTTI_INT32, op}, rank.rank, 3, device_memory());
+      rank.meet();
+      EXPECT_EQ(tutti_call(team.get(), &problem.call(), kNoStream),
+                op == TUTTI_SUM ? TUTTI_OK : TUTTI_ERROR_MISMATCH);
+      EXPECT_STREQ(tutti_team_last_choice(team.get()), "nccl/native");
+    }
+  });
+  loses_peer_writes = false;
+}
+
 TEST(AroundNccl, AnAsynchronousErrorFailsTheTeamAndDrainsItsStreams) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team("nccl=inf");

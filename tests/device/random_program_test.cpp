@@ -16,8 +16,6 @@
 namespace tutti::test::random_program {
 namespace {
 
-// Whether a graph's replay may overlap its team's other calls, with nothing to order them.
-constexpr bool kReplaysOverlap = false;
 constexpr int kRanks = 4;
 
 class Dice {
@@ -78,10 +76,8 @@ class Actor {
     operation.issued = true;
     const int form = own.below(6);
     if (form < 2 && operation.replays[lane] && !watchdog_destroys) {
-      if (!kReplaysOverlap && !alone) finish_all();
       operation.replays[lane]();
       operation.stream = &stream;
-      if (!kReplaysOverlap) finish(operation);
     } else if (form < 4 && operation.problem) {
       if (form % 2 == 0) operation.stream = &stream;
       note(operation, tutti_call(team, operation.calls.data(),
@@ -314,8 +310,9 @@ TEST_F(RandomProgram, RunsClean) {
   const uint32_t seed = testing::GTEST_FLAG(random_seed);
   const char* const given = std::getenv("TUTTI_TEST_SECONDS");
   const std::chrono::seconds length(given ? std::stoi(given) : rounds(3, 120));
-  // Threads' streams wait in no common order, so each needs a hardware queue.
-  const ScopedVariable queues("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  // Threads' streams wait in no common order, so each needs a hardware queue. MPS has about a
+  // hundred.
+  const ScopedVariable queues("CUDA_DEVICE_MAX_CONNECTIONS", "16");
   on_devices(kRanks, [&](Rank& rank) {
     const std::array streams = {Streams{new_stream(), new_stream()},
                                 Streams{new_stream(), new_stream()}};

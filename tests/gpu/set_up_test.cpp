@@ -7,6 +7,7 @@
 #include "tests/harness/mail.h"
 #include "tests/harness/paths.h"
 #include "tests/harness/process.h"
+#include "tests/ucx/ucx.h"
 
 namespace tutti::test {
 namespace {
@@ -208,6 +209,25 @@ TEST_F(GpuSetUp, WhereWritesNeverArriveAllBounceAndSaySo) {
     const TeamPtr team = rank.team();
     expect_gather(team, 100, "cuda/bounce");
     EXPECT_THAT(score_map(team), HasSubstr("data does not arrive"));
+    expect_letters_among_all(team, 100);
+  });
+}
+
+// A UCX that knows CUDA would free GPU memory in its first send, for which the stream is waiting.
+TEST_F(GpuSetUp, AFirstCallThroughUcxEndsWhileTheCallerWaitsForTheWholeGpu) {
+  if (!TUTTI_BUILT_WITH_UCX || !ucx_loads()) GTEST_SKIP() << "there is no UCX";
+  const ScopedVariable transports("TUTTI_TLS", "ucx");
+  on_processes_without_mps(2, [](Rank& rank) {
+    use_gpu_of(rank);
+    const auto stream = new_stream();
+    for (const int64_t count : {16, 4'000'000}) {
+      const Problem problem({.count = count}, rank.rank, rank.size, device_memory());
+      const TeamPtr team = rank.team();
+      stream->delay(100);
+      ASSERT_OK(tutti_call(team.get(), &problem.call(), stream->handle()));
+      must(cudaDeviceSynchronize());
+      EXPECT_TRUE(problem.solved());
+    }
   });
 }
 

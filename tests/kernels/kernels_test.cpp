@@ -8,6 +8,7 @@
 #include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
 #include "tests/kernels/cpu_block.h"
+#include "tests/kernels/fake_host.h"
 #include "tl/cuda/device/run.h"
 
 namespace tutti::cuda_tl {
@@ -87,15 +88,17 @@ class Machine {
     const Peers& peers = peers_[rank];
     Call call;
     read_call(given ? *given : problem.call(), rank, peers.size, call);
-    Work work{.timeout = 7,
-              .ticket = ++tickets_[rank],
-              .announces = true,
-              .doubtful = std::exchange(doubts_[rank], false)};
+    Work work{
+        .timeout = 7, .ticket = ++tickets_[rank], .doubtful = std::exchange(doubts_[rank], false)};
     const Grid grid = plan_call(peers, protocol, call.exchange, work);
     work.registered = registered && can_go_straight(rank, protocol, call.exchange);
+    // The ranks differ in their waves.
+    const uint32_t wave = grid.blocks - (work.ticket + rank) % grid.blocks * (work.ticket % 3 == 0);
     std::vector<std::jthread> blocks;
     blocks.reserve(grid.blocks);
     for (uint32_t block = 0; block < grid.blocks; ++block) {
+      if (block % wave == 0) blocks.clear();
+      work.last_wave = block / wave == (grid.blocks - 1) / wave;
       blocks.emplace_back(run_block, block, grid, peers, work, call.exchange);
     }
     // The ticket alone has to make the output visible, as it does for a blocking call.
@@ -113,6 +116,7 @@ class Machine {
   std::vector<uint64_t> tickets_;
   bool doubts_[kMostGpuRanks] = {};
   std::vector<testing::AssertionResult> last_solved_{kMostGpuRanks, testing::AssertionSuccess()};
+  std::jthread host_ = start_host(signals_);
 };
 
 class KernelRanks : public testing::TestWithParam<int> {};
@@ -221,11 +225,27 @@ TEST(Kernels, AlltoallvReadsItsCountsItselfAndRefusesThoseThatDoNotFit) {
     call.output.count = 1;
     machine.launch(rank.rank, Protocol::pull, problem, false, &call);
     EXPECT_EQ(machine.signals(rank.rank).mismatched, Signals::kBadCounts);
-    EXPECT_TRUE(problem.untouched());
+    EXPECT_TRUE(problem.in_bounds());
   });
 }
 
-TEST(Kernels, RanksThatDifferInSizeOrProtocolReportItAndLaterCallsStoreNothing) {
+TEST(Kernels, AlltoallvRefusesDisplacementsByWhichItsOutputsOverlap) {
+  Machine machine(2, 2);
+  on_threads(2, [&](Rank& rank) {
+    const Problem problem({TUTTI_ALLTOALL, 10}, rank.rank, rank.size);
+    const int64_t counts[] = {10, 10};
+    const int64_t displacements[] = {0, 9};
+    tutti_call_t call = problem.call();
+    call.collective = TUTTI_ALLTOALLV;
+    call.flags = TUTTI_CALL_DEVICE_COUNTS;
+    call.input.counts = call.output.counts = counts;
+    call.output.displacements = displacements;
+    machine.launch(rank.rank, Protocol::pull, problem, false, &call);
+    EXPECT_EQ(machine.signals(rank.rank).mismatched, Signals::kBadCounts);
+  });
+}
+
+TEST(Kernels, RanksThatDifferInSizeOrProtocolReportItAndLaterCallsStoreOnlyOnes) {
   for (const Protocol first : kMovers) {
     for (const Protocol second : kMovers) {
 #ifdef __SANITIZE_THREAD__
@@ -243,7 +263,8 @@ TEST(Kernels, RanksThatDifferInSizeOrProtocolReportItAndLaterCallsStoreNothing) 
         EXPECT_TRUE(problem.in_bounds());
         const Problem later({.count = 100}, rank.rank, rank.size);
         machine.launch(rank.rank, first, later);
-        EXPECT_TRUE(later.untouched());
+        EXPECT_TRUE(later.in_bounds());
+        EXPECT_TRUE(is_all_ones(later.call().output.data, 200));
       });
     }
   }
@@ -274,7 +295,7 @@ TEST(Kernels, ALateRankLeavesAloneTheRegisteredBufferOfOneThatGaveUp) {
     Shared(machine.signals(rank).abort).store(1);
     machine.launch(rank, Protocol::pull, problems[rank], true);
   }
-  EXPECT_TRUE(problems[0].untouched());
+  EXPECT_TRUE(is_all_ones(problems[0].call().output.data, 40'000));
 }
 
 TEST(Kernels, OneThatFindsTheAbortWordSetAtItsStartStopsThoseBehindIt) {

@@ -5,6 +5,7 @@
 #include "support/os.h"
 #include "tests/harness/mail.h"
 #include "tests/kernels/cpu_block.h"
+#include "tests/kernels/fake_host.h"
 
 namespace tutti::cuda_tl {
 namespace {
@@ -44,10 +45,10 @@ class Mailrooms {
     std::vector<const Leg*> legs;
     for (const Leg& leg : request.group.legs()) legs.push_back(&leg);
     RoundOf<kMostDeviceMessages> all{
-        {room(rank), &signals[rank], static_cast<uint8_t>(rank), 0, 0, may_wait, !may_wait}};
-    const Grid grid{
-        static_cast<uint32_t>(plan_round(legs, plans_[rank], all.round, all.legs, all.messages)),
-        64};
+        {room(rank), &signals[rank], static_cast<uint8_t>(rank), 0, 0, 0, may_wait, !may_wait}};
+    const int stripes = plan_round(legs, plans_[rank], all.round, all.legs, all.messages);
+    const int room = 1 + static_cast<int>(tickets_[rank][2] + rank) % 3;
+    const Grid grid{static_cast<uint32_t>(deal_stripes(all.round, stripes, room)), 64};
     std::vector<std::jthread> blocks;
     blocks.reserve(grid.blocks);
     for (uint32_t block = 0; block < grid.blocks; ++block) {
@@ -71,6 +72,7 @@ class Mailrooms {
   std::vector<Mapping> rooms_;
   std::vector<std::vector<KernelLeg>> plans_;
   std::vector<std::array<uint64_t, kMostLegs>> tickets_;
+  std::jthread host_ = start_host(signals);
 };
 
 TEST(MessageKernel, DeliversRandomLettersWhetherItWaitsOrIsLaunchedAgain) {
@@ -107,7 +109,7 @@ TEST(MessageKernel, ALegWaitsForTheOneBeforeItAndRunsOnce) {
   EXPECT_TRUE(received.delivered());
 }
 
-TEST(MessageKernel, AnotherTagCountOrTypeFailsTheTeamAndWritesNothing) {
+TEST(MessageKernel, AnotherTagCountOrTypeFailsTheTeamAndWritesOnes) {
   for (const Letter& expected : {Letter{0, 1, 12'000, 1}, Letter{0, 1, 100}, Letter{0, 1, 50'000},
                                  Letter{0, 1, 12'000, 0, TUTTI_INT8}}) {
     Mailrooms rooms(2);
@@ -117,7 +119,7 @@ TEST(MessageKernel, AnotherTagCountOrTypeFailsTheTeamAndWritesNothing) {
     rooms.launch(1, *rooms.issue(1, received.calls()));
     EXPECT_EQ(rooms.signals[1].mismatched, 1);
     EXPECT_EQ(rooms.signals[1].mismatches[0].sent, message_header(0, TUTTI_UINT8, 12'000));
-    EXPECT_TRUE(received.untouched());
+    EXPECT_TRUE(is_all_ones(received.calls()[0].output.data, expected.count));
 
     const Mail answer({{1, 0, 10}}, 1);
     const Mail awaited({{1, 0, 10}}, 0);

@@ -110,10 +110,9 @@ TEST(Kinds, RefuseContradictions) {
       {"--overlap -d int8", "--overlap takes float32 in GPU memory"},
       {"--overlap -p", "-p does not go with --overlap"},
       {"--overlap -i -c reduce_scatter", "-i does not go with --overlap"},
-      {"--threads 3 -m cuda", "could fill the GPU and hang with TUTTI_CONCURRENT_TEAMS=2"},
   };
   for (const auto& [flags, sentence] : refusals) {
-    const Outcome outcome = timed(1, flags, {{"TUTTI_CONCURRENT_TEAMS", " 2"}});
+    const Outcome outcome = timed(1, flags);
     EXPECT_EQ(outcome.status, 2) << flags;
     EXPECT_EQ(outcome.out, "") << flags;
     EXPECT_THAT(outcome.err, HasSubstr(sentence));

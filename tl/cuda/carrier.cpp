@@ -3,11 +3,13 @@
 #include <atomic>
 #include <mutex>
 
+#include "core/request.h"
 #include "memory/cuda_sharing.h"
 #include "tl/cuda/channel.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/launcher.h"
 #include "tl/cuda/plan.h"
+#include "tl/cuda/probe.h"
 
 namespace tutti::cuda_tl {
 namespace {
@@ -39,6 +41,21 @@ class KernelCarrier final : public Carrier {
                    static_cast<Mailroom*>(mappings_[pair.peer].get()));
     });
     co_await pair.swap(mapped, theirs);
+
+    ProbeLinks links{.rank = team_.rank};
+    links.probes[team_.rank] = &static_cast<Mailroom*>(own_.get())->probes;
+    links.probes[pair.peer] = &plans_[pair.peer].theirs->probes;
+    std::unique_ptr<Marker> probed;
+    for (const ProbeStep step : kProbeSteps) {
+      const Parcel outcome = attempt([&] {
+        const auto scope = context_.enter();
+        probe(step, gpu(), links);
+        if (!probed) probed = gpu().marker();
+        probed->set(gpu().stream());
+      });
+      co_await until(kOwnWork, [&] { return outcome.failed || probed->reached(); });
+      co_await pair.swap(outcome, theirs);
+    }
   }
 
   void launch(Legs legs, tutti_stream_t stream, bool may_wait) override {
@@ -127,7 +144,7 @@ class KernelCarrier final : public Carrier {
     const std::scoped_lock lock(mutex_);
     const auto scope = context_.enter();
     // The two know nothing of the other ranks' GPUs.
-    const int blocks = launcher_.load(team_.settings, gpus.most_on_one_gpu > 1 ? team_.size : 1);
+    const int blocks = launcher_.load(gpus, gpus.most_on_one_gpu > 1 ? team_.size : 1);
     if (!own_) {
       DeviceMemory room =
           allocate_shareable(Sharing::descriptor, context_.device(), sizeof(Mailroom));
@@ -159,9 +176,18 @@ class KernelCarrier final : public Carrier {
     round.own = static_cast<Mailroom*>(own_.get());
     round.signals = team_.timeline.signals_on_device();
     round.rank = team_.rank;
-    round.doubtful = team_.doubts.of_message(legs.front()->ticket == 0) || team_.health.failed();
+    const bool captured = legs.front()->ticket == 0;
+    if (captured) team_.doubts.note_captured_kernel();
+    round.doubtful = team_.doubts.of_message(captured) || team_.health.failed();
     RoundOf<kRoundSizes[kSize]> all{round};
-    const int blocks = plan_round(legs, plans_, all.round, all.legs, all.messages);
+    const int stripes = plan_round(legs, plans_, all.round, all.legs, all.messages);
+    const Request& request = *legs.front()->request;
+    const int room = round.may_wait
+                         ? launcher_.lease(request.end, captured ? 0 : gpu().stream_id(stream),
+                                           request.context, captured, stripes)
+                         : stripes;
+    // A message must not wait behind another team's work, so it takes a block in any case.
+    const int blocks = deal_stripes(all.round, stripes, std::max(room, 1));
     void* argument = &all;
     launcher_.launch(message_kernel(kSize), {static_cast<uint32_t>(blocks), kMostThreads},
                      &argument, stream);
@@ -169,7 +195,7 @@ class KernelCarrier final : public Carrier {
 
   TeamContext& team_;
   PrimaryContext context_;
-  Launcher launcher_{context_};
+  Launcher launcher_{team_, context_};
   std::array<DeviceMemory, kMostGpuRanks> mappings_;
   std::array<KernelLeg, kMostGpuRanks> plans_{};
   std::array<Way, kMostLegs> ways_;

@@ -7,12 +7,11 @@
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/launcher.h"
 #include "tl/cuda/plan.h"
+#include "tl/cuda/probe.h"
 #include "tl/cuda/registry.h"
 
 namespace tutti::cuda_tl {
 namespace {
-
-static_assert(kMostBlocks <= Gpu::kMostOps, "a stream waits for a kernel's marks in one signal");
 
 const void* kernel_for(Protocol protocol, const Exchange& exchange) {
   const int collective = exchange.signature.collective;
@@ -46,7 +45,7 @@ class Windows final : public Channel {
       own_ = allocate_shareable(sharing_, site_.context.device(), sizeof(Window));
       check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, stage), team_.gpu->stream()),
             "clear the window");
-      return Parcel::of(launcher_.load(team_.settings, team_.facts.gpus->most_on_one_gpu));
+      return Parcel::of(launcher_.load(*team_.facts.gpus, team_.facts.gpus->most_on_one_gpu));
     });
     int blocks = kMostBlocks;
     for (const Parcel& each : all) blocks = std::min(blocks, each.as<int>());
@@ -59,9 +58,13 @@ class Windows final : public Channel {
     co_await mapped_->map(shifts);
     for (int peer = 0; peer < team_.size; ++peer)
       peers_.windows[peer] = static_cast<Window*>(mapped_->peers[peer]);
-    co_await site_.step("the links' probe", all, [&] { probe(false); });
-    co_await site_.step("the links' probe", all, [&] { probe(true); });
-    co_await site_.step("the links' probe", all, [&] { check_links(); });
+    ProbeLinks links{.rank = team_.rank};
+    for (int peer = 0; peer < team_.size; ++peer) {
+      if (Window* const window = peers_.windows[peer]) links.probes[peer] = &window->probes;
+    }
+    for (const ProbeStep step : kProbeSteps) {
+      co_await site_.step("the links' probe", all, [&] { probe(step, *team_.gpu, links); });
+    }
     std::atomic_ref(team_.timeline.signals().failed_words[0]) = &peers_.windows[team_.rank]->failed;
   }
 
@@ -78,46 +81,37 @@ class Windows final : public Channel {
   }
   Task unshare(const Registration* shared) override { return registry_.remove(shared); }
 
-  Marks launch(Protocol protocol, const Exchange& exchange, const Launch& launch) {
+  void launch(Protocol protocol, const Exchange& exchange, const Launch& launch) {
     Work work{.timeout = static_cast<float>(launch.label.timeout),
-              .ticket = launch.ticket,
+              .ticket = launch.announces ? launch.ticket : 0,
               .number = launch.label.number,
-              .announces = launch.announces,
               .doubtful = launch.doubtful};
     const Grid grid = plan_call(peers_, protocol, exchange, work);
     registry_.look_up(exchange, work);
     const void* const kernel = kernel_for(protocol, exchange);
     if (kernel == uneven_kernel()) tables_ = tables_of(exchange);
     std::array<void*, 3> arguments = {&work, &peers_, &tables_};
-    launcher_.launch(kernel, grid, arguments.data(), launch.stream);
-    return {peers_.windows[team_.rank]->marks, grid.blocks};
+    const auto in_waves = [&](uint32_t most) {
+      for (uint32_t first = 0; first < grid.blocks; first += most) {
+        work.first_block = first;
+        work.last_wave = first + most >= grid.blocks;
+        launcher_.launch(kernel, {std::min(most, grid.blocks - first), grid.threads},
+                         arguments.data(), launch.stream);
+      }
+    };
+    Timeline& timeline = team_.whole->timeline;
+    const int room =
+        launcher_.lease(timeline.order().eager_end(), timeline.last_stream(), launch.context,
+                        launch.ticket == 0, static_cast<int>(grid.blocks));
+    if (room > 0) return in_waves(room);
+    launcher_.without_lease(launch.stream, [&] { in_waves(1); });
   }
 
  private:
-  void probe(bool checks) {
-    std::array<void*, 2> arguments = {&peers_, &checks};
-    check(cudaLaunchKernel(probe_kernel(), 1, team_.size, arguments.data(), 0, team_.gpu->stream()),
-          "probe the links");
-  }
-
-  void check_links() const {
-    std::array<uint64_t, kMostGpuRanks> dead{};
-    // A copy to pageable memory has ended when it returns.
-    team_.gpu->copy(team_.gpu->stream(), dead.data(), peers_.windows[team_.rank]->dead_links,
-                    sizeof dead);
-    for (int peer = 0; peer < team_.size; ++peer) {
-      if (dead[peer] == 0) continue;
-      fail(TUTTI_ERROR_SYSTEM,
-           "its GPU claims peer access to that of rank {}, but data does not arrive; check the "
-           "IOMMU and the PCIe switches' ACS",
-           peer);
-    }
-  }
-
   TeamContext& team_;
   Sharing sharing_;
   Site site_;
-  Launcher launcher_{site_.context};
+  Launcher launcher_{team_, site_.context};
   DeviceMemory own_;
   std::optional<MappedBuffers> mapped_;
   Registry registry_{site_};
@@ -144,9 +138,9 @@ Task open_windows(TeamContext& team, std::unique_ptr<Channel>& channel) {
   throw SetUpFailed(first_failure);
 }
 
-Marks launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
-                    const Launch& launch) {
-  return static_cast<Windows&>(channel).launch(protocol, exchange, launch);
+void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
+                   const Launch& launch) {
+  static_cast<Windows&>(channel).launch(protocol, exchange, launch);
 }
 
 }  // namespace tutti::cuda_tl

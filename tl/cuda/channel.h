@@ -9,24 +9,30 @@ namespace tutti::cuda_tl {
 #ifdef TUTTI_WITH_CUDA
 
 Task open_windows(TeamContext& team, std::unique_ptr<Channel>& channel);
-Task open_copy_engine(TeamContext& team, std::unique_ptr<Channel>& channel);
 std::unique_ptr<Carrier> make_carrier(TeamContext& team);
-Marks launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
-                    const Launch& launch);
+void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
+                   const Launch& launch);
 
 template <Protocol kProtocol>
-Marks enqueue(Channel& channel, const Exchange& exchange, const Launch& launch) {
-  return launch_kernel(channel, kProtocol, exchange, launch);
+void enqueue(Channel& channel, const Exchange& exchange, const Launch& launch) {
+  launch_kernel(channel, kProtocol, exchange, launch);
 }
+
+// For the Platform.
+void load_kernels(TeamContext& team, Gpu& gpu);
+void launch_epilogue(TeamContext& team, tutti_stream_t stream, const Epilogue& epilogue);
+Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory);
 
 #else
 
 // No team finds a GPU, so nothing is opened. The table still serves tune strings and tutti_info.
 inline constexpr OpenChannel open_windows = nullptr;
-inline constexpr OpenChannel open_copy_engine = nullptr;
 inline constexpr decltype(Algorithm::make_carrier) make_carrier = nullptr;
 template <Protocol>
 inline constexpr decltype(Algorithm::enqueue) enqueue = nullptr;
+inline constexpr decltype(Platform::load_kernels) load_kernels = nullptr;
+inline constexpr decltype(Platform::launch_epilogue) launch_epilogue = nullptr;
+inline constexpr decltype(Platform::open_peer_memory) open_peer_memory = nullptr;
 
 #endif
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/epilogue.h"
 #include "core/mismatch.h"
 #include "core/own_stream.h"
 
@@ -24,7 +25,7 @@ uint64_t load_word(uint64_t& word) { return std::atomic_ref(word).load(); }
 }  // namespace
 
 std::byte* CopyEngine::slot(int rank, size_t round) const {
-  return static_cast<std::byte*>(stages_[rank]) + round % kCycle * kSlotBytes;
+  return static_cast<std::byte*>(stages_->by_rank[rank]) + round % kCycle * kSlotBytes;
 }
 
 Task CopyEngine::share_table() {
@@ -64,27 +65,20 @@ Task CopyEngine::probe() {
   co_await team_.control.agree("the links' probe", probed);
 }
 
-Task CopyEngine::open(const std::vector<void*>& stages) {
-  stages_ = stages;
+Task CopyEngine::open() {
+  co_await team_.platform.open_peer_memory(team_, kStageBytes, stages_);
   co_await probe();
   co_await share_table();
   // A stream that is released goes on with garbage, also on a rank that has yet to hear why.
   team_.health.share_alarm({table_, &on_host().alarm});
 }
 
-// Behind a kernel that has failed, the input may be garbage, and the host may not know yet. Then
-// the stream stops here until the alarm is set.
 void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
-  const auto no_mismatch = [](const TeamContext& team) {
-    return WordOp{WordOp::wait_equal, &team.timeline.signals_on_device()->mismatched, 0};
-  };
   Seat& own = on_device(team_.rank);
   const auto raised = Vigil::raise(own.vigil, launch.label);
   const auto signature = std::bit_cast<SignatureWords>(exchange.signature);
   const Bounds bounds = bounds_of(exchange.signature);
-  const WordOp ops[] = {no_mismatch(team_),
-                        no_mismatch(*team_.whole),
-                        {WordOp::write, &own.signature[0], signature[0]},
+  const WordOp ops[] = {{WordOp::write, &own.signature[0], signature[0]},
                         {WordOp::write, &own.signature[1], signature[1]},
                         {WordOp::write, &own.signature[2], signature[2]},
                         {WordOp::write, &own.bounds[0], bounds[0]},
@@ -156,6 +150,7 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
   }
   const WordOp clear = Vigil::clear(on_device(rank).vigil);
   team_.gpu->signal(launch.stream, {&clear, 1});
+  queue_epilogue(team_, launch.stream, exchange, {}, &static_cast<Table*>(pin_.get())->alarm);
 }
 
 // Throws where a peer has come with another call.
@@ -189,9 +184,6 @@ int CopyEngine::find_late() const {
 // needed.
 bool CopyEngine::release() const {
   bool needed = false;
-  for (const TeamContext* team : {team_.whole, &team_}) {
-    needed |= std::atomic_ref(team->timeline.signals().mismatched).exchange(0) != 0;
-  }
   for (Seat& seat : std::span(on_host().seats, team_.size)) {
     for (const std::span<uint64_t> words :
          {std::span<uint64_t>(seat.arrived), std::span<uint64_t>(seat.bounds)}) {

@@ -1,8 +1,5 @@
-// `copy_engine`: copies and stream memory operations, with no kernel of Tutti's, so that no SM
-// waits for a peer.
+// `copy_engine`: copies and stream memory operations, so that no SM waits for a peer.
 #pragma once
-
-#include <vector>
 
 #include "core/transport.h"
 #include "core/vigil.h"
@@ -11,7 +8,7 @@ namespace tutti::cuda_tl {
 
 // A rank stages a chunk at home, the ranks meet, and each copies from the others' stages. A graph
 // replays constants, so slots and flags go round in threes, and a call has whole cycles of rounds.
-class CopyEngine : public Channel {
+class CopyEngine final : public Channel {
  public:
   static constexpr size_t kCycle = 3;
   static constexpr size_t kSlotBytes = 8 * kMiB;
@@ -24,10 +21,11 @@ class CopyEngine : public Channel {
 
   explicit CopyEngine(TeamContext& team) : team_(team) {}
 
-  // Collective. `stages` has each rank's device memory, as this one addresses it.
-  Task open(const std::vector<void*>& stages);
+  // Collective.
+  Task open();
   void enqueue(const Exchange& exchange, const Launch& launch);
   Need serve() override;
+  void release_streams() override { release(); }
 
  private:
   // What a rank's stream shows the others'.
@@ -57,16 +55,20 @@ class CopyEngine : public Channel {
   bool release() const;
 
   TeamContext& team_;
-  std::vector<void*> stages_;
+  std::unique_ptr<PeerMemory> stages_;
   std::shared_ptr<std::byte> table_;
   Pin pin_;
   Patience interval_;
   Vigil vigil_;
 };
 
-inline Marks enqueue_copies(Channel& channel, const Exchange& exchange, const Launch& launch) {
+inline Task open_copy_engine(TeamContext& team, std::unique_ptr<Channel>& channel) {
+  channel = std::make_unique<CopyEngine>(team);
+  return static_cast<CopyEngine&>(*channel).open();
+}
+
+inline void enqueue_copies(Channel& channel, const Exchange& exchange, const Launch& launch) {
   static_cast<CopyEngine&>(channel).enqueue(exchange, launch);
-  return {};
 }
 
 }  // namespace tutti::cuda_tl

@@ -7,12 +7,12 @@ namespace tutti::cuda_tl {
 namespace {
 
 TUTTI_KERNEL tutti_fold(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run<AnyFold>(GpuBlock::begin(), peers, work, EvenExtents{work});
+  run<AnyFold>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 TUTTI_KERNEL tutti_uneven(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers,
                           TUTTI_PARAMETER Tables tables) {
-  run_uneven(GpuBlock::begin(), peers, work, tables);
+  run_uneven(GpuBlock::begin(work), peers, work, tables);
 }
 
 }  // namespace

@@ -8,23 +8,23 @@ namespace tutti::cuda_tl {
 namespace {
 
 TUTTI_KERNEL tutti_packet(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_packet(GpuBlock::begin(), peers, work, EvenExtents{work});
+  run_packet(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 TUTTI_KERNEL tutti_packet_allgather(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_packet(GpuBlock::begin(), peers, work, GatherExtents{work});
+  run_packet(GpuBlock::begin(work), peers, work, GatherExtents{work});
 }
 
 TUTTI_KERNEL tutti_packet_bcast(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_packet_fold<NoFold>(GpuBlock::begin(), peers, work, EvenExtents{work});
+  run_packet_fold<NoFold>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 TUTTI_KERNEL tutti_direct(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_direct<NoFold>(GpuBlock::begin(), peers, work, EvenExtents{work});
+  run_direct<NoFold>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 TUTTI_KERNEL tutti_ring(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_ring(GpuBlock::begin(), peers, work, EvenExtents{work});
+  run_ring(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 template <size_t kSize>
@@ -33,15 +33,15 @@ TUTTI_KERNEL tutti_messages(TUTTI_PARAMETER RoundOf<kRoundSizes[kSize]> all) {
 }
 
 // It never spins, so it is as quick on a time-sliced GPU as anywhere.
-__global__ void tutti_probe(TUTTI_PARAMETER Peers peers, bool checks) {
+__global__ void tutti_probe(TUTTI_PARAMETER ProbeLinks links, bool checks) {
   constexpr uint64_t kMark = 0x7475747469000000;
   const int peer = static_cast<int>(threadIdx.x);
-  Window* const theirs = peers.windows[peer];
+  Probes* const theirs = links.probes[peer];
   if (!theirs) return;
-  if (!checks) return Shared(theirs->probes[peers.rank]).store(kMark + peers.rank, kRelease);
-  Window& own = *peers.windows[peers.rank];
-  own.dead_links[peer] = Shared(own.probes[peer]).load(kAcquire) != kMark + peer ||
-                         Shared(theirs->probes[peer]).load(kAcquire) != kMark + peer;
+  if (!checks) return Shared(theirs->marks[links.rank]).store(kMark + links.rank, kRelease);
+  Probes& own = *links.probes[links.rank];
+  own.dead[peer] = Shared(own.marks[peer]).load(kAcquire) != kMark + peer ||
+                   Shared(theirs->marks[peer]).load(kAcquire) != kMark + peer;
 }
 
 }  // namespace

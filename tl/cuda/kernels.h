@@ -18,8 +18,11 @@ const void* uneven_kernel();
 // Takes a RoundOf<kRoundSizes[size]>.
 const void* message_kernel(size_t size);
 
-// Takes a Peers and a bool, and runs with a thread for each rank. With false it writes a mark over
-// each link. With true, once all ranks have done so, it fills `dead_links`.
+// Takes a ProbeLinks and a bool, and runs with kMostGpuRanks threads. With false it writes a mark
+// over each link. With true, once all ranks have done so, it fills `dead`.
 const void* probe_kernel();
+
+// Takes an Epilogue.
+const void* epilogue_kernel();
 
 }  // namespace tutti::cuda_tl

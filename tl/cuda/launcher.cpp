@@ -1,9 +1,13 @@
 #include "tl/cuda/launcher.h"
 
 #include <limits>
+#include <set>
 #include <vector>
 
+#include "core/epilogue.h"
+#include "core/survey.h"
 #include "support/error.h"
+#include "tl/cuda/channel.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/mailroom.h"
 
@@ -13,7 +17,7 @@ namespace {
 
 std::vector<const void*> all_kernels() {
   std::vector<const void*> all = {packet_allgather_kernel(), folding_kernel(), uneven_kernel(),
-                                  probe_kernel()};
+                                  probe_kernel(), epilogue_kernel()};
   for (const Protocol each :
        {Protocol::packet, Protocol::packet_split, Protocol::pull, Protocol::ring}) {
     all.push_back(moving_kernel(each));
@@ -28,48 +32,111 @@ std::vector<const void*> all_kernels() {
   return all;
 }
 
-}  // namespace
+CUfunction function_of(const void* kernel) {
+  CUfunction function = nullptr;
+  check(cudaGetFuncBySymbol(&function, kernel), "load Tutti's kernels");
+  return function;
+}
 
-int Launcher::load(const Settings& settings, int ranks_on_gpu) {
-  const auto scope = context_.enter();
+// By the driver, which is some tenths of a microsecond quicker than the runtime. A programmatic
+// dependent launch hides the launch behind the end of the stream's previous kernel.
+void start(CUfunction function, Grid grid, void** arguments, tutti_stream_t stream, bool is_early) {
+  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                          .value = {.programmaticStreamSerializationAllowed = 1}};
+  const CUlaunchConfig config{.gridDimX = grid.blocks,
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = grid.threads,
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .hStream = stream,
+                              .attrs = &early,
+                              .numAttrs = is_early ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&config, function, arguments, nullptr),
+        "launch a kernel on the stream");
+}
+
+// Loads them into the current context. Code for an older GPU, also where the driver has compiled it
+// for this one, would not wait after an early launch.
+bool all_can_start_early() {
   int driver_version = 0;
   check(cudaDriverGetVersion(&driver_version), "read the driver's version");
-  // That driver is the first that can capture such a launch.
-  bool early = settings.early_launch && driver_version >= 12030;
-  int on_one_sm = std::numeric_limits<int>::max();
+  bool early = driver_version >= 12030;  // the first that can capture such a launch
   for (const void* kernel : all_kernels()) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "load Tutti's kernels");
-    // Code for an older GPU, also where the driver has compiled it for this one, would not wait.
     early &= attributes.ptxVersion >= 90;
+  }
+  return early;
+}
+
+int blocks_on_one_sm() {
+  int least = std::numeric_limits<int>::max();
+  for (const void* kernel : all_kernels()) {
     int fit = 0;
     check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kMostThreads, 0),
           "size the grid");
-    on_one_sm = std::min(on_one_sm, fit);
+    least = std::min(least, fit);
   }
-  starts_early_ = early;
-  const int grids = ranks_on_gpu * settings.concurrent_teams;
-  const int blocks =
-      context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) * on_one_sm / grids;
-  if (blocks == 0) {
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "{} kernels do not fit on the GPU at once; lower TUTTI_CONCURRENT_TEAMS", grids);
+  return least;
+}
+
+// Under MPS the ranks of the job's other teams share the GPU too.
+int mps_clients(const GpuLayout& gpus) {
+  int visible = 0;
+  check(cudaGetDeviceCount(&visible), "count the GPUs");
+  std::set<std::string_view> in_team;
+  for (const Seat& each : gpus.seats) in_team.insert(each.gpu);
+  return static_cast<int>(divide_up(ranks_on_host(), std::max<size_t>(visible, in_team.size())));
+}
+
+}  // namespace
+
+void load_kernels(TeamContext& team, Gpu& gpu) {
+  gpu.with_current(
+      [&] { team.launches_early = all_can_start_early() && team.settings.early_launch; });
+}
+
+void launch_epilogue(TeamContext& team, tutti_stream_t stream, const Epilogue& epilogue) {
+  void* argument = const_cast<Epilogue*>(&epilogue);
+  const auto launch = [&] {
+    start(function_of(epilogue_kernel()), {1, 128}, &argument, stream, team.launches_early);
+  };
+  team.gpu->with_current(std::cref(launch));
+}
+
+int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
+  const auto scope = context_.enter();
+  const Settings& settings = team_.settings;
+  const std::string uuid = team_.gpu->uuid();
+  if (!share_) {
+    sms_ = context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    for (const void* kernel : all_kernels()) functions_[kernel] = function_of(kernel);
+    on_one_sm_ = blocks_on_one_sm();
+    is_thread_ = std::ranges::count_if(gpus.seats, [&](const Seat& each) {
+                   return each.process == process_key() && each.gpu == uuid;
+                 }) > 1;
+    share_ = GpuShare::of(team_.gpu->ordinal(), is_thread_ ? team_.whole->rank : -1);
   }
+  if (team_.gpu->under_mps()) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
+  sharers_ = std::max(sharers_.load(), ranks_on_gpu);
+  const int blocks = std::max(1, sms_ * on_one_sm_ / (ranks_on_gpu * settings.concurrent_teams));
   return settings.max_sms > 0 ? std::min(blocks, settings.max_sms) : blocks;
 }
 
-// A programmatic dependent launch hides the launch behind the end of the stream's previous kernel.
+int Launcher::lease(const std::shared_ptr<WorkEnd>& end, uint64_t stream_id,
+                    const StreamInfo& context, bool captured, int wanted) const {
+  const int sms = context.green_sms > 0 ? context.green_sms : sms_;
+  int capacity = sms * on_one_sm_ / sharers_.load(std::memory_order_relaxed);
+  // A lease leaves a third to other teams, unless the user has said that there are none.
+  if (team_.settings.concurrent_teams == 1) capacity += divide_up(capacity, 2);
+  return share_->lease({end, stream_id, context.green, captured, capacity, wanted});
+}
+
 void Launcher::launch(const void* kernel, Grid grid, void** arguments,
                       tutti_stream_t stream) const {
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                            .val = {.programmaticStreamSerializationAllowed = 1}};
-  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
-                                  .blockDim = grid.threads,
-                                  .stream = stream,
-                                  .attrs = &early,
-                                  .numAttrs = starts_early_ ? 1U : 0U};
   const auto scope = context_.enter();
-  check(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel on the stream");
+  start(functions_.at(kernel), grid, arguments, stream, team_.launches_early);
 }
 
 }  // namespace tutti::cuda_tl

@@ -2,27 +2,48 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 
+#include "core/gpu_share.h"
+#include "core/transport.h"
 #include "memory/cuda_driver.h"
-#include "support/settings.h"
 #include "tl/cuda/plan.h"
 
 namespace tutti::cuda_tl {
 
 class Launcher {
  public:
-  explicit Launcher(const PrimaryContext& context) : context_(context) {}
+  Launcher(const TeamContext& team, const PrimaryContext& context)
+      : team_(team), context_(context) {}
 
-  // Loads every kernel now, because loading one later could wait for another that is spinning.
-  // Gives the most blocks that a rank may use.
-  int load(const Settings& settings, int ranks_on_gpu);
+  // Before any launch, and never on two threads at once. `gpus` has this rank, and at least
+  // `ranks_on_gpu` share its GPU. Gives the most blocks that a rank may have in a grid.
+  int load(const GpuLayout& gpus, int ranks_on_gpu);
+
+  // For a launch in `context`: how many of the blocks `wanted` may be resident, as GpuShare::lease.
+  int lease(const std::shared_ptr<WorkEnd>& end, uint64_t stream_id, const StreamInfo& context,
+            bool captured, int wanted) const;
+  // Runs `launches`, of one block each, where that gave none. A GPU of the rank's own just queues
+  // them, but on a shared one they would take the room of a late peer.
+  template <class Launches>
+  void without_lease(tutti_stream_t stream, Launches launches) const {
+    if (sharers_ == 1 || is_thread_) return launches();
+    share_->in_last_block(*team_.gpu, stream, launches);
+  }
 
   // For a kernel that begins with GpuBlock::begin.
   void launch(const void* kernel, Grid grid, void** arguments, tutti_stream_t stream) const;
 
  private:
+  const TeamContext& team_;
   const PrimaryContext& context_;
-  std::atomic<bool> starts_early_ = false;  // a pair's set-up loads while other pairs launch
+  // From the first load.
+  std::shared_ptr<GpuShare> share_;
+  bool is_thread_ = false;  // another rank of its process is on this GPU
+  std::map<const void*, CUfunction> functions_;
+  int sms_ = 0;
+  int on_one_sm_ = 0;
+  std::atomic<int> sharers_ = 1;  // a pair's set-up loads while other pairs launch
 };
 
 }  // namespace tutti::cuda_tl

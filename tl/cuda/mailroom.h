@@ -5,7 +5,8 @@
 
 namespace tutti::cuda_tl {
 
-// Block b moves stripe b of every message, through slots that are that stripe's alone.
+// A message goes in stripes, each through slots of its own. A block moves one stripe of every leg,
+// or several where the rank has little room on its GPU.
 inline constexpr int kMostStripes = 16;
 inline constexpr uint64_t kMessageSlots = 4;
 inline constexpr int kMostLegs = 2 * kMostGpuRanks;
@@ -36,6 +37,7 @@ struct Mailroom {
     uint64_t freed;   // of this rank's for it
     Header headers[kMessageSlots];
   } flags[kMostGpuRanks][kMostStripes];
+  Probes probes;
 
   // Needs no zeroing. Each peer has an even share.
   alignas(4 * kKiB) std::byte slots[21 * kMiB];
@@ -67,6 +69,7 @@ struct Round {
   uint8_t rank;
   uint8_t legs;
   uint8_t sending;  // so many legs come first, and the others receive
+  uint8_t stripes_a_block;
   bool may_wait;    // or else a block that has nothing to do saves its progress and ends
   bool tells_host;  // the outcome of each leg that it leaves unfinished
   bool doubtful;    // as in Work

@@ -109,7 +109,9 @@ Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, 
     work.sends.stride = work.receives.stride = work.longest;
     work.only_send = work.only_receive = -1;
   }
-  return by_packets(protocol) ? plan_packets(peers, work) : plan_chunks(peers, work);
+  const Grid grid = by_packets(protocol) ? plan_packets(peers, work) : plan_chunks(peers, work);
+  work.blocks = grid.blocks;
+  return grid;
 }
 
 Tables tables_of(const Exchange& exchange) {
@@ -148,7 +150,7 @@ KernelLeg plan_leg(int size, int peer, int stripes, Mailroom* theirs) {
 int plan_round(std::span<const Leg* const> legs, std::span<const KernelLeg> plans, Round& round,
                KernelLeg* listed, KernelMessage* messages) {
   constexpr size_t kLeastPiece = kWarps / 2 * kTileBytes;
-  int blocks = 1;
+  int stripes = 1;
   uint16_t count = 0;
   for (const bool sends : {true, false}) {
     for (const Leg* leg : legs) {
@@ -158,7 +160,7 @@ int plan_round(std::span<const Leg* const> legs, std::span<const KernelLeg> plan
       plan.timeout = static_cast<float>(leg->label.timeout);
       plan.first = count;
       plan.count = leg->messages.size();
-      blocks = std::max<int>(blocks, plan.stripes);
+      stripes = std::max<int>(stripes, plan.stripes);
       for (const auto& [extent, tag, type, on_device] : leg->messages) {
         const size_t even = std::max(divide_up(extent.bytes, plan.stripes), kLeastPiece);
         const size_t tiles = divide_up(std::min<size_t>(even, plan.slot_bytes), kTileBytes);
@@ -168,7 +170,14 @@ int plan_round(std::span<const Leg* const> legs, std::span<const KernelLeg> plan
     }
     if (sends) round.sending = round.legs;
   }
-  return blocks;
+  return stripes;
+}
+
+// A block's board has room for so many copies each way.
+int deal_stripes(Round& round, int stripes, int room) {
+  const int legs_one_way = std::max({1, int{round.sending}, round.legs - round.sending});
+  round.stripes_a_block = std::min<size_t>(divide_up(stripes, room), kMostGpuRanks / legs_one_way);
+  return static_cast<int>(divide_up(stripes, round.stripes_a_block));
 }
 
 }  // namespace tutti::cuda_tl

@@ -29,8 +29,11 @@ bool can_go_straight(int rank, Protocol protocol, const Exchange& exchange);
 // What all legs to or from `peer` have in common.
 KernelLeg plan_leg(int size, int peer, int stripes, Mailroom* theirs);
 
-// Lists `legs` for a kernel, each by its peer's plan, and gives the blocks in its grid.
+// Lists `legs` for a kernel, each by its peer's plan, and gives the most stripes that one has.
 int plan_round(std::span<const Leg* const> legs, std::span<const KernelLeg> plans, Round& round,
                KernelLeg* listed, KernelMessage* messages);
+// Deals those to at most `room` blocks, and gives their number. It exceeds `room` only so far that
+// no leg has more than one block to itself.
+int deal_stripes(Round& round, int stripes, int room);
 
 }  // namespace tutti::cuda_tl

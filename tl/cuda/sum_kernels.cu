@@ -9,12 +9,12 @@ namespace {
 
 template <tutti_type_t kType, class Shape>
 TUTTI_KERNEL tutti_packet_sum(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_packet_fold<Sums<kType>>(GpuBlock::begin(), peers, work, Shape{work});
+  run_packet_fold<Sums<kType>>(GpuBlock::begin(work), peers, work, Shape{work});
 }
 
 template <tutti_type_t kType>
 TUTTI_KERNEL tutti_sum(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_direct<Sums<kType>>(GpuBlock::begin(), peers, work, EvenExtents{work});
+  run_direct<Sums<kType>>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 template <tutti_type_t kType>

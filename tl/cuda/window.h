@@ -36,26 +36,37 @@ struct Note {
   std::byte* output;  // null where the rank wants nothing
 };
 
+// For the test of the links at set-up.
+struct alignas(128) Probes {
+  uint64_t marks[kMostGpuRanks];  // each peer writes its own
+  uint64_t dead[kMostGpuRanks];   // the result
+};
+
+// The probe kernel's parameter.
+struct ProbeLinks {
+  Probes* probes[kMostGpuRanks];  // null where there is no link to try
+  int rank;
+};
+
 // Block b of each rank works with block b of the others, on slices that are its alone whatever the
 // grid. So calls of different sizes cannot tread on each other.
 struct Window {
   // This rank's kernels alone use these. The counters live here, and not on the host, because
   // replayed graphs and eager calls interleave.
   uint64_t failed;
-  uint64_t calls;
+  uint64_t ended;     // as blocks end, each call adds kMostBlocks in all
+  uint64_t poisoner;  // 1 + the latest failed call in which a block has taken on the output
   uint64_t blocks_done;
   struct alignas(128) Counters {
     uint64_t packet_calls;
     uint64_t meetings;
     uint64_t ring_steps;
   } counters[kMostBlocks];
-  uint64_t marks[kMostBlocks];  // each block's latest ticket
-  uint64_t dead_links[kMostGpuRanks];
   // For each registered buffer: what to add to an address in it, to get a peer's address for it.
   uintptr_t shifts[kMostRegistrations][kMostGpuRanks];
 
   // Peers write these, each to the entry of its own rank.
-  alignas(128) uint64_t probes[kMostGpuRanks];
+  Probes probes;
   Packets headers[2][kMostGpuRanks][2];
   uint64_t meetings[kMostBlocks][2][kMostGpuRanks];
   Note notes[kMostBlocks][kMostGpuRanks];
@@ -122,12 +133,18 @@ struct Work {
   uint32_t chunk;
   float timeout;
   Signature signature;
-  uint64_t ticket;  // to publish at the end; 0 for none
+  uint64_t ticket;  // to tell the host at the end; 0 for none
   Blocks sends;
   Blocks receives;
 
   uint64_t number;  // the call's, for messages
   double scale;
+
+  // A rank with too little room on its GPU launches the grid in waves, one after another. The
+  // lowest block that has yet to end is then running on every rank, whatever their waves.
+  uint8_t blocks;
+  uint8_t first_block;  // of this wave
+  bool last_wave;
 
   // The one rank that has a block in each; -1 where all have.
   int8_t only_send;
@@ -135,7 +152,6 @@ struct Work {
   bool open_ended;  // no rank knows the others' sizes, so they go on while any has more
   bool one_input;   // a rank sends all peers the same, so it may stage that once
   bool keeps_own;   // the rank's block for itself does not go through the stage
-  bool announces;   // its ticket to the host, and not in `marks`
   bool doubtful;    // it looks at the abort word before its first store
 
   // The buffers' places in `shifts`, where this rank's part of the call can do without the stage.

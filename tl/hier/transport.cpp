@@ -4,6 +4,7 @@
 // carry chunk t - 1.
 #include <optional>
 
+#include "core/epilogue.h"
 #include "core/sub_team.h"
 #include "tl/hier/plan.h"
 #include "tl/list.h"
@@ -51,7 +52,6 @@ class Levels final : public Channel {
     std::vector<Parcel> all;
     co_await team_.control.gather(step, mine, all);
     for (const Parcel& each : all) folds_ = folds_ & each.as<Folds>();
-    if (!on_host_) team_.doubts.expect_steps();
   }
 
   Task run(const Exchange& call) {
@@ -80,11 +80,17 @@ class Levels final : public Channel {
         team_.health.fail_by_current();
       }
       if (aside_now) order(aside.stream, launch.stream);
-      if (team_.health.failed()) return;
+      if (team_.health.failed()) break;
     }
+    queue_epilogue(team_, launch.stream, call);
   }
 
   Need serve() override { return std::max(node_.serve(), rail_ ? rail_->serve() : Need::nothing); }
+
+  void release_streams() override {
+    node_.release_streams();
+    if (rail_) rail_->release_streams();
+  }
 
   Task close() override {
     co_await node_.close();
@@ -161,18 +167,16 @@ class Levels final : public Channel {
 
 template <tutti_memory_t kMemory>
 Task open_levels(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  auto levels = std::make_unique<Levels>(team, kMemory);
-  co_await levels->open();
-  channel = std::move(levels);
+  channel = std::make_unique<Levels>(team, kMemory);
+  co_await static_cast<Levels&>(*channel).open();
 }
 
 Task run_levels(Channel& channel, const Exchange& call) {
   return static_cast<Levels&>(channel).run(call);
 }
 
-Marks enqueue_levels(Channel& channel, const Exchange& call, const Launch& launch) {
+void enqueue_levels(Channel& channel, const Exchange& call, const Launch& launch) {
   static_cast<Levels&>(channel).enqueue(call, launch);
-  return {};
 }
 
 std::string has_two_levels(const TeamFacts& facts) {

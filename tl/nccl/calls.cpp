@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "core/epilogue.h"
+
 namespace tutti::nccl {
 namespace {
 
@@ -43,7 +45,7 @@ class Operation {
     double wide = fold.scale;
     float single = narrow_scale(wide);
     void* const scale = fold.type == TUTTI_FLOAT32 ? static_cast<void*>(&single) : &wide;
-    nccl.library.check(
+    nccl.check(
         nccl.library.create_scaled_sum(&op_, scale, type_of(fold.type), kScalarOnHost, nccl.comm),
         "make a scaled sum");
   }
@@ -70,25 +72,25 @@ void queue_fold(const Handle& nccl, const Exchange& exchange, const std::byte* i
   const Operation op(nccl, *exchange.fold);
   switch (exchange.signature.collective) {
     case TUTTI_ALLREDUCE:
-      return library.check(library.allreduce(input, output, count, type, op.get(), comm, stream),
-                           kAction);
+      return nccl.check(library.allreduce(input, output, count, type, op.get(), comm, stream),
+                        kAction);
     case TUTTI_REDUCE:
-      return library.check(library.reduce(input, output, count, type, op.get(),
-                                          exchange.signature.root, comm, stream),
-                           kAction);
+      return nccl.check(library.reduce(input, output, count, type, op.get(),
+                                       exchange.signature.root, comm, stream),
+                        kAction);
     case TUTTI_REDUCE_SCATTER:
-      return library.check(
-          library.reduce_scatter(input, output, count, type, op.get(), comm, stream), kAction);
+      return nccl.check(library.reduce_scatter(input, output, count, type, op.get(), comm, stream),
+                        kAction);
     default: break;
   }
   const std::byte* const first = bounds(exchange.sends).data;
-  nccl.library.group([&] {
+  nccl.group([&] {
     for (int root = 0; root < nccl.size; ++root) {
       const auto [data, bytes] = exchange.sends[root];
       if (bytes == 0) continue;
-      nccl.library.check(nccl.library.reduce(input + (data - first), output, bytes / element, type,
-                                             op.get(), root, nccl.comm, stream),
-                         kAction);
+      nccl.check(nccl.library.reduce(input + (data - first), output, bytes / element, type,
+                                     op.get(), root, nccl.comm, stream),
+                 kAction);
     }
   });
 }
@@ -117,8 +119,7 @@ void queue_bcast(const Handle& nccl, const Exchange& exchange, int root, tutti_s
   const auto [output, bytes] = exchange.receives[root];
   const std::byte* const input = root == nccl.rank ? exchange.sends[root].data : output;
   if (bytes == 0) return;
-  nccl.library.check(nccl.library.bcast(input, output, bytes, kUint8, root, nccl.comm, stream),
-                     kAction);
+  nccl.check(nccl.library.bcast(input, output, bytes, kUint8, root, nccl.comm, stream), kAction);
 }
 
 void queue_collective(const Handle& nccl, const Exchange& exchange, Scratch& scratch,
@@ -127,20 +128,20 @@ void queue_collective(const Handle& nccl, const Exchange& exchange, Scratch& scr
   const int collective = exchange.signature.collective;
   if (collective == TUTTI_BARRIER) {
     std::byte* const token = scratch.reserve(1);
-    library.check(library.allreduce(token, token, 1, kUint8, kSum, nccl.comm, stream), kAction);
+    nccl.check(library.allreduce(token, token, 1, kUint8, kSum, nccl.comm, stream), kAction);
   } else if (exchange.longest() == 0) {
     return;
   } else if (exchange.fold) {
     queue_reduction(nccl, exchange, scratch, stream);
   } else if (collective == TUTTI_ALLGATHER) {
     const auto [input, bytes] = exchange.sends[0];
-    library.check(
+    nccl.check(
         library.allgather(input, exchange.receives[0].data, bytes, kUint8, nccl.comm, stream),
         kAction);
   } else if (collective == TUTTI_BCAST) {
     queue_bcast(nccl, exchange, exchange.signature.root, stream);
   } else {
-    library.group([&] {
+    nccl.group([&] {
       for (int root = 0; root < nccl.size; ++root) queue_bcast(nccl, exchange, root, stream);
     });
   }
@@ -165,7 +166,7 @@ void queue_messages(const Handle& nccl, const Exchange& exchange, Scratch& scrat
     scratch.gpu().copy(stream, own.data, own_input, own.bytes);
   // The group reaches the stream as it ends, and so behind these copies.
   const Library& library = nccl.library;
-  library.group([&] {
+  nccl.group([&] {
     for (int peer = 0; peer < nccl.size; ++peer) {
       if (peer == nccl.rank) continue;
       Extent out = exchange.sends[peer];
@@ -175,9 +176,9 @@ void queue_messages(const Handle& nccl, const Exchange& exchange, Scratch& scrat
         out.data = std::exchange(next, next + out.bytes);
       }
       if (out.bytes > 0)
-        library.check(library.send(out.data, out.bytes, kUint8, peer, nccl.comm, stream), kAction);
+        nccl.check(library.send(out.data, out.bytes, kUint8, peer, nccl.comm, stream), kAction);
       if (in.bytes > 0)
-        library.check(library.receive(in.data, in.bytes, kUint8, peer, nccl.comm, stream), kAction);
+        nccl.check(library.receive(in.data, in.bytes, kUint8, peer, nccl.comm, stream), kAction);
     }
   });
 }
@@ -190,23 +191,26 @@ void warm_up_collectives(const Handle& nccl, Extent scratch, tutti_stream_t stre
     const size_t count = bytes / sizeof(float);
     const size_t block = std::max<size_t>(1, count / size);
     std::byte* const own = data + rank * block * sizeof(float);
-    library.check(library.allreduce(data, data, count, kFloat32, kSum, comm, stream), "connect");
-    library.check(library.allgather(own, data, block, kFloat32, comm, stream), "connect");
-    library.check(library.reduce_scatter(data, own, block, kFloat32, kSum, comm, stream),
-                  "connect");
+    nccl.check(library.allreduce(data, data, count, kFloat32, kSum, comm, stream), "connect");
+    nccl.check(library.allgather(own, data, block, kFloat32, comm, stream), "connect");
+    nccl.check(library.reduce_scatter(data, own, block, kFloat32, kSum, comm, stream), "connect");
   }
-  library.check(library.bcast(data, data, 1, kUint8, 0, comm, stream), "connect");
+  nccl.check(library.bcast(data, data, 1, kUint8, 0, comm, stream), "connect");
 }
 
 void warm_up_messages(const Handle& nccl, Extent scratch, tutti_stream_t stream) {
   const Library& library = nccl.library;
-  library.group([&] {
+  // That of a CallCheck.
+  nccl.check(library.allreduce(scratch.data, scratch.data, size_t{RankCheck::kWords} * nccl.size,
+                               kUint64, kSum, nccl.comm, stream),
+             "connect");
+  nccl.group([&] {
     for (int peer = 0; peer < nccl.size; ++peer) {
       if (peer == nccl.rank) continue;
-      library.check(library.send(scratch.data + nccl.rank, 1, kUint8, peer, nccl.comm, stream),
-                    "connect");
-      library.check(library.receive(scratch.data + peer, 1, kUint8, peer, nccl.comm, stream),
-                    "connect");
+      nccl.check(library.send(scratch.data + nccl.rank, 1, kUint8, peer, nccl.comm, stream),
+                 "connect");
+      nccl.check(library.receive(scratch.data + peer, 1, kUint8, peer, nccl.comm, stream),
+                 "connect");
     }
   });
 }
@@ -223,6 +227,7 @@ std::byte* Scratch::reserve(size_t bytes) {
 }
 
 const Method kByCollectives{queue_collective, {32 * kMiB, warm_up_collectives}};
-const Method kByMessages{queue_messages, {kMostRanks, warm_up_messages}};
+const Method kByMessages{queue_messages,
+                         {sizeof(uint64_t) * RankCheck::kWords * kMostRanks, warm_up_messages}};
 
 }  // namespace tutti::nccl

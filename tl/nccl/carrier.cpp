@@ -1,11 +1,13 @@
 // Messages through NCCL. Each pair and direction has a communicator and a stream of its own, so it
 // needs no third rank and waits for no other.
 //
-// NCCL has no tags and compares no sizes. So a word that stands for both goes ahead of each
-// message, and the receiver's stream stops at one that it did not expect, where the host finds it.
+// NCCL has no tags and compares no sizes. So a stamp with both goes ahead of each message, and the
+// receiver's stream stops at one that it did not expect, where the host finds it. The sender's
+// abort word follows each message, and stops that stream too.
 #include <algorithm>
 #include <mutex>
 
+#include "core/epilogue.h"
 #include "core/vigil.h"
 #include "tl/nccl/channel.h"
 
@@ -15,11 +17,11 @@ namespace {
 // Enough for one network port, and few enough for many legs to be resident together.
 constexpr int kMostBlocks = 4;
 
-// Never 0. The tag is in the upper half.
-uint64_t stamp_of(const Message& message) {
-  constexpr uint64_t kPrime = 134'217'689;
-  return uint64_t{1} << 63 | static_cast<uint64_t>(message.tag) << 32 |
-         message.extent.bytes % kPrime << 4 | message.type;
+// Neither word is 0. The first has the tag in its upper half.
+using Stamp = std::array<uint64_t, 2>;
+Stamp stamp_of(const Message& message) {
+  return {uint64_t{1} << 63 | static_cast<uint64_t>(message.tag) << 32 | message.type,
+          message.extent.bytes + 1};
 }
 
 int32_t tag_in(uint64_t stamp) { return static_cast<int32_t>(stamp >> 32 & INT32_MAX); }
@@ -27,17 +29,18 @@ int32_t tag_in(uint64_t stamp) { return static_cast<int32_t>(stamp >> 32 & INT32
 // In pinned memory.
 struct Board {
   Vigil::Words vigil;
-  uint64_t done;                         // the latest leg's ticket
-  uint64_t stamps[kMostDeviceMessages];  // of this rank's messages
-  uint64_t arrived[kMostDeviceMessages];
+  uint64_t done;                          // the latest leg's ticket
+  uint64_t aborted[kMostDeviceMessages];  // the sender's abort word, once it has come
+  Stamp stamps[kMostDeviceMessages];      // of this rank's messages
+  Stamp arrived[kMostDeviceMessages];
 };
 
 void pass(const Handle& nccl, bool sends, void* data, size_t bytes, tutti_stream_t stream) {
   const Library& library = nccl.library;
   const int peer = 1 - nccl.rank;
-  library.check(sends ? library.send(data, bytes, kUint8, peer, nccl.comm, stream)
-                      : library.receive(data, bytes, kUint8, peer, nccl.comm, stream),
-                "take a message");
+  nccl.check(sends ? library.send(data, bytes, kUint8, peer, nccl.comm, stream)
+                   : library.receive(data, bytes, kUint8, peer, nccl.comm, stream),
+             "take a message");
 }
 
 template <bool kSends>
@@ -72,13 +75,15 @@ class OneWay {
         eager_(team.platform.runtime->open(team.gpu->ordinal())),
         capturing_(team.platform.runtime->open(team.gpu->ordinal())),
         joint_(eager_->marker()),
+        end_(WorkEnd::make(*eager_, &team)),
         pin_(eager_->pin(page_.get(), sizeof(Board))),
         communicator_(
             team, team.rank < peer ? 0 : 1, 2,
             std::min(kMostBlocks, team.settings.max_sms > 0 ? team.settings.max_sms : INT_MAX)) {}
 
-  Task open(const Gather& gather) {
-    return communicator_.open(gather, {1, sends_ ? pass_one_byte<true> : pass_one_byte<false>});
+  Task open(const Gather& gather, bool may_put_off) {
+    return communicator_.open(
+        gather, {kCacheLine, sends_ ? pass_one_byte<true> : pass_one_byte<false>}, may_put_off);
   }
   void close() { communicator_.close(); }
 
@@ -87,6 +92,7 @@ class OneWay {
     const std::scoped_lock lock(mutex_);
     if (leg.ticket != 0 && leg.ticket <= queued_) return;
     queue(leg);
+    if (leg.ticket != 0 && !joins) end_->marker().set(eager_->stream());
     if (joins) joint_->set(hold_for(leg).stream());
     queued_ = std::max<uint64_t>(queued_, leg.ticket);
   }
@@ -111,11 +117,18 @@ class OneWay {
     }
     communicator_.watch();
     if (!team_.health.failed()) return Need::watch;
-    // Each leg that is still queued clears these again.
-    for (size_t i = 0; i < kMostDeviceMessages; ++i) {
-      std::atomic_ref(board().arrived[i]) = std::atomic_ref(board().stamps[i]).load();
-    }
+    release();
     return Need::poll;
+  }
+
+  // Each leg that is still queued clears these words again.
+  void release() {
+    communicator_.close();
+    for (size_t i = 0; i < kMostDeviceMessages; ++i) {
+      for (size_t word = 0; word < Stamp().size(); ++word)
+        std::atomic_ref(board().arrived[i][word]) = std::atomic_ref(board().stamps[i][word]).load();
+      std::atomic_ref(board().aborted[i]) = 0;
+    }
   }
 
  private:
@@ -128,25 +141,45 @@ class OneWay {
     Board& shared = *static_cast<Board*>(pin_.get());
     const std::span<const Message> messages = leg.messages;
     Batch batch(gpu);
-    for (size_t i = 0; i < messages.size(); ++i) {
-      if (!sends_) batch.add({WordOp::write, &shared.arrived[i], 0});
-      batch.add({WordOp::write, &shared.stamps[i], stamp_of(messages[i])});
-    }
+    const auto each_word = [&](auto visit) {
+      for (size_t i = 0; i < messages.size(); ++i) {
+        const Stamp stamp = stamp_of(messages[i]);
+        for (size_t word = 0; word < stamp.size(); ++word)
+          visit(&shared.stamps[i][word], &shared.arrived[i][word], stamp[word]);
+      }
+    };
+    each_word([&](uint64_t* own, uint64_t* arrived, uint64_t value) {
+      if (!sends_) batch.add({WordOp::write, arrived, 0});
+      batch.add({WordOp::write, own, value});
+    });
+    for (size_t i = 0; !sends_ && i < messages.size(); ++i)
+      batch.add({WordOp::write, &shared.aborted[i], UINT64_MAX});
     for (const WordOp op : Vigil::raise(shared.vigil, leg.label)) batch.add(op);
     batch.flush();
 
-    communicator_.use([&](const Handle& nccl) {
-      nccl.library.group([&] {
+    communicator_.use(leg.ticket == 0, [&](const Handle& nccl) {
+      nccl.group([&] {
         for (size_t i = 0; i < messages.size(); ++i) {
-          pass(nccl, sends_, &(sends_ ? shared.stamps : shared.arrived)[i], sizeof(uint64_t),
+          pass(nccl, sends_, &(sends_ ? shared.stamps : shared.arrived)[i], sizeof(Stamp),
                gpu.stream());
           pass(nccl, sends_, messages[i].extent.data, messages[i].extent.bytes, gpu.stream());
+          pass(nccl, sends_,
+               sends_ ? &team_.timeline.signals_on_device()->abort : &shared.aborted[i],
+               sizeof(uint64_t), gpu.stream());
         }
       });
     });
 
-    for (size_t i = 0; !sends_ && i < messages.size(); ++i) {
-      batch.add({WordOp::wait_equal, &shared.arrived[i], stamp_of(messages[i])});
+    if (!sends_) {
+      each_word([&](uint64_t* /*own*/, uint64_t* arrived, uint64_t value) {
+        batch.add({WordOp::wait_equal, arrived, value});
+      });
+      for (size_t i = 0; i < messages.size(); ++i)
+        batch.add({WordOp::wait_equal, &shared.aborted[i], 0});
+      batch.flush();
+      outputs_.clear();
+      for (const Message& each : messages) outputs_.push_back(each.extent);
+      queue_epilogue(team_, gpu.stream(), outputs_);
     }
     batch.add(Vigil::clear(shared.vigil));
     if (leg.ticket != 0) batch.add({WordOp::write, &shared.done, leg.ticket});
@@ -156,13 +189,19 @@ class OneWay {
   // The words hold still only while one leg lasts. A stamp lands byte by byte, so a wrong one
   // counts when it is seen again.
   void compare_stamps() {
-    const uint64_t seen_before = std::exchange(suspect_, 0);
+    const auto load = [](Stamp& stamp) {
+      return Stamp{std::atomic_ref(stamp[0]).load(), std::atomic_ref(stamp[1]).load()};
+    };
+    const Stamp seen_before = std::exchange(suspect_, {});
     for (size_t i = 0; i < kMostDeviceMessages && Vigil::lasts(board().vigil); ++i) {
-      const uint64_t expected = std::atomic_ref(board().stamps[i]).load();
-      const uint64_t sent = std::atomic_ref(board().arrived[i]).load();
-      if (sent == 0 || sent == expected || !Vigil::lasts(board().vigil)) continue;
-      suspect_ = sent;
-      if (sent != seen_before) return;
+      const Stamp own = load(board().stamps[i]);
+      const Stamp theirs = load(board().arrived[i]);
+      if (theirs[0] == 0 || theirs[1] == 0 || theirs == own || !Vigil::lasts(board().vigil))
+        continue;
+      suspect_ = theirs;
+      if (theirs != seen_before) return;
+      const uint64_t expected = own[0];
+      const uint64_t sent = theirs[0];
       if (tag_in(sent) == tag_in(expected)) {
         fail(TUTTI_ERROR_MISMATCH,
              "recv: with tag {}, rank {} sends another count or type than rank {} expects; count "
@@ -182,10 +221,12 @@ class OneWay {
   std::unique_ptr<Gpu> eager_;
   std::unique_ptr<Gpu> capturing_;
   std::unique_ptr<Marker> joint_;  // where the one leg that is going onto a stream forks or joins
+  std::shared_ptr<WorkEnd> end_;   // of the legs that have no stream
   Mapping page_ = map_pages(sizeof(Board));
   Pin pin_;
   Vigil vigil_;
-  uint64_t suspect_ = 0;
+  Stamp suspect_{};
+  std::vector<Extent> outputs_;
   Patience interval_;
   std::mutex mutex_;
   std::atomic<uint64_t> queued_ = 0;
@@ -197,8 +238,9 @@ class NcclCarrier final : public Carrier {
   explicit NcclCarrier(TeamContext& team) : team_(team), ways_(2 * team.size) {}
 
   Task connect(const Pair& pair) override {
-    std::unique_ptr<OneWay> out;
-    std::unique_ptr<OneWay> in;
+    // They stay after a failure too, since freeing them would wait for the GPU.
+    std::unique_ptr<OneWay>& out = slot(pair.peer, true);
+    std::unique_ptr<OneWay>& in = slot(pair.peer, false);
     const Parcel made = attempt([&] {
       out = std::make_unique<OneWay>(team_, pair.peer, true);
       in = std::make_unique<OneWay>(team_, pair.peer, false);
@@ -208,11 +250,8 @@ class NcclCarrier final : public Carrier {
     const Gather gather = pair.gather();
     for (const bool upwards : {true, false}) {
       OneWay& way = upwards == (team_.rank < pair.peer) ? *out : *in;
-      co_await way.open(gather);
+      co_await way.open(gather, pair.may_put_off);
     }
-    slot(pair.peer, true) = std::move(out);
-    slot(pair.peer, false) = std::move(in);
-    team_.doubts.add();
   }
 
   Task carry(const Leg& leg) override {
@@ -248,6 +287,10 @@ class NcclCarrier final : public Carrier {
 
   Need serve(int peer) override {
     return std::max(slot(peer, true)->serve(), slot(peer, false)->serve());
+  }
+
+  void release_streams(int peer) override {
+    for (const bool sends : {true, false}) slot(peer, sends)->release();
   }
 
   Task close() override {

@@ -7,7 +7,7 @@ namespace tutti::nccl {
 
 // Each method has a communicator of its own, as only the second connects all pairs.
 Task open_channel_for(const Method& method, TeamContext& team, std::unique_ptr<Channel>& channel);
-Marks enqueue(Channel& channel, const Exchange& exchange, const Launch& launch);
+void enqueue(Channel& channel, const Exchange& exchange, const Launch& launch);
 
 std::unique_ptr<Carrier> make_carrier(TeamContext& team);
 

@@ -3,9 +3,12 @@
 #include <pthread.h>
 
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
+#include <set>
 #include <thread>
+
+#include "core/survey.h"
+#include "support/resources.h"
 
 namespace tutti::nccl {
 namespace {
@@ -17,8 +20,57 @@ constexpr auto kReportInterval = 100ms;
 // How long an abort waits for a call to leave NCCL, and a team's end for NCCL's.
 constexpr auto kAbortGrace = 1s;
 constexpr auto kEndGrace = 3s;
+// How long a start waits for work on the GPU to end, at most.
+constexpr double kLongestWaitForQuiet = 10;
+
+// The GPUs on which NCCL has run both kinds of kernel.
+class WarmGpus {
+ public:
+  static WarmGpus& all() {
+    static auto* const gpus = new WarmGpus;  // its threads outlive statics
+    return *gpus;
+  }
+  bool has(int ordinal) {
+    const std::scoped_lock lock(mutex_);
+    return ordinals_.contains(ordinal);
+  }
+  void add(int ordinal) {
+    const std::scoped_lock lock(mutex_);
+    ordinals_.insert(ordinal);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<int> ordinals_;
+};
+
+// Such a write faults where the buffer is from cuMemCreate, which only its own GPU can reach.
+void check_threads(const Library& library) {
+  const char* const disabled = std::getenv("NCCL_P2P_DIRECT_DISABLE");
+  if (library.version >= 22300 || (disabled && std::string_view(disabled) == "1")) return;
+  fail(TUTTI_ERROR_SYSTEM,
+       "between threads of one process, NCCL before 2.23 writes straight into the peer's buffer; "
+       "install a later one, or set NCCL_P2P_DIRECT_DISABLE=1");
+}
+
+// CUDA makes room for a larger kernel only on an idle GPU, so a process's first communicator runs
+// what any later one will.
+void run_both_kinds(const Handle& nccl, std::byte* scratch, tutti_stream_t stream) {
+  const Library& library = nccl.library;
+  nccl.check(library.allreduce(scratch, scratch, 1, kUint64, kSum, nccl.comm, stream), "connect");
+  nccl.group([&] {
+    nccl.check(library.send(scratch, 1, kUint8, nccl.rank, nccl.comm, stream), "connect");
+    nccl.check(library.receive(scratch + 1, 1, kUint8, nccl.rank, nccl.comm, stream), "connect");
+  });
+}
 
 }  // namespace
+
+void Handle::check(Result result, std::string_view action) const {
+  for (; result == kInProgress; std::this_thread::yield())
+    library.check(library.async_error(comm, &result), action);
+  library.check(result, action);
+}
 
 // Shared with the thread that starts and ends the communicator.
 struct Communicator::State {
@@ -29,6 +81,8 @@ struct Communicator::State {
   std::unique_ptr<Gpu> gpu;
   Comm comm = nullptr;
   std::string failure;
+  bool is_first = false;  // on some rank's GPU
+  bool is_non_blocking = false;
 
   std::mutex mutex;
   std::condition_variable changed;
@@ -75,12 +129,17 @@ struct Communicator::State {
   void start(UniqueId id, int rank, int size, int most_blocks, WarmUp warm_up, Extent scratch) {
     Config config;
     if (most_blocks > 0) config.max_blocks = most_blocks;
-    library.check(library.init(&comm, size, id, rank, &config), "start");
-    warm_up.queue({library, comm, rank, size}, scratch, gpu->stream());
+    const Result began = library.init(&comm, size, id, rank, &config);
+    is_non_blocking = began == kInProgress;
+    const Handle nccl{library, comm, rank, size};
+    nccl.check(began, "start");
+    if (is_first) run_both_kinds(nccl, scratch.data, gpu->stream());
+    warm_up.queue(nccl, scratch, gpu->stream());
     while (wish == Wish::go_on && !gpu->idle()) {
       check_async_error();
       std::this_thread::sleep_for(200us);
     }
+    if (wish == Wish::go_on) WarmGpus::all().add(gpu->ordinal());
   }
 
   bool lets_calls_leave() const {
@@ -108,6 +167,8 @@ struct Communicator::State {
     lock.unlock();
     if (!comm) return;
     if (aborts) std::this_thread::sleep_for(kHeadStart);
+    // Its frees would wait for other teams' kernels, and hold up the launches that those wait for.
+    while (!aborts && !WorkEnd::gpu_is_quiet(gpu->ordinal())) std::this_thread::sleep_for(1ms);
     if (!lets_calls_leave() && aborts) {
       end_kernels();
       lets_calls_leave();
@@ -116,9 +177,6 @@ struct Communicator::State {
   }
 
   void live(GpuRuntime& runtime, UniqueId id, int rank, int size, int most_blocks, WarmUp warm_up) {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);
     pthread_setname_np(pthread_self(), "tutti-nccl");
     gpu->with_current([&] {
       std::shared_ptr<void> scratch;
@@ -147,7 +205,7 @@ Communicator::Communicator(TeamContext& team, int rank, int size, int most_block
     : team_(team), rank_(rank), size_(size), most_blocks_(most_blocks) {}
 
 void Communicator::close() {
-  state_->ask(team_.health.failed() ? State::Wish::abort : State::Wish::destroy);
+  if (state_) state_->ask(team_.health.failed() ? State::Wish::abort : State::Wish::destroy);
 }
 
 // NCCL's end waits until no graph holds one of its calls, which may be after the team's end.
@@ -160,25 +218,61 @@ Communicator::~Communicator() {
                              [&] { return state_->phase == State::Phase::ended; });
 }
 
-Task Communicator::open(const Gather& gather, WarmUp warm_up) {
+// A process's first start waits until the GPU is idle, and stops all launches meanwhile. A kernel
+// of Tutti's may be waiting for a peer that goes on only after this very start.
+Task Communicator::await_quiet(const Gather& gather, bool may_put_off, bool& is_first) {
+  struct Report {
+    bool is_first;
+    bool is_busy;
+    bool is_late;
+  };
+  const int ordinal = team_.gpu->ordinal();
+  const double patience = std::min(kLongestWaitForQuiet, team_.settings.timeout / 4);
+  const Clock::time_point began = Clock::now();
+  for (std::vector<Parcel> all;;) {
+    const bool is_cold = !WarmGpus::all().has(ordinal);
+    const auto is_busy = [&] { return is_cold && !WorkEnd::gpu_is_quiet(ordinal); };
+    const Clock::time_point next = Clock::now() + kReportInterval;
+    co_await until(kOwnWork, [&] { return !is_busy() || Clock::now() > next; });
+    const Parcel mine =
+        Parcel::of(Report{is_cold, is_busy(), Seconds(Clock::now() - began).count() > patience});
+    co_await gather("an idle GPU for NCCL", mine, all);
+    const auto any = [&](bool Report::* flag) {
+      return std::ranges::any_of(all, [&](const Parcel& each) { return each.as<Report>().*flag; });
+    };
+    is_first = any(&Report::is_first);
+    if (!any(&Report::is_busy)) co_return;
+    if (!any(&Report::is_late)) continue;
+    if (!may_put_off) co_return;
+    throw PutOff(
+        "NCCL starts only on idle GPUs, and a send, a receive or another team's call was waiting "
+        "on one; call tutti_team_prepare at a time when none is");
+  }
+}
+
+Task Communicator::open(const Gather& gather, WarmUp warm_up, bool may_put_off) {
   GpuRuntime& runtime = *team_.platform.runtime;
   std::shared_ptr<State> state;
   const Parcel loaded = attempt([&] {
     state = std::make_shared<State>();
     state->gpu = runtime.open(team_.gpu->ordinal());
+    return Parcel::of(process_key());
   });
   std::vector<Parcel> all;
   co_await gather("NCCL", loaded, all);
+  co_await await_quiet(gather, may_put_off, state->is_first);
   // An id starts a thread that listens until all ranks have come, so first all need the library.
   const Parcel offer = attempt([&] {
+    if (std::ranges::count(all, process_key(), &Parcel::as<uint64_t>) > 1)
+      check_threads(state->library);
     UniqueId id{};
     if (rank_ != 0) return Parcel{};
     state->gpu->with_current([&] { state->library.check(state->library.unique_id(&id), "start"); });
     return Parcel::of(id);
   });
   co_await gather("NCCL's id", offer, all);
-  std::thread(&State::live, state, std::ref(runtime), all[0].as<UniqueId>(), rank_, size_,
-              most_blocks_, warm_up)
+  start_thread(std::bind_front(&State::live, state, std::ref(runtime), all[0].as<UniqueId>(), rank_,
+                               size_, most_blocks_, warm_up))
       .detach();
   state_ = state;
 
@@ -210,10 +304,15 @@ Task Communicator::open(const Gather& gather, WarmUp warm_up) {
   }
 }
 
-void Communicator::use_by_reference(const std::function<void(const Handle&)>& calls) {
+bool Communicator::is_non_blocking() const { return state_->is_non_blocking; }
+
+void Communicator::use_by_reference(bool captured,
+                                    const std::function<void(const Handle&)>& calls) {
   const State::Inside inside(*state_);
   // The team fails before an abort is wished for.
   team_.health.check();
+  std::optional<NoGraphRegistration> unregistered;
+  if (captured) unregistered.emplace();
   const Handle handle{state_->library, state_->comm, rank_, size_};
   team_.gpu->with_current([&] { calls(handle); });
 }

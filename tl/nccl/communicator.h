@@ -1,7 +1,8 @@
 // One NCCL communicator, whose start and end hold up nobody.
 //
-// It is a blocking one, because a non-blocking one starts a thread for every call. So whatever may
-// block in NCCL runs on a thread of its own, which is left behind if NCCL never returns.
+// It is a blocking one unless NCCL_COMM_BLOCKING says otherwise, because a non-blocking one starts
+// a thread for every call. So whatever may block in NCCL runs on a thread of its own, which is left
+// behind if NCCL never returns.
 #pragma once
 
 #include <functional>
@@ -12,7 +13,7 @@
 
 namespace tutti::nccl {
 
-// NCCL passes garbage on after a failure, so the peers first get this long to hear of it.
+// NCCL passes garbage on once it is aborted, so that comes this long after the team's failure.
 inline constexpr std::chrono::milliseconds kHeadStart{250};
 
 // What NCCL's calls take.
@@ -21,6 +22,22 @@ struct Handle {
   Comm comm;
   int rank;
   int size;
+
+  // As the library's. For a communicator that does not block, it first waits for the outcome.
+  void check(Result result, std::string_view action) const;
+
+  // NCCL launches the calls that `add` makes as one.
+  template <class Add>
+  void group(Add add) const {
+    check(library.group_start(), "start a group");
+    try {
+      add();
+    } catch (...) {
+      library.group_end();
+      throw;
+    }
+    check(library.group_end(), "launch a call");
+  }
 };
 
 // NCCL connects at first use, and waits for the peers as it does. So set-up makes the first calls,
@@ -38,13 +55,15 @@ class Communicator {
   ~Communicator();
 
   // Collective over the ranks that `gather` reaches. Throws SetUpFailed on all or on none.
-  Task open(const Gather& gather, WarmUp warm_up);
+  Task open(const Gather& gather, WarmUp warm_up, bool may_put_off);
 
   // Runs `calls(handle)`. Throws once the team has failed.
   template <class Calls>
-  void use(const Calls& calls) {
-    use_by_reference(std::cref(calls));
+  void use(bool captured, const Calls& calls) {
+    use_by_reference(captured, std::cref(calls));
   }
+  // Whether NCCL launches from a thread of its own.
+  bool is_non_blocking() const;
 
   // For the service thread. Fails the team on an error that NCCL has met by itself. Once the team
   // has failed, ends NCCL's kernels.
@@ -55,7 +74,8 @@ class Communicator {
 
  private:
   struct State;
-  void use_by_reference(const std::function<void(const Handle&)>& calls);
+  Task await_quiet(const Gather& gather, bool may_put_off, bool& is_first);
+  void use_by_reference(bool captured, const std::function<void(const Handle&)>& calls);
 
   TeamContext& team_;
   int rank_;

@@ -24,12 +24,11 @@ class Backlog {
     const std::scoped_lock lock(mutex_);
     calls_.push_back({launch.ticket, launch.label});
   }
-  // The marker stays behind the call until the next one.
-  std::shared_ptr<Marker> end(tutti_stream_t stream) {
-    std::shared_ptr<Marker> marker = take_marker();
+  void end(tutti_stream_t stream) {
+    std::unique_ptr<Marker> marker = take_marker();
     marker->set(stream);
     const std::scoped_lock lock(mutex_);
-    return calls_.back().end = std::move(marker);
+    calls_.back().end = std::move(marker);
   }
 
   void look(Health& health) {
@@ -47,14 +46,14 @@ class Backlog {
   struct Queued {
     uint64_t ticket;
     Label label;
-    std::shared_ptr<Marker> end;
+    std::unique_ptr<Marker> end;
   };
 
-  std::shared_ptr<Marker> take_marker() {
+  std::unique_ptr<Marker> take_marker() {
     const std::scoped_lock lock(mutex_);
     if (spare_.empty()) drop_ended();
     if (spare_.empty()) return gpu_.marker();
-    std::shared_ptr<Marker> marker = std::move(spare_.back());
+    std::unique_ptr<Marker> marker = std::move(spare_.back());
     spare_.pop_back();
     return marker;
   }
@@ -72,7 +71,7 @@ class Backlog {
   std::mutex mutex_;
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::deque<Queued> calls_{&memory_};
-  std::vector<std::shared_ptr<Marker>> spare_;
+  std::vector<std::unique_ptr<Marker>> spare_;
   std::pair<uint64_t, uint64_t> seen_;
   Clock::time_point since_;
 };

@@ -3,11 +3,35 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <mutex>
 
 #include "support/error.h"
 #include "support/text.h"
 
 namespace tutti::nccl {
+namespace {
+
+constexpr const char* kGraphRegister = "NCCL_GRAPH_REGISTER";
+
+struct {
+  std::mutex mutex;
+  int users = 0;
+  bool is_ours = false;
+} graph_register;
+
+}  // namespace
+
+NoGraphRegistration::NoGraphRegistration() {
+  const std::scoped_lock lock(graph_register.mutex);
+  if (graph_register.users++ > 0) return;
+  graph_register.is_ours = !std::getenv(kGraphRegister);
+  if (graph_register.is_ours) setenv(kGraphRegister, "0", 0);
+}
+
+NoGraphRegistration::~NoGraphRegistration() {
+  const std::scoped_lock lock(graph_register.mutex);
+  if (--graph_register.users == 0 && graph_register.is_ours) unsetenv(kGraphRegister);
+}
 
 void Library::check(Result result, std::string_view action) const {
   if (result == kSuccess) return;
@@ -17,10 +41,6 @@ void Library::check(Result result, std::string_view action) const {
 }
 
 Library load_library(const char* name) {
-  // In a capture, each rank's NCCL would register its buffers if their allocator allows. Where only
-  // one end of a link does, the call hangs or skips its copy. No field of the config turns that
-  // off.
-  setenv("NCCL_GRAPH_REGISTER", "0", 0);
   void* const handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
   if (!handle) {
     fail(TUTTI_ERROR_SYSTEM, "cannot load NCCL ({}); install it, or add it to LD_LIBRARY_PATH",

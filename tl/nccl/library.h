@@ -73,19 +73,17 @@ struct Library {
 
   // Throws "NCCL cannot <action>: <its text>".
   void check(Result result, std::string_view action) const;
+};
 
-  // NCCL launches the calls that `add` makes as one.
-  template <class Add>
-  void group(Add add) const {
-    check(group_start(), "start a group");
-    try {
-      add();
-    } catch (...) {
-      group_end();
-      throw;
-    }
-    check(group_end(), "launch a call");
-  }
+// In a capture, each rank's NCCL would register its buffers if their allocator allows. Where only
+// one end of a link does, the call hangs or skips its copy. No field of the config turns that off,
+// so a variable does while one of these lives, unless the user has set it.
+class NoGraphRegistration {
+ public:
+  NoGraphRegistration();
+  NoGraphRegistration(const NoGraphRegistration&) = delete;
+  NoGraphRegistration& operator=(const NoGraphRegistration&) = delete;
+  ~NoGraphRegistration();
 };
 
 // Throws where it is missing or too old. A copy that the program has loaded is the one found.

@@ -25,11 +25,10 @@ Task copy_on_host(Channel& /*channel*/, const Exchange& exchange) {
   co_return;
 }
 
-Marks copy_on_gpu(Channel& channel, const Exchange& exchange, const Launch& launch) {
+void copy_on_gpu(Channel& channel, const Exchange& exchange, const Launch& launch) {
   const Extent from = exchange.sends[0];
   Gpu& gpu = *static_cast<SelfChannel&>(channel).team.gpu;
   if (moves(exchange)) gpu.copy(launch.stream, exchange.receives[0].data, from.data, from.bytes);
-  return {};
 }
 
 // Calls `copy(to, from)` for each send, which has its receive behind it.

@@ -176,7 +176,7 @@ TUTTI_DEVICE void run_direct(Block block, const Peers& peers, const Work& work,
       run_staged<Folder>(self);
     }
   }
-  self.turn.end();
+  self.turn.end(extents);
 }
 
 }  // namespace tutti::cuda_tl

@@ -68,6 +68,10 @@ TUTTI_DEVICE bool divide(DeviceCounts numbers, size_t element, int peer, Extent&
   return true;
 }
 
+TUTTI_DEVICE bool overlap(Extent a, Extent b) {
+  return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
+}
+
 // Puts the extents on the board. Counts in device memory that make no sense fail the team.
 template <class Block>
 TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Tables& tables) {
@@ -84,6 +88,15 @@ TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Ta
     }
   });
   block.sync();
+  if (tables.receive_counts.displacements) {
+    block.each([&](int peer) {
+      for (int before = 0; peer < peers.size && before < peer; ++before) {
+        if (overlap(extents.receives[before], extents.receives[peer]))
+          return report_failure(*peers.signals, Signals::kBadCounts);
+      }
+    });
+    block.sync();
+  }
   size_t most = 0;
   for (int peer = 0; peer < peers.size; ++peer) {
     if (extents.sends[peer].bytes > most) most = extents.sends[peer].bytes;

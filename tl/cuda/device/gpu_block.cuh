@@ -10,12 +10,18 @@
 namespace tutti::cuda_tl {
 
 struct GpuBlock {
+  uint32_t first;  // of its wave
+  uint32_t blocks;
+
   // A kernel may start while the one before it still runs, and touches no memory before this.
-  TUTTI_DEVICE static GpuBlock begin() {
+  TUTTI_DEVICE static GpuBlock begin(const Work& work) {
+    return begin(work.first_block, work.blocks);
+  }
+  TUTTI_DEVICE static GpuBlock begin(uint32_t first = 0, uint32_t blocks = gridDim.x) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    return {};
+    return {first, blocks};
   }
   // Lets the stream's next kernel start. It may fill the GPU, and so keep out a kernel that is
   // being waited for. Hence no thread calls this before all have ended their waits.
@@ -25,8 +31,8 @@ struct GpuBlock {
 #endif
   }
 
-  TUTTI_DEVICE uint32_t index() const { return blockIdx.x; }
-  TUTTI_DEVICE uint32_t count() const { return gridDim.x; }
+  TUTTI_DEVICE uint32_t index() const { return first + blockIdx.x; }
+  TUTTI_DEVICE uint32_t count() const { return blocks; }
   TUTTI_DEVICE uint32_t threads() const { return blockDim.x; }
 
   template <class Work>

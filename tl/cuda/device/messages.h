@@ -1,5 +1,5 @@
-// Sends and receives. A thread of the first warp watches each leg, and the block copies a piece for
-// all that are ready. Nothing waits for one leg, so no cycle of waits can form.
+// Sends and receives. A thread of the first warp watches each leg's stripe, and the block copies a
+// piece for all that are ready. Nothing waits for one leg, so no cycle of waits can form.
 #pragma once
 
 #include "tl/cuda/device/copy.h"
@@ -32,7 +32,7 @@ class Stripe {
         stripe_(stripe),
         watch_(watch),
         now_(watch.progress),
-        saved_(round.own->saved[sends ? 1 : 0][leg.peer][stripe]) {}
+        saved_(round.own->saved[sends ? 1 : 0][leg.peer][stripe % kMostStripes]) {}
 
   // The next piece's copy, if it can go now.
   TUTTI_DEVICE Move plan() const {
@@ -75,6 +75,16 @@ class Stripe {
     Shared(watch_.phase == Watch::queued ? outcome.awaits_turn : outcome.awaits_peer)
         .store(1, kRelaxed);
     if (watch_.has_moved) Shared(outcome.moved).store(1, kRelaxed);
+  }
+
+  // For all threads, after a failure: fills this stripe of a receive's messages with ones.
+  TUTTI_DEVICE void poison_output(uint32_t thread, uint32_t threads) const {
+    for (uint32_t index = 0; !sends_ && stripe_ < leg_.stripes && index < leg_.count; ++index) {
+      const KernelMessage& message = messages_[index];
+      const size_t piece = piece_of(message);
+      for (size_t at = stripe_ * piece; at < message.bytes; at += leg_.stripes * piece)
+        poison({message.data + at, least(piece, message.bytes - at)}, thread, threads);
+    }
   }
 
   TUTTI_DEVICE void report(float waited) const {
@@ -157,7 +167,6 @@ class Stripe {
     if (stripe_ == 0) {
       round_.signals->mismatches[leg_.peer] = {expected, sent};
       report_failure(*round_.signals, leg_.peer + 1);
-      watch_.phase = Watch::ended;
     }
     return false;
   }
@@ -194,31 +203,37 @@ TUTTI_DEVICE void run_messages(Block block, const Round& round, const KernelLeg*
   constexpr uint64_t kPatientNanoseconds = 30'000;
   constexpr uint32_t kLooksBetweenReports = 1024;
   Watch* const watches = block.template shared<Watches>().each;
-  const auto stripe = [&](int leg) {
-    return Stripe(round, legs[leg], leg < round.sending, messages, block.index(), watches[leg]);
+  const int each = round.stripes_a_block;
+  const int watchers = round.legs * each;
+  const int sending = round.sending * each;
+  const auto stripe = [&](int watcher) {
+    return Stripe(round, legs[watcher / each], watcher < sending, messages,
+                  block.index() * each + watcher % each, watches[watcher]);
   };
-  block.each([&](int leg) {
-    if (leg >= round.legs) return;
-    watches[leg] = {block.index() < legs[leg].stripes ? Watch::queued : Watch::ended};
+  block.each([&](int watcher) {
+    if (watcher >= watchers) return;
+    const bool exists = block.index() * each + watcher % each < legs[watcher / each].stripes;
+    watches[watcher] = {exists ? Watch::queued : Watch::ended};
   });
 
+  uint32_t news = 0;
   for (uint32_t looks = 0;; ++looks) {
     const bool reports = looks > 0 && looks % kLooksBetweenReports == 0;
-    const uint32_t news = block.join([&](int leg) -> uint32_t {
+    news = block.join([&](int watcher) -> uint32_t {
       // Also before the first piece, which may be the output of a call that failed.
-      if (leg == kLanes && (reports || looks == 0))
+      if (watcher == kLanes && (reports || looks == 0))
         return has_failed(round, reports || round.doubtful) ? kFailed : 0U;
-      if (leg >= round.legs) return 0;
-      const bool sends = leg < round.sending;
+      if (watcher >= watchers) return 0;
+      const bool sends = watcher < sending;
       block.board().moves[static_cast<int>(sends ? Space::scratch : Space::user)]
-                         [sends ? leg : leg - round.sending] = stripe(leg).plan();
-      Watch& watch = watches[leg];
+                         [sends ? watcher : watcher - sending] = stripe(watcher).plan();
+      Watch& watch = watches[watcher];
       if (watch.phase == Watch::ended) return 0;
       if (watch.phase == Watch::moving) return kReady;
       const uint64_t now = block.nanoseconds();
       if (watch.idle_since == 0) watch.idle_since = now;
       if (!round.may_wait) return now - watch.idle_since < kPatientNanoseconds ? kMore : 0U;
-      if (reports) stripe(leg).report(static_cast<float>(now - watch.idle_since) * 1e-9F);
+      if (reports) stripe(watcher).report(static_cast<float>(now - watch.idle_since) * 1e-9F);
       return kMore;
     });
     if (news == 0 || (news & kFailed)) break;
@@ -226,15 +241,20 @@ TUTTI_DEVICE void run_messages(Block block, const Round& round, const KernelLeg*
       block.pause();
       continue;
     }
-    run_planned<Space::scratch, Space::user>(block, round.sending);
-    run_planned<Space::user, Space::scratch>(block, round.legs - round.sending);
+    run_planned<Space::scratch, Space::user>(block, sending);
+    run_planned<Space::user, Space::scratch>(block, watchers - sending);
     block.sync();
-    block.each([&](int leg) {
-      if (leg < round.legs) stripe(leg).commit();
+    block.each([&](int watcher) {
+      if (watcher < watchers) stripe(watcher).commit();
     });
   }
-  block.each([&](int leg) {
-    if (leg < round.legs) stripe(leg).give_up();
+  block.each([&](int watcher) {
+    if (watcher < watchers) stripe(watcher).give_up();
+  });
+  if (!(news & kFailed) || !round.may_wait) return;
+  block.each([&](uint32_t thread) {
+    for (int watcher = sending; watcher < watchers; ++watcher)
+      stripe(watcher).poison_output(thread, block.threads());
   });
 }
 

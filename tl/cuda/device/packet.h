@@ -127,7 +127,7 @@ class PacketCall {
 
   TUTTI_DEVICE void end() {
     turn.count_step();
-    turn.end();
+    turn.end(extents_);
   }
 
   const Peers& peers;

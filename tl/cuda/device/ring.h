@@ -99,7 +99,7 @@ TUTTI_DEVICE void run_ring(Block block, const Peers& peers, const Work& work,
        at += size_t{block.count()} * work.chunk) {
     healthy = pass_around(block, peers, work, extents, turn, at);
   }
-  turn.end();
+  turn.end(extents);
 }
 
 }  // namespace tutti::cuda_tl

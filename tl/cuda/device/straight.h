@@ -93,7 +93,8 @@ TUTTI_DEVICE bool run_straight(Self& self) {
       block.sync();
     }
   }
-  self.meet(0, [] {});
+  // Or a peer that is still reading would take this rank's poisoned buffer for its input.
+  if (self.meet(0, [] {}) & kFailed) self.withdraw();
   return true;
 }
 

@@ -3,30 +3,39 @@
 
 #include <bit>
 
+#include "core/epilogue_body.h"
 #include "tl/cuda/device/memory.h"
 
 namespace tutti::cuda_tl {
 
-// These three are for one thread. The first makes the team's later kernels store nothing.
-TUTTI_DEVICE void mark_failed(Signals& signals) {
-  for (uint64_t*& each : signals.failed_words) {
-    uint64_t* const word =
-        cuda::atomic_ref<uint64_t*, cuda::thread_scope_system>(each).load(kRelaxed);
-    if (word) Local(*word).store(1, kRelaxed);
-  }
-}
-
-// `why` is for Signals::mismatched.
-TUTTI_DEVICE void report_failure(Signals& signals, uint64_t why) {
-  Shared(signals.mismatched).store(why, kRelease);
-  Shared(signals.abort).store(1, kRelease);
-  mark_failed(signals);
-}
-
+// For one thread.
 TUTTI_DEVICE void report_stall(Signals& signals, int peer, uint64_t number, int collective,
                                Signals::Stall stall) {
   Shared(signals.stalled_call).store(number * 256 + collective, kRelaxed);
   Shared(signals.stalls[peer]).store(std::bit_cast<uint64_t>(stall), kRelaxed);
+}
+
+// What a kernel seldom does stays out of line, since a short call is bound by fetching its code.
+// These two are for one thread. The first is false if the team has failed.
+TUTTI_DEVICE_CALL bool report_wait(const Peers& peers, const Work& work, int peer, float waited) {
+  Signals& signals = *peers.signals;
+  if (Local(peers.windows[peers.rank]->failed).load(kRelaxed) != 0 ||
+      Shared(signals.abort).load(kRelaxed) != 0) {
+    mark_failed(signals);
+    return false;
+  }
+  report_stall(signals, peer, work.number, called_collective(work.signature),
+               {waited, work.timeout});
+  return true;
+}
+
+// Of the headers' packets, `details` are those behind the signature's.
+TUTTI_DEVICE_CALL void report_mismatch(const Peers& peers, const Work& work, int peer,
+                                       Packets theirs, Packets their_details, uint64_t expected) {
+  const SignatureWords words{theirs.first - 1, theirs.second, their_details.second - 1};
+  peers.signals->mismatches[peer] = {{work.signature, expected - 1},
+                                     {std::bit_cast<Signature>(words), their_details.first - 1}};
+  report_failure(*peers.signals, peer + 1);
 }
 
 // For all threads. A barrier.
@@ -34,6 +43,50 @@ template <class Block>
 TUTTI_DEVICE bool is_aborted(Block block, Signals& signals) {
   return !all(block,
               [&](int thread) { return thread != 0 || Shared(signals.abort).load(kRelaxed) == 0; });
+}
+
+// What a block adds to Window::ended.
+template <class Block>
+TUTTI_DEVICE uint64_t share_of_end(Block block) {
+  return block.index() == 0 ? 1 + kMostBlocks - block.count() : 1;
+}
+
+// For a block that has failed. The first such block of a call's last wave waits until all others
+// have ended, as they may still read an input in place or store a result, and then fills all that
+// the call would have received with ones.
+template <class Block, class Shape>
+TUTTI_DEVICE_CALL void poison_outputs(Block block, const Peers& peers, const Work& work,
+                                      Shape extents) {
+  // A block that ends well pays for no fence. Its stores land long before this has passed.
+  constexpr uint64_t kSettlingNanoseconds = 50'000;
+  Window& own = *peers.windows[peers.rank];
+  const bool leaves_it = all(block, [&](int thread) {
+    if (thread != 0) return true;
+    mark_failed(*peers.signals);
+    if (!work.last_wave) return true;
+    const Local ended(own.ended);
+    const uint64_t call = ended.load(kRelaxed) / kMostBlocks + 1;
+    if (Local(own.poisoner).exchange(call, kRelaxed) == call) return true;
+    while ((ended.load(kAcquire) + share_of_end(block)) % kMostBlocks != 0) block.pause();
+    for (const uint64_t since = block.nanoseconds();
+         block.count() > 1 && block.nanoseconds() - since < kSettlingNanoseconds;) {
+      block.pause();
+    }
+    return false;
+  });
+  if (leaves_it) return;
+  const int collective = work.signature.collective;
+  const bool folds = contains(kReductions, collective);
+  block.each([&](uint32_t thread) {
+    for (int peer = 0; peer < peers.size; ++peer) {
+      const Extent output = extents.receive(peer);
+      const bool only_sends = !folds && output.data == extents.send(peer).data &&
+                              (peer == peers.rank || collective == TUTTI_BCAST);
+      if (!only_sends && (peer == 0 || output != extents.receive(peer - 1)))
+        poison(output, thread, block.threads());
+    }
+  });
+  block.sync();
 }
 
 template <class Block>
@@ -47,7 +100,7 @@ class Turn {
         call_(call),
         counter_(counter),
         steps_(Local(own().counters[block.index()].*counter).load(kRelaxed)),
-        calls_(Local(own().calls).load(kRelaxed)),
+        ended_(Local(own().ended).load(kRelaxed)),
         failed_(Local(own().failed).load(kRelaxed)),
         aborted_(call.doubtful && is_aborted(block, *peers.signals)) {}
 
@@ -55,8 +108,8 @@ class Turn {
   TUTTI_DEVICE uint64_t steps() const { return steps_; }
   TUTTI_DEVICE void count_step() { ++steps_; }
 
-  // Whether the team had failed when this thread began. If so it stores nothing, and queued calls
-  // drain. Threads may differ, as another block can fail at any time.
+  // Whether this thread has found the team failed. If so it sends nothing, and queued calls drain.
+  // Threads may differ, as another block can fail at any time.
   TUTTI_DEVICE bool failed() const { return (failed_ | aborted_) != 0; }
 
   // These two are for all threads. The last warp of block 0 swaps the call's header with every
@@ -65,9 +118,9 @@ class Turn {
   TUTTI_DEVICE bool send_header(int thread, const Shape& extents) const {
     const int peer = header_peer(thread);
     if (failed() || peer < 0) return !failed();
-    Packets* const slots = peers_.windows[peer]->headers[calls_ % 2][peers_.rank];
+    Packets* const slots = peers_.windows[peer]->headers[parity()][peers_.rank];
     put(slots[0], signature_packets());
-    if (has_details<Shape>()) put(slots[1], details(extents.send(peer)));
+    if (has_details<Shape>()) put(slots[1], details<Shape>(extents.send(peer)));
     return true;
   }
 
@@ -78,13 +131,13 @@ class Turn {
     const int peer = header_peer(thread);
     if (failed() || peer < 0) return !failed();
     const auto take = [&](int index, Packets& value) {
-      Packets& slot = own().headers[calls_ % 2][peer][index];
+      Packets& slot = own().headers[parity()][peer][index];
       if (!wait(peer, [&] { return arrived(value = peek(slot)); })) return false;
       put(slot, {});
       return true;
     };
     const Packets mine = signature_packets();
-    const Packets expected = details(extents.receive(peer));
+    const Packets expected = details<Shape>(extents.receive(peer));
     Packets theirs{};
     Packets sent = expected;
     if (!take(0, theirs)) return false;
@@ -93,11 +146,8 @@ class Turn {
       if (!take(1, sent)) return false;
       if (sent.first == expected.first && sent.second == expected.second) return true;
     }
-    const SignatureWords words{theirs.first - 1, theirs.second, sent.second - 1};
-    peers_.signals->mismatches[peer] = {{call_.signature, expected.first - 1},
-                                        {std::bit_cast<Signature>(words), sent.first - 1}};
-    report_failure(*peers_.signals, peer + 1);
-    return false;
+    report_mismatch(peers_, call_, peer, theirs, sent, expected.first);
+    return give_up();
   }
 
   // Spins one thread until `ready()`. False if the team fails first. A wait for a peer that may
@@ -109,27 +159,26 @@ class Turn {
     for (uint32_t spins = 1; !ready(); ++spins) {
       block_.pause();
       // The first look spares each of a failed call's waits the long spin.
-      if (spins == kFirstLook && Local(own().failed).load(kRelaxed) != 0) return false;
+      if (spins == kFirstLook && Local(own().failed).load(kRelaxed) != 0) return give_up();
       if (spins % kSpinsBetweenReports != 0) continue;
       if (since == 0) since = block_.nanoseconds();
       const float waited = static_cast<float>(block_.nanoseconds() - since) * 1e-9F;
-      if (!report(peer, waited - grace)) return false;
+      if (!report_wait(peers_, call_, peer, waited - grace)) return give_up();
     }
     return true;
   }
 
-  // Saves the counters and marks the block's stores as done. If the host is waiting, the last block
-  // to end tells it.
-  TUTTI_DEVICE void end() const {
-    block_.sync();
+  // Saves the counters. If the host is waiting, the last block to end tells it.
+  template <class Shape>
+  TUTTI_DEVICE void end(const Shape& extents) const {
+    if (!all(block_, [&](int /*thread*/) { return !failed(); }))
+      poison_outputs(block_, peers_, call_, extents);
     block_.admit_next();
     block_.each([&](int thread) {
       if (thread != 0) return;
       Local(own().counters[block_.index()].*counter_).store(steps_, kRelaxed);
-      if (block_.index() == 0) Local(own().calls).fetch_add(1, kRelaxed);
-      if (aborted_ != 0) mark_failed(*peers_.signals);
+      Local(own().ended).fetch_add(share_of_end(block_), kEndOrder);
       if (call_.ticket == 0) return;
-      if (!call_.announces) return Local(own().marks[block_.index()]).store(call_.ticket, kRelease);
       if (block_.count() > 1) {
         const Local done(own().blocks_done);
         if (done.fetch_add(1, cuda::memory_order_acq_rel) + 1 < block_.count()) return;
@@ -143,6 +192,19 @@ class Turn {
   static constexpr uint32_t kFirstLook = 64;
   // About a millisecond: a report crosses PCIe.
   static constexpr uint32_t kSpinsBetweenReports = 4096;
+
+  // ThreadSanitizer cannot see that time orders stores, as poison_outputs has it.
+#ifdef __CUDA_ARCH__
+  static constexpr auto kEndOrder = kRelaxed;
+#else
+  static constexpr auto kEndOrder = kRelease;
+#endif
+
+  TUTTI_DEVICE uint32_t parity() const { return ended_ / kMostBlocks % 2; }
+  TUTTI_DEVICE bool give_up() const {
+    failed_ = 1;
+    return false;
+  }
 
   // Negative for none.
   TUTTI_DEVICE int header_peer(int thread) const {
@@ -163,19 +225,9 @@ class Turn {
            call_.signature.whole_op == TUTTI_SCALED_SUM;
   }
   // No digest is all ones.
+  template <class Shape>
   TUTTI_DEVICE Packets details(Extent extent) const {
-    return {extent.bytes + 1, call_.signature.digest + 1};
-  }
-
-  TUTTI_DEVICE bool report(int peer, float waited) const {
-    Signals& signals = *peers_.signals;
-    if (Local(own().failed).load(kRelaxed) != 0 || Shared(signals.abort).load(kRelaxed) != 0) {
-      mark_failed(signals);
-      return false;
-    }
-    report_stall(signals, peer, call_.number, called_collective(call_.signature),
-                 {waited, call_.timeout});
-    return true;
+    return {(Shape::kUneven ? extent.bytes : 0) + 1, call_.signature.digest + 1};
   }
 
   Block block_;
@@ -184,8 +236,8 @@ class Turn {
   uint64_t Window::Counters::* counter_;
   uint64_t steps_;
   // Kept as they were loaded, so that nothing waits for those loads before it has to.
-  uint32_t calls_;  // means something in block 0 alone
-  uint32_t failed_;
+  uint32_t ended_;
+  mutable uint32_t failed_;
   uint32_t aborted_;
 };
 

@@ -1,0 +1,136 @@
+#include "memory/cuda_streams.h"
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "support/error.h"
+
+namespace tutti {
+namespace {
+
+bool is_default(CUstream stream) {
+  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+// Of the current context.
+void* green_context() {
+  void* green = nullptr;
+  if (driver().cuStreamGetGreenCtx) driver().cuStreamGetGreenCtx(nullptr, &green);
+  return green;
+}
+
+// The driver's CUdevResource, which older toolkits lack, has room for what any version adds.
+int count_sms(CUcontext context) {
+  constexpr int kSms = 1;
+  struct {
+    int type;
+    char internal[92];
+    int sms;
+    char rest[412];
+  } resource{};
+  check(driver().cuCtxGetDevResource(context, &resource, kSms), "ask about the green context");
+  return resource.sms;
+}
+
+StreamInfo describe(CUcontext context, uint64_t id) {
+  const ContextScope scope(context);
+  StreamInfo info;
+  check(driver().cuCtxGetDevice(&info.ordinal), "use the stream");
+  if (green_context()) return {info.ordinal, id, count_sms(context)};
+  info.foreign = PrimaryContext(info.ordinal).get() != context;
+  return info;
+}
+
+class StreamPool {
+ public:
+  explicit StreamPool(int ordinal) : context_(ordinal) {}
+  StreamPool(const StreamPool&) = delete;
+  StreamPool& operator=(const StreamPool&) = delete;
+  ~StreamPool() {
+    const auto scope = context_.enter();
+    for (cudaStream_t each : spare_) cudaStreamDestroy(each);
+  }
+
+  cudaStream_t take() {
+    constexpr size_t kSpares = 32;
+    const std::scoped_lock lock(mutex_);
+    const auto scope = context_.enter();
+    for (const size_t wanted = std::exchange(is_new_, false) ? kSpares : 1;
+         spare_.size() < wanted;) {
+      cudaStream_t made = nullptr;
+      check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "create a stream");
+      spare_.push_back(made);
+    }
+    cudaStream_t stream = spare_.back();
+    spare_.pop_back();
+    return stream;
+  }
+
+  void give_back(cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    const auto scope = context_.enter();
+    if (cudaStreamQuery(stream) == cudaSuccess) return spare_.push_back(stream);
+    cudaStreamDestroy(stream);
+  }
+
+ private:
+  PrimaryContext context_;
+  std::mutex mutex_;
+  bool is_new_ = true;
+  std::vector<cudaStream_t> spare_;
+};
+
+}  // namespace
+
+StreamInfo stream_info(CUstream stream) {
+  thread_local unsigned long long known_id = 0;
+  thread_local StreamInfo known;
+  CUcontext context = nullptr;
+  unsigned long long id = 0;
+  if (driver().cuStreamGetCtx(is_default(stream) ? nullptr : stream, &context) != CUDA_SUCCESS ||
+      driver().cuCtxGetId(context, &id) != CUDA_SUCCESS) {
+    return {};
+  }
+  if (id != known_id || known.ordinal < 0) {
+    known = describe(context, id);
+    known_id = id;
+  }
+  return is_default(stream) && known.green_sms == 0 && !known.foreign ? StreamInfo{} : known;
+}
+
+std::shared_ptr<CUstream_st> fork_from_default(CUstream stream) {
+  if (!is_default(stream) || stream_info(stream).green_sms == 0) return nullptr;
+  if (stream == CU_STREAM_PER_THREAD || !driver().cuGreenCtxStreamCreate) {
+    refuse("this default stream of a green context takes no calls; use cuGreenCtxStreamCreate");
+  }
+  constexpr std::string_view kAction = "use the green context's default stream";
+  cudaEvent_t made = nullptr;
+  check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming), kAction);
+  const std::shared_ptr<CUevent_st> event(made, cudaEventDestroy);
+  const auto order = [event](CUstream earlier, CUstream later) {
+    const CUresult recorded = driver().cuEventRecord(event.get(), earlier);
+    return recorded != CUDA_SUCCESS ? recorded : driver().cuStreamWaitEvent(later, event.get(), 0);
+  };
+  CUstream fork = nullptr;
+  check(driver().cuGreenCtxStreamCreate(&fork, green_context(), CU_STREAM_NON_BLOCKING, 0),
+        kAction);
+  std::shared_ptr<CUstream_st> joined(fork, [order, stream](CUstream ended) {
+    order(ended, stream);
+    cudaStreamDestroy(ended);
+  });
+  check(order(stream, fork), kAction);
+  return joined;
+}
+
+std::shared_ptr<CUstream_st> take_stream(int ordinal) {
+  static std::mutex mutex;
+  static auto* const pools = new std::map<int, std::weak_ptr<StreamPool>>;  // teams outlive statics
+  std::unique_lock lock(mutex);
+  std::shared_ptr<StreamPool> pool = (*pools)[ordinal].lock();
+  if (!pool) (*pools)[ordinal] = pool = std::make_shared<StreamPool>(ordinal);
+  lock.unlock();
+  return {pool->take(), [pool](cudaStream_t stream) { pool->give_back(stream); }};
+}
+
+}  // namespace tutti

@@ -1,0 +1,31 @@
+// Device memory of each rank that the others have mapped, for channels that know nothing of CUDA.
+#include "tl/cuda/channel.h"
+#include "tl/cuda/mapped_buffers.h"
+
+namespace tutti::cuda_tl {
+namespace {
+
+struct MappedMemory final : PeerMemory {
+  explicit MappedMemory(TeamContext& team) : site(team) {}
+
+  Site site;
+  std::shared_ptr<void> own;  // it lasts for as long as a peer maps it
+  std::optional<MappedBuffers> mapped;
+};
+
+}  // namespace
+
+Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
+  auto made = std::make_unique<MappedMemory>(team);
+  std::vector<Parcel> all;
+  co_await made->site.step("memory for its peers", all, [&] {
+    made->own = team.platform.runtime->allocate(team.gpu->ordinal(), bytes);
+  });
+  made->mapped.emplace(made->site, Extent{static_cast<std::byte*>(made->own.get()), bytes});
+  Addresses shifts{};
+  co_await made->mapped->map(shifts);
+  made->by_rank = made->mapped->peers;
+  memory = std::move(made);
+}
+
+}  // namespace tutti::cuda_tl
