@@ -6,29 +6,19 @@ add_subdirectory(support)
 add_subdirectory(topo)
 add_subdirectory(select)
 add_subdirectory(record)
+add_subdirectory(report)
 
 # The rest, to which tl/ adds the transports. Tests link it to reach what libtutti.so hides.
-add_library(tutti_internal STATIC
-  api/buffers.cpp api/calls.cpp api/handle.cpp api/names.cpp api/reports.cpp api/teams.cpp
-  bootstrap/ancestry.cpp bootstrap/rivals.cpp
-  bootstrap/connection.cpp bootstrap/control.cpp bootstrap/control_across.cpp
-  bootstrap/control_inquiry.cpp bootstrap/endpoint.cpp bootstrap/launcher.cpp
-  bootstrap/listener.cpp bootstrap/mailbox.cpp bootstrap/membership.cpp bootstrap/network.cpp
-  bootstrap/pmix.cpp bootstrap/private_socket.cpp
-  core/call.cpp core/courier.cpp core/dispatcher.cpp core/election.cpp core/health.cpp
-  core/health_waits.cpp core/inquiry.cpp core/journal.cpp core/message.cpp core/message_link.cpp
-  core/mismatch.cpp core/parting.cpp core/profiler_range.cpp core/recv_queue.cpp core/relay.cpp
-  core/parent_team.cpp core/roll_call.cpp
-  core/router.cpp core/router_messages.cpp core/service.cpp core/staging.cpp core/sub_team.cpp
-  core/survey.cpp core/tag_matcher.cpp core/team.cpp core/team_requests.cpp core/timeline.cpp
-  core/epilogue.cpp core/gpu_share.cpp core/graph_order.cpp core/work_end.cpp
-  memory/fold.cpp memory/no_gpu.cpp)
+add_library(tutti_internal STATIC memory/host_reduce.cpp memory/no_gpu.cpp)
+add_subdirectory(bootstrap)
+add_subdirectory(core)
+add_subdirectory(api)
 target_include_directories(tutti_internal PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tutti_internal PUBLIC tutti_base)
 # A fused multiply-add would round once less, and so give other bits on other processors.
 target_compile_options(tutti_internal PUBLIC
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off> $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
-set_source_files_properties(memory/fold.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(memory/host_reduce.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 set_source_files_properties(api/names.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_VERSION_TEXT="${PROJECT_VERSION}")
 if(TUTTI_WITH_PMIX)

@@ -37,16 +37,16 @@ foreach(folder ${TUTTI_TEST_FOLDERS})
   add_subdirectory(${folder})
 endforeach()
 
-add_library(harness STATIC harness/faults.cpp harness/mail.cpp harness/problem.cpp harness/ranks.cpp)
+add_library(harness STATIC harness/faults.cpp harness/mail.cpp harness/test_case.cpp harness/ranks.cpp)
 target_link_libraries(harness PUBLIC tutti_internal GTest::gmock)
 # The reference is most of what the tests run, and crawls unoptimised under a sanitizer.
-set_source_files_properties(harness/mail.cpp harness/problem.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(harness/mail.cpp harness/test_case.cpp PROPERTIES COMPILE_OPTIONS -O2)
 add_library(counted_new OBJECT harness/allocations.cpp)
 target_link_libraries(counted_new PUBLIC harness)
 
 tutti_test(host LIBRARIES harness counted_new SOURCES
   host/bad_input_test.cpp host/blame_test.cpp host/defaults_test.cpp host/example_test.cpp
-  host/failure_test.cpp host/fold_test.cpp host/messages_test.cpp host/nccl_abi_test.cpp
+  host/failure_test.cpp host/reduce_test.cpp host/messages_test.cpp host/nccl_abi_test.cpp
   host/records_test.cpp host/reports_test.cpp host/resources_test.cpp host/results_test.cpp
   host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp
   host/digest_test.cpp host/lifetime_test.cpp host/on_failure_test.cpp host/overlap_test.cpp
@@ -67,8 +67,8 @@ add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
 target_link_libraries(device_model PUBLIC harness)
 set_target_properties(device_model PROPERTIES UNITY_BUILD OFF)
 tutti_test(device_model
-  SOURCES device/doubts_test.cpp device/nccl_faults_test.cpp device/slow_copies_test.cpp
-  device/gpu_share_test.cpp device/watchdog_test.cpp
+  SOURCES device/abort_polling_test.cpp device/nccl_faults_test.cpp device/slow_copies_test.cpp
+  device/block_budget_test.cpp device/watchdog_test.cpp
   LIBRARIES device_cases device_model)
 add_dependencies(device_model_test old_libraries)
 

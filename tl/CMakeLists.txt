@@ -1,17 +1,17 @@
 target_sources(tutti_internal PRIVATE
   list.cpp self/transport.cpp shm/channel.cpp shm/direct.cpp shm/split.cpp shm/transport.cpp
-  shm/wire.cpp cuda/copy_engine.cpp cuda/transport.cpp hier/plan.cpp hier/transport.cpp
-  nccl/calls.cpp nccl/carrier.cpp nccl/channel.cpp nccl/communicator.cpp nccl/library.cpp
+  shm/p2p.cpp cuda/copy_engine.cpp cuda/transport.cpp hier/plan.cpp hier/transport.cpp
+  nccl/calls.cpp nccl/p2p.cpp nccl/channel.cpp nccl/communicator.cpp nccl/library.cpp
   nccl/call_check.cpp nccl/transport.cpp
   ucx/algorithms.cpp ucx/allow_list.cpp ucx/knomial.cpp ucx/library.cpp ucx/pairwise.cpp
-  ucx/partial.cpp ucx/port.cpp ucx/transport.cpp ucx/wire.cpp ucx/worker.cpp)
+  ucx/partial.cpp ucx/endpoints.cpp ucx/transport.cpp ucx/p2p.cpp ucx/worker.cpp)
 if(TUTTI_WITH_UCX)
   target_include_directories(tutti_internal SYSTEM PRIVATE ${TUTTI_UCX_INCLUDE_DIR})
   target_compile_definitions(tutti_internal PRIVATE TUTTI_WITH_UCX)
 endif()
 if(TUTTI_WITH_CUDA)
   target_sources(tutti_internal PRIVATE
-    cuda/carrier.cpp cuda/channel.cpp cuda/peer_memory.cpp cuda/fold_kernels.cu
+    cuda/p2p/kernel_p2p.cpp cuda/channel.cpp cuda/peer_memory.cpp cuda/reduce_kernels.cu
     cuda/kernels.cu cuda/launcher.cpp cuda/mapped_buffers.cpp cuda/plan.cpp cuda/registry.cpp
     cuda/sum_kernels.cu cuda/epilogue_kernel.cu)
 endif()

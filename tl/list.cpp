@@ -11,8 +11,9 @@ Task open_host_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
   return team.facts.nodes > 1 ? ucx::open_channel(team, channel) : shm::open_channel(team, channel);
 }
 
-Task open_host_wire(const Pair& pair, std::unique_ptr<Wire>& wire) {
-  return pair.facts.nodes > 1 ? ucx::open_wire(pair, wire) : shm::open_wire(pair, wire);
+Task open_ucx_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p) {
+  return pair.facts.nodes > 1 ? ucx::open_host_p2p(pair, host_p2p)
+                              : shm::open_host_p2p(pair, host_p2p);
 }
 
 }  // namespace
@@ -23,7 +24,7 @@ Platform& default_platform() {
       new Platform{.transports = {self_transport(), shm_transport(), cuda_transport(),
                                   nccl_transport(), hier_transport(), ucx_transport()},
                    .open_host = open_host_channel,
-                   .open_wire = open_host_wire,
+                   .open_host_p2p = open_ucx_p2p,
                    .runtime = &system_gpu_runtime(),
                    .load_kernels = cuda_tl::load_kernels,
                    .launch_epilogue = cuda_tl::launch_epilogue,

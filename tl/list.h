@@ -1,7 +1,7 @@
 // Each transport's table. A new transport adds its function here and its entry in list.cpp.
 #pragma once
 
-#include "core/transport.h"
+#include "core/transport/transport.h"
 
 namespace tutti {
 

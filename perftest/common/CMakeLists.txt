@@ -1,5 +1,5 @@
 # The benchmarks see the public header alone.
-add_library(tutti_bench STATIC device.cpp flags.cpp pattern.cpp problem.cpp program.cpp team.cpp)
+add_library(tutti_bench STATIC device.cpp flags.cpp pattern.cpp test_case.cpp program.cpp team.cpp)
 target_include_directories(tutti_bench PUBLIC .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(tutti_bench PUBLIC tutti fmt::fmt PRIVATE CLI11::CLI11)
 if(TUTTI_WITH_CUDA)

@@ -38,7 +38,7 @@ class CudaDevice final : public Device, public Gpu {
   CudaDevice(tutti_memory_t memory, int ordinal)
       : memory_(memory),
         ordinal_(ordinal),
-        tile_(allocate_on_gpu(kMostTileBytes, false)),
+        tile_(allocate_on_gpu(kMaxTileBytes, false)),
         verdict_(allocate_on_gpu(sizeof(Offset), false)) {
     for (cudaStream_t* stream : {&stream_, &side_stream_}) {
       check_cuda(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "creating a stream");
@@ -197,7 +197,7 @@ std::unique_ptr<Device> open_cuda_device(tutti_memory_t memory, int local_rank) 
   int gpus = 0;
   const cudaError_t error = cudaGetDeviceCount(&gpus);
   if (error != cudaSuccess || gpus == 0) {
-    throw Refusal(
+    throw UsageError(
         fmt::format("no usable GPU ({}), so only -m host can run", cudaGetErrorString(error)));
   }
   check_cuda(cudaSetDevice(local_rank % gpus), "choosing a GPU");

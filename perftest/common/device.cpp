@@ -54,7 +54,7 @@ std::unique_ptr<Device> open_device(tutti_memory_t memory) {
 #ifdef TUTTI_WITH_CUDA
   return open_cuda_device(memory, launcher_local_rank());
 #else
-  throw Refusal("no usable GPU (this build has no CUDA), so only -m host can run");
+  throw UsageError("no usable GPU (this build has no CUDA), so only -m host can run");
 #endif
 }
 

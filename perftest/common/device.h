@@ -28,7 +28,7 @@ using Allocation = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 using Bytes = std::span<std::byte>;
 // Host bytes that stand for themselves repeated without end.
 using Tile = std::span<const std::byte>;
-inline constexpr size_t kMostTileBytes = size_t{32} << 10;
+inline constexpr size_t kMaxTileBytes = size_t{32} << 10;
 
 struct GpuFacts {
   std::array<char, 16> uuid;

@@ -6,7 +6,7 @@
 namespace tutti::perftest {
 
 // What was asked cannot be run. All ranks throw it together, so one of them reports it.
-class Refusal : public std::runtime_error {
+class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

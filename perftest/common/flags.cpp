@@ -20,8 +20,8 @@ namespace {
 void take(const Flag& flag, const std::string& value) {
   try {
     flag.take(value);
-  } catch (const Refusal& refusal) {
-    throw Refusal(
+  } catch (const UsageError& refusal) {
+    throw UsageError(
         fmt::format("{} {}: {}", split_at_commas(flag.names).front(), value, refusal.what()));
   }
 }
@@ -62,8 +62,8 @@ double parse_quantity(const std::string& typed, const Units& units, const char* 
   if (error == std::errc{} && rest == end && number == 0) return 0;
   const auto unit = units.find(cleaned({rest, end}));
   if (error != std::errc{} || unit == units.end() || !std::isfinite(number))
-    throw Refusal(expected);
-  if (number < 0) throw Refusal("must not be negative");
+    throw UsageError(expected);
+  if (number < 0) throw UsageError("must not be negative");
   return number * unit->second;
 }
 
@@ -86,7 +86,7 @@ Words arguments_of(int argc, const char* const* argv) {
 size_t parse_choice(const std::string& word, const Words& choices) {
   const auto found = std::ranges::find(choices, cleaned(word));
   if (found == choices.end()) {
-    throw Refusal(fmt::format("\"{}\" is not supported; choose from {}", word, join(choices)));
+    throw UsageError(fmt::format("\"{}\" is not supported; choose from {}", word, join(choices)));
   }
   return found - choices.begin();
 }
@@ -125,10 +125,10 @@ bool parse_flags(const Usage& usage, int argc, const char* const* argv) {
     if (launcher_rank() == 0) app.exit(request);
     return false;
   } catch (const CLI::ParseError& error) {
-    throw Refusal(fmt::format("{}; see --help", error.what()));
+    throw UsageError(fmt::format("{}; see --help", error.what()));
   }
   if (app.remaining().empty()) return true;
-  throw Refusal(fmt::format("\"{}\" was not expected; see --help", app.remaining().front()));
+  throw UsageError(fmt::format("\"{}\" was not expected; see --help", app.remaining().front()));
 }
 
 int64_t parse_number(const std::string& typed, int64_t least) {
@@ -138,20 +138,20 @@ int64_t parse_number(const std::string& typed, int64_t least) {
   const auto [unit, error] = std::from_chars(text.data(), end, number);
   const int shift = shift_of_unit(cleaned({unit, end}));
   if (error == std::errc::invalid_argument || shift < 0) {
-    throw Refusal("expected a whole number, with K, M or G if you like");
+    throw UsageError("expected a whole number, with K, M or G if you like");
   }
   if (error != std::errc{} || number > std::numeric_limits<int64_t>::max() >> shift) {
-    throw Refusal("the number overflows 64 bits");
+    throw UsageError("the number overflows 64 bits");
   }
   if (number < 0 || number << shift < least) {
-    throw Refusal(fmt::format("must be at least {}", least));
+    throw UsageError(fmt::format("must be at least {}", least));
   }
   return number << shift;
 }
 
 int64_t parse_number(const std::string& typed, int64_t least, int64_t most) {
   const int64_t number = parse_number(typed, least);
-  if (number > most) throw Refusal(fmt::format("must be at most {}", most));
+  if (number > most) throw UsageError(fmt::format("must be at most {}", most));
   return number;
 }
 

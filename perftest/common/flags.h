@@ -15,7 +15,7 @@ struct Flag {
   std::string names;  // as "-c,--collective"
   std::string value;  // what the help calls its value; empty if it takes none
   std::string help;   // empty hides the flag
-  // A Refusal that it throws is reported after the flag and its value.
+  // A UsageError that it throws is reported after the flag and its value.
   std::function<void(const std::string& value)> take;
 };
 

@@ -6,7 +6,7 @@ namespace tutti::perftest {
 namespace {
 
 constexpr unsigned kThreads = 256;
-constexpr size_t kMostBlocks = 1024;
+constexpr size_t kMaxBlocks = 1024;
 
 // A block takes whole tiles, so that no thread divides.
 __global__ void fill(Tiling tiling) {
@@ -34,7 +34,7 @@ __global__ void nothing() {}
 
 cudaLaunchConfig_t grid_for(const Tiling& tiling, cudaStream_t stream) {
   const size_t tiles = (tiling.bytes + tiling.period - 1) / tiling.period;
-  const auto blocks = static_cast<unsigned>(tiles < kMostBlocks ? tiles : kMostBlocks);
+  const auto blocks = static_cast<unsigned>(tiles < kMaxBlocks ? tiles : kMaxBlocks);
   return {.gridDim = dim3(blocks), .blockDim = dim3(kThreads), .stream = stream};
 }
 

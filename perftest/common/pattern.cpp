@@ -11,7 +11,7 @@ namespace tutti::perftest {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "an element is a word's low bytes");
-static_assert(Pattern::kPeriod * sizeof(uint64_t) <= kMostTileBytes);
+static_assert(Pattern::kPeriod * sizeof(uint64_t) <= kMaxTileBytes);
 
 struct Format {
   int exponent_bits;  // 0 for an integer

@@ -16,9 +16,9 @@ int measure_together(const Program& program, const std::string& objection) {
   int status = kExitRefused;
   try {
     const std::string complaint = world.first_complaint(objection);
-    if (!complaint.empty()) throw Refusal(complaint);
+    if (!complaint.empty()) throw UsageError(complaint);
     status = program.measure(world) ? EXIT_SUCCESS : kExitFailed;
-  } catch (const Refusal& refusal) {
+  } catch (const UsageError& refusal) {
     if (world.rank() == 0) fmt::print(stderr, "{}: {}\n", program.name, refusal.what());
   }
   // A launcher ends all ranks when the first fails, so none leaves before rank 0 has spoken.

@@ -22,7 +22,7 @@ Team create(const tutti_team_options_t& options) {
 }  // namespace
 
 void check(tutti_status_t status) {
-  if (status == TUTTI_ERROR_UNSUPPORTED) throw Refusal(tutti_last_error());
+  if (status == TUTTI_ERROR_UNSUPPORTED) throw UsageError(tutti_last_error());
   if (status < 0) throw Failure(tutti_last_error());
 }
 
@@ -96,7 +96,7 @@ std::string World::attempt(const std::function<void()>& step) {
 }
 
 void World::require(const std::function<void()>& step) {
-  if (const std::string complaint = attempt(step); !complaint.empty()) throw Refusal(complaint);
+  if (const std::string complaint = attempt(step); !complaint.empty()) throw UsageError(complaint);
 }
 
 void World::print(const std::string& text) const {

@@ -63,7 +63,7 @@ class World {
   std::string first_complaint(const std::string& mine);
   // Runs `step`, and returns what it threw on any rank; "" if it threw on none.
   std::string attempt(const std::function<void()>& step);
-  // Runs `step`; if it throws on any rank, all ranks throw a Refusal.
+  // Runs `step`; if it throws on any rank, all ranks throw a UsageError.
   void require(const std::function<void()>& step);
 
   // Rank 0 writes to stdout and flushes, so that a later crash loses nothing.

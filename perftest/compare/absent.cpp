@@ -1,24 +1,22 @@
 // Stands in for the peers whose headers the build did not find.
 #include "common/errors.h"
-#include "compare/contender.h"
+#include "compare/backend.h"
 #include "compare/mpi_launch.h"
 
 namespace tutti::perftest::compare {
 
 #ifndef TUTTI_PEER_NCCL
-std::unique_ptr<Contender> make_nccl(const Arena&) { throw Failure("built without nccl.h"); }
-std::unique_ptr<Contender> make_nccl_with_windows(const Arena& arena) { return make_nccl(arena); }
+std::unique_ptr<Backend> make_nccl(const Arena&) { throw Failure("built without nccl.h"); }
+std::unique_ptr<Backend> make_nccl_with_windows(const Arena& arena) { return make_nccl(arena); }
 #endif
 
 #ifndef TUTTI_PEER_UCC
-std::unique_ptr<Contender> make_ucc(const Arena&) { throw Failure("built without ucc.h"); }
+std::unique_ptr<Backend> make_ucc(const Arena&) { throw Failure("built without ucc.h"); }
 #endif
 
 #ifndef TUTTI_PEER_MPI
-std::unique_ptr<Contender> make_mpi(const Arena&) {
-  throw Failure("built without Open MPI's mpi.h");
-}
-std::unique_ptr<Contender> make_tutti_through_mpi(const Arena& arena) { return make_mpi(arena); }
+std::unique_ptr<Backend> make_mpi(const Arena&) { throw Failure("built without Open MPI's mpi.h"); }
+std::unique_ptr<Backend> make_tutti_through_mpi(const Arena& arena) { return make_mpi(arena); }
 tutti_team_options_t start_mpi() { return tutti_team_defaults(); }
 void finish_mpi() {}
 #endif

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "common/collectives.h"
-#include "compare/contender.h"
+#include "compare/backend.h"
 
 namespace tutti::perftest::compare {
 
@@ -26,7 +26,7 @@ Theirs translate(tutti_type_t type, const std::array<TypeName<Theirs>, kRows>& n
   throw Lack(fmt::format("it has no {}", tutti_type_name(type)));
 }
 
-// Elements in one rank's block. A Problem sets the input's count also where a rank has no input.
+// Elements in one rank's block. A TestCase sets the input's count also where a rank has no input.
 inline int64_t block_count(const tutti_call_t& call, int32_t ranks) {
   const bool divided = kCollectives.at(call.collective).input.block_for_each_rank;
   return divided ? call.input.count / ranks : call.input.count;

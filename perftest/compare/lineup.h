@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "compare/contender.h"
+#include "compare/backend.h"
 #include "load/matmul.h"
 
 namespace tutti::perftest::compare {
@@ -41,7 +41,7 @@ enum class Role { ours, peer, floor };
 
 struct Entry {
   const char* name;
-  MakeContender make;  // neighbours with the same one share a set-up
+  MakeBackend make;  // neighbours with the same one share a set-up
   Role role = Role::peer;
   bool triggered = false;  // where each call is waited for, it is still made on the stream
   bool queues = false;     // it has the stream and graph modes

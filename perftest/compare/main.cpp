@@ -17,11 +17,11 @@ namespace {
 
 Bytes whole(const Workspace::Buffer& buffer) { return {buffer.memory.get(), buffer.bytes}; }
 
-// Lets a contender make progress while this rank waits for the others, for one scope.
+// Lets a backend make progress while this rank waits for the others, for one scope.
 class Progressing {
  public:
-  Progressing(World& world, Contender& contender) : world_(world) {
-    world.while_waiting([&contender] { contender.progress(); });
+  Progressing(World& world, Backend& backend) : world_(world) {
+    world.while_waiting([&backend] { backend.progress(); });
   }
   Progressing(const Progressing&) = delete;
   Progressing& operator=(const Progressing&) = delete;
@@ -97,45 +97,45 @@ class Contest {
   void take_turn(const std::vector<Entry>& entries) {
     const Entry& first = entries.front();
     Workspace workspace;
-    std::unique_ptr<Contender> contender;  // ends before the buffers that its calls use
+    std::unique_ptr<Backend> backend;  // ends before the buffers that its calls use
     const Stopwatch watch;
     std::string obstacle = world_.attempt([&] {
-      contender = first.make(arena_);
+      backend = first.make(arena_);
       workspace = make_workspace(questions_for(first), world_.size(), [&](size_t bytes) {
-        return contender->allocate(arena_.device, bytes);
+        return backend->allocate(arena_.device, bytes);
       });
     });
     if (obstacle.empty()) {
       obstacle =
-          world_.attempt([&] { contender->open(whole(workspace.input), whole(workspace.output)); });
+          world_.attempt([&] { backend->open(whole(workspace.input), whole(workspace.output)); });
     }
     if (!obstacle.empty()) {
-      if (first.role == Role::ours) throw Refusal(obstacle);
+      if (first.role == Role::ours) throw UsageError(obstacle);
       for (const Entry& entry : entries) skip(entry, obstacle);
       return;
     }
-    world_.print(fmt::format("# {}, set up in {:.0f} ms\n", contender->version(),
+    world_.print(fmt::format("# {}, set up in {:.0f} ms\n", backend->version(),
                              watch.microseconds() / 1000));
     {
-      const Progressing progressing(world_, *contender);
-      for (const Entry& entry : entries) time(entry, *contender, workspace);
+      const Progressing progressing(world_, *backend);
+      for (const Entry& entry : entries) time(entry, *backend, workspace);
       world_.barrier();
     }
-    const std::string trouble = world_.attempt([&] { contender->close(); });
+    const std::string trouble = world_.attempt([&] { backend->close(); });
     if (trouble.empty()) return;
     if (first.role == Role::ours) throw Failure(trouble);
     world_.print(fmt::format("# {} did not close: {}\n", first.name, trouble));
   }
 
-  void time(const Entry& entry, Contender& contender, Workspace& workspace) {
+  void time(const Entry& entry, Backend& backend, Workspace& workspace) {
     if (entry.role == Role::floor) {
-      time_one(entry, contender, workspace, questions_for(entry).front());
+      time_one(entry, backend, workspace, questions_for(entry).front());
       return;
     }
     for (const Collective* collective : options_.collectives) {
       try {
         for (const Question& question : options_.questions_for(entry, *collective, world_.size())) {
-          time_one(entry, contender, workspace, question);
+          time_one(entry, backend, workspace, question);
         }
       } catch (const Lack& lack) {
         world_.print(
@@ -145,12 +145,12 @@ class Contest {
     }
   }
 
-  void time_one(const Entry& entry, Contender& contender, Workspace& workspace,
+  void time_one(const Entry& entry, Backend& backend, Workspace& workspace,
                 const Question& question) {
-    Problem problem(question, world_.rank(), world_.size(), arena_.device, workspace);
-    const Result result = timer_.measure(entry, contender, problem);
-    world_.print(table_.row(entry, question, result, contender.choice()));
-    if (entry.role != Role::floor) keep(entry, question, result, contender.choice());
+    TestCase problem(question, world_.rank(), world_.size(), arena_.device, workspace);
+    const Result result = timer_.measure(entry, backend, problem);
+    world_.print(table_.row(entry, question, result, backend.choice()));
+    if (entry.role != Role::floor) keep(entry, question, result, backend.choice());
     if (result.fault.empty()) return;
     right_ = false;
     world_.print(fmt::format("# wrong result from {}, {}\n", entry.name, result.fault));

@@ -1,4 +1,4 @@
-// Open MPI, as a contender and as the way in which ranks under mpirun find each other.
+// Open MPI, as a backend and as the way in which ranks under mpirun find each other.
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
 
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/library.h"
-#include "compare/contender.h"
+#include "compare/backend.h"
 #include "compare/dialect.h"
 #include "compare/mpi_launch.h"
 
@@ -80,7 +80,7 @@ void enable_component(int enabled) {
 }
 
 // MPI's errors end the job, so no result is looked at.
-class Mpi final : public Contender {
+class Mpi final : public Backend {
  public:
   Mpi(const Arena& arena, bool by_tutti)
       : by_tutti_(by_tutti),
@@ -213,11 +213,11 @@ void finish_mpi() {
   if (under_mpirun()) mpi_api().finalize();
 }
 
-std::unique_ptr<Contender> make_mpi(const Arena& arena) {
+std::unique_ptr<Backend> make_mpi(const Arena& arena) {
   return std::make_unique<Mpi>(arena, false);
 }
 
-std::unique_ptr<Contender> make_tutti_through_mpi(const Arena& arena) {
+std::unique_ptr<Backend> make_tutti_through_mpi(const Arena& arena) {
   return std::make_unique<Mpi>(arena, true);
 }
 

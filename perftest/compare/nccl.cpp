@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/library.h"
-#include "compare/contender.h"
+#include "compare/backend.h"
 #include "compare/dialect.h"
 
 namespace tutti::perftest::compare {
@@ -63,7 +63,7 @@ std::string version_name(int code) {
   return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
-class Nccl : public Contender {
+class Nccl : public Backend {
  public:
   explicit Nccl(const Arena& arena) : world_(arena.world) {
     check_nccl(api().get_version(&version_), "ncclGetVersion");
@@ -225,9 +225,9 @@ class NcclWithWindows final : public Nccl {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_nccl(const Arena& arena) { return std::make_unique<Nccl>(arena); }
+std::unique_ptr<Backend> make_nccl(const Arena& arena) { return std::make_unique<Nccl>(arena); }
 
-std::unique_ptr<Contender> make_nccl_with_windows([[maybe_unused]] const Arena& arena) {
+std::unique_ptr<Backend> make_nccl_with_windows([[maybe_unused]] const Arena& arena) {
 #ifdef NCCL_WIN_COLL_SYMMETRIC
   return std::make_unique<NcclWithWindows>(arena);
 #else

@@ -66,14 +66,15 @@ void fill_in(Options& options) {
   if (options.modes.empty() && options.pace) options.modes = {Mode::paced};
   if (options.modes.empty()) options.modes.assign(kPlainModes.begin(), kPlainModes.end());
   if ((options.modes.back() == Mode::paced) != options.pace.has_value()) {
-    throw Refusal(options.pace ? "--gap and --rate are for the paced mode, which --modes leaves out"
-                               : "--modes paced needs --gap or --rate");
+    throw UsageError(options.pace
+                         ? "--gap and --rate are for the paced mode, which --modes leaves out"
+                         : "--modes paced needs --gap or --rate");
   }
   if (options.pace) {
     const auto wanted = options.paced_calls > 0 ? std::optional(options.paced_calls) : std::nullopt;
     options.paced_calls = calls_for(*options.pace, wanted, kCallsForP99);
   } else if (options.paced_calls > 0) {
-    throw Refusal("--calls needs --gap or --rate");
+    throw UsageError("--calls needs --gap or --rate");
   }
   if (!options.sizes.empty()) return;
   options.sizes = parse_sizes(options.pace ? "16,16K" : "16,1K,16K,128K,1M,4M,16M,64M");
@@ -127,20 +128,20 @@ std::optional<Options> parse_options(int argc, const char* const* argv,
   fill_in(options);
   if (options.has_matmul() && (options.through_mpi || options.type != TUTTI_FLOAT32 ||
                                options.memory.memory == TUTTI_MEMORY_HOST)) {
-    throw Refusal("--modes: the matmul takes float32 in GPU memory, and not --through-mpi");
+    throw UsageError("--modes: the matmul takes float32 in GPU memory, and not --through-mpi");
   }
   if (options.through_mpi) {
     std::erase_if(options.lineup, [](const Entry& each) { return each.role == Role::ours; });
     options.lineup.insert(options.lineup.begin(), {"tutti", make_tutti_through_mpi, Role::ours});
   }
   if (options.modes_of(options.lineup.front()).empty()) {
-    throw Refusal(fmt::format("--modes: {} has only the blocking and paced modes",
-                              options.through_mpi ? "MPI" : "host memory"));
+    throw UsageError(fmt::format("--modes: {} has only the blocking and paced modes",
+                                 options.through_mpi ? "MPI" : "host memory"));
   }
   for (const int64_t bytes : options.sizes) {
     if (bytes % tutti_type_size(options.type) == 0) continue;
-    throw Refusal(fmt::format("--sizes: {} bytes are not a whole number of {} elements", bytes,
-                              tutti_type_name(options.type)));
+    throw UsageError(fmt::format("--sizes: {} bytes are not a whole number of {} elements", bytes,
+                                 tutti_type_name(options.type)));
   }
   return options;
 }

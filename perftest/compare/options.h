@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/flags.h"
-#include "common/problem.h"
+#include "common/test_case.h"
 #include "compare/lineup.h"
 #include "load/schedule.h"
 

@@ -1,11 +1,11 @@
-// The contenders that need no peer: Tutti, and the floor under every GPU library.
+// The backends that need no peer: Tutti, and the floor under every GPU library.
 #include "common/errors.h"
-#include "compare/contender.h"
+#include "compare/backend.h"
 
 namespace tutti::perftest::compare {
 namespace {
 
-class Tutti final : public Contender {
+class Tutti final : public Backend {
  public:
   explicit Tutti(const Arena& arena) : arena_(arena) {}
   std::string version() const override {
@@ -36,7 +36,7 @@ class Tutti final : public Contender {
   Team team_;
 };
 
-class EmptyKernel final : public Contender {
+class EmptyKernel final : public Backend {
  public:
   explicit EmptyKernel(Gpu& gpu) : gpu_(gpu) {}
   std::string version() const override { return "a kernel that does nothing"; }
@@ -50,9 +50,9 @@ class EmptyKernel final : public Contender {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_tutti(const Arena& arena) { return std::make_unique<Tutti>(arena); }
+std::unique_ptr<Backend> make_tutti(const Arena& arena) { return std::make_unique<Tutti>(arena); }
 
-std::unique_ptr<Contender> make_empty_kernel(const Arena& arena) {
+std::unique_ptr<Backend> make_empty_kernel(const Arena& arena) {
   return std::make_unique<EmptyKernel>(*arena.device.gpu());
 }
 

@@ -14,12 +14,12 @@ constexpr int kWarmUpCalls = 3;
 // A round is long enough to hide the barrier's skew, and short enough for a slow peer.
 constexpr double kRoundMicroseconds = 8000;
 constexpr double kFewestCalls = 2;
-constexpr double kMostCalls = 300;
+constexpr double kMaxCalls = 300;
 
 }  // namespace
 
 struct Timer::Subject {
-  Contender& contender;
+  Backend& backend;
   StreamCall call_on;
   std::function<void()> call_and_wait;
 };
@@ -37,13 +37,13 @@ Timer::Timer(const Options& options, const Arena& arena)
   if (gpu_ && (options.pace || matmul_)) watch_.emplace(world_, *gpu_);
 }
 
-Result Timer::measure(const Entry& entry, Contender& contender, Problem& problem) {
+Result Timer::measure(const Entry& entry, Backend& backend, TestCase& problem) {
   const Subject subject{
-      .contender = contender,
-      .call_on = [&](tutti_stream_t stream) { contender.call(problem.call(), stream); },
+      .backend = backend,
+      .call_on = [&](tutti_stream_t stream) { backend.call(problem.call(), stream); },
       .call_and_wait =
           [&] {
-            contender.call(problem.call(), entry.triggered ? gpu_->stream() : TUTTI_NO_STREAM);
+            backend.call(problem.call(), entry.triggered ? gpu_->stream() : TUTTI_NO_STREAM);
             if (entry.triggered) gpu_->synchronize();
           }};
   Result result;
@@ -93,7 +93,7 @@ double Timer::time_round(const Subject& subject, Mode mode, int calls) {
   work();
   if (!waits_for_each(mode)) gpu_->synchronize();
   const double each = watch.microseconds() / calls;
-  subject.contender.check_health();
+  subject.backend.check_health();
   return std::ranges::max(world_.allgather(each));
 }
 
@@ -101,13 +101,13 @@ void Timer::time_rounds(const Subject& subject, Mode mode, Result& result) {
   double latest = time_round(subject, mode, kWarmUpCalls);
   std::vector<double> rounds(kRounds);
   for (double& round : rounds) {
-    const double calls = std::clamp(kRoundMicroseconds / latest, kFewestCalls, kMostCalls);
+    const double calls = std::clamp(kRoundMicroseconds / latest, kFewestCalls, kMaxCalls);
     round = latest = time_round(subject, mode, static_cast<int>(calls));
   }
   result.figures[mode] = {figure_of("time", rounds)};
   if (mode != Mode::beside) return;
   for (double& round : rounds) round = matmul_->slowdown(subject.call_on);
-  subject.contender.check_health();
+  subject.backend.check_health();
   result.figures[mode].push_back(figure_of("slowdown", rounds, "x", results::Better::neither));
 }
 
@@ -115,7 +115,7 @@ void Timer::time_paced(const Subject& subject, Result& result) {
   time_round(subject, Mode::blocking, kWarmUpCalls);
   const PacedRun run = run_paced(world_, *options_.pace, options_.paced_calls,
                                  [&](int64_t) { subject.call_and_wait(); });
-  subject.contender.check_health();
+  subject.backend.check_health();
   result.figures[Mode::paced] = figures_of(run.latencies);
   Words parts;
   for (const Part part : {kQueued, kWaiting, kMoving}) {

@@ -1,4 +1,4 @@
-// The one loop that times every contender.
+// The one loop that times every backend.
 #pragma once
 
 #include <map>
@@ -29,11 +29,11 @@ struct Result {
 // Both of its functions are collective.
 class Timer {
  public:
-  // Throws a Refusal if a mode cannot run here.
+  // Throws a UsageError if a mode cannot run here.
   Timer(const Options& options, const Arena& arena);
 
   // But for the paced mode, a time is the median of five rounds, each timed by its slowest rank.
-  Result measure(const Entry& entry, Contender& contender, Problem& problem);
+  Result measure(const Entry& entry, Backend& backend, TestCase& problem);
 
  private:
   struct Subject;

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "common/library.h"
-#include "compare/contender.h"
+#include "compare/backend.h"
 #include "compare/dialect.h"
 
 namespace tutti::perftest::compare {
@@ -90,7 +90,7 @@ constexpr auto kUccTypes = std::to_array<TypeName<ucc_datatype_t>>({
     {TUTTI_INT64, UCC_DT_INT64},
 });
 
-class Ucc final : public Contender {
+class Ucc final : public Backend {
  public:
   explicit Ucc(const Arena& arena)
       : world_(arena.world),
@@ -290,6 +290,6 @@ class Ucc final : public Contender {
 
 }  // namespace
 
-std::unique_ptr<Contender> make_ucc(const Arena& arena) { return std::make_unique<Ucc>(arena); }
+std::unique_ptr<Backend> make_ucc(const Arena& arena) { return std::make_unique<Ucc>(arena); }
 
 }  // namespace tutti::perftest::compare

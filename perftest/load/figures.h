@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/problem.h"
+#include "common/test_case.h"
 #include "load/latency.h"
 #include "results/results.h"
 

@@ -17,8 +17,8 @@ constexpr int kAsItIs = 0;         // CUBLAS_OP_N
 void Matmul::require_rows(const Question& question, int32_t ranks) {
   const int64_t blocks = question.collective->output.blocks(ranks);
   if (blocks > 0 && question.count >= (kWidth + blocks - 1) / blocks) return;
-  throw Refusal(fmt::format("the matmul needs a row of {} floats, and this {} gives {}", kWidth,
-                            question.collective->name, question.count * blocks));
+  throw UsageError(fmt::format("the matmul needs a row of {} floats, and this {} gives {}", kWidth,
+                               question.collective->name, question.count * blocks));
 }
 
 Matmul::Matmul(World& world, Device& device) : world_(world), device_(device) {
@@ -34,7 +34,7 @@ Matmul::Matmul(World& world, Device& device) : world_(world), device_(device) {
     cublas_->call("cublasSetStream_v2", handle_, device.gpu()->stream());
     cublas_->call("cublasSetMathMode", handle_, kTensorFloat32);
   });
-  if (!obstacle.empty()) throw Refusal("the matmul needs cuBLAS: " + obstacle);
+  if (!obstacle.empty()) throw UsageError("the matmul needs cuBLAS: " + obstacle);
 }
 
 void Matmul::aim_at(const tutti_buffer_t& output) {

@@ -7,7 +7,7 @@
 
 #include "common/device.h"
 #include "common/library.h"
-#include "common/problem.h"
+#include "common/test_case.h"
 
 namespace tutti::perftest {
 
@@ -25,10 +25,10 @@ class Matmul {
   static constexpr int kWidth = 1024;
   static constexpr int64_t kUsualCount = int64_t{32768} * kWidth;  // in one rank's block
 
-  // Throws a Refusal unless the output of `question` makes at least one row.
+  // Throws a UsageError unless the output of `question` makes at least one row.
   static void require_rows(const Question& question, int32_t ranks);
 
-  // Collective, and throws a Refusal if cuBLAS cannot be used.
+  // Collective, and throws a UsageError if cuBLAS cannot be used.
   Matmul(World& world, Device& device);
 
   // Collective. From now on it multiplies as many whole rows as `output` has, and only reads them.

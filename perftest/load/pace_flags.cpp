@@ -16,7 +16,7 @@ constexpr int64_t kLargestBurst = 100'000;
 
 Nanoseconds parse_pause(const std::string& text) {
   const double seconds = parse_seconds(text);
-  if (seconds > kLongestSeconds) throw Refusal("must be at most a minute");
+  if (seconds > kLongestSeconds) throw UsageError("must be at most a minute");
   return std::llround(seconds * 1e9);
 }
 
@@ -30,7 +30,7 @@ void PaceFlags::add_to(std::vector<Flag>& flags) {
       {"--rate", "CALLS", "Paced: this many calls are due a second, however long they take",
        [this](Text text) {
          pace_.rate = parse_rate(text);
-         if (*pace_.rate > kHighestRate) throw Refusal("must be at most 100000k");
+         if (*pace_.rate > kHighestRate) throw UsageError("must be at most 100000k");
        }},
       {"--burst", "CALLS", "This many paced calls are due at once (1)",
        [this](Text text) { pace_.burst = parse_number(text, 1, kLargestBurst); }},
@@ -54,20 +54,21 @@ void PaceFlags::add_to(std::vector<Flag>& flags) {
 std::optional<Pace> PaceFlags::pace() const {
   if (given_.empty()) return std::nullopt;
   if (std::ranges::count(given_, "--seed") > 0 && !pace_.poisson && pace_.skew == 0) {
-    throw Refusal("--seed needs --poisson or --skew, as nothing else is random");
+    throw UsageError("--seed needs --poisson or --skew, as nothing else is random");
   }
-  if (pace_.gap && pace_.rate) throw Refusal("--gap does not go with --rate; choose one");
+  if (pace_.gap && pace_.rate) throw UsageError("--gap does not go with --rate; choose one");
   if (!pace_.gap && !pace_.rate) {
-    throw Refusal(fmt::format("{} needs --gap or --rate", given_.front()));
+    throw UsageError(fmt::format("{} needs --gap or --rate", given_.front()));
   }
   if (pace_.rate && pace_.burst > *pace_.rate * kLongestSeconds) {
-    throw Refusal(fmt::format("--rate {:g} leaves more than a minute between {}", *pace_.rate,
-                              pace_.burst > 1 ? "bursts" : "calls"));
+    throw UsageError(fmt::format("--rate {:g} leaves more than a minute between {}", *pace_.rate,
+                                 pace_.burst > 1 ? "bursts" : "calls"));
   }
-  if (pace_.poisson && pace_.gap == 0) throw Refusal("--poisson needs a gap above 0");
+  if (pace_.poisson && pace_.gap == 0) throw UsageError("--poisson needs a gap above 0");
   if (pace_.rate && pace_.skew > pace_.mean_pause()) {
-    throw Refusal(fmt::format("--skew is longer than the {:g} us between arrivals at --rate {:g}",
-                              pace_.mean_pause() / 1e3, *pace_.rate));
+    throw UsageError(
+        fmt::format("--skew is longer than the {:g} us between arrivals at --rate {:g}",
+                    pace_.mean_pause() / 1e3, *pace_.rate));
   }
   return pace_;
 }

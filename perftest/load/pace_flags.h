@@ -13,7 +13,7 @@ class PaceFlags {
  public:
   // They write to this object.
   void add_to(std::vector<Flag>& flags);
-  // Empty if none was given. Throws a Refusal if they contradict each other.
+  // Empty if none was given. Throws a UsageError if they contradict each other.
   std::optional<Pace> pace() const;
 
  private:

@@ -12,7 +12,7 @@
 namespace tutti::perftest {
 namespace {
 
-constexpr int64_t kMostStamps = int64_t{1} << 23;
+constexpr int64_t kMaxStamps = int64_t{1} << 23;
 constexpr size_t kBarriers = 20;
 // For all ranks to learn when the schedule starts.
 constexpr Nanoseconds kLead = 5'000'000;
@@ -56,10 +56,10 @@ class SharedClock {
 }  // namespace
 
 void require_feasible(const Pace& pace, int64_t calls, int32_t ranks) {
-  if (pace.skew > 0 && ranks == 1) throw Refusal("--skew needs more than one rank");
-  if (calls <= kMostStamps / ranks) return;
-  throw Refusal(fmt::format("{} paced calls are too many; {} ranks can keep the times of {}", calls,
-                            ranks, kMostStamps / ranks));
+  if (pace.skew > 0 && ranks == 1) throw UsageError("--skew needs more than one rank");
+  if (calls <= kMaxStamps / ranks) return;
+  throw UsageError(fmt::format("{} paced calls are too many; {} ranks can keep the times of {}",
+                               calls, ranks, kMaxStamps / ranks));
 }
 
 PacedRun run_paced(World& world, const Pace& pace, int64_t calls,

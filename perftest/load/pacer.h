@@ -15,7 +15,7 @@ struct PacedRun {
   std::vector<std::string> caveats;
 };
 
-// Throws a Refusal if so many ranks cannot run this.
+// Throws a UsageError if so many ranks cannot run this.
 void require_feasible(const Pace& pace, int64_t calls, int32_t ranks);
 
 // Collective. `call` has ended when it returns. All ranks get the same result.

@@ -17,7 +17,7 @@ constexpr double kDeviations = 3;
 constexpr size_t kLeastRowsForStatistics = 6;
 // Figures that are closer than this factor have the same sources of noise.
 constexpr double kAlike = 1.5;
-constexpr size_t kMostListed = 8;
+constexpr size_t kMaxListed = 8;
 
 using Facts = std::map<std::string, std::string>;
 
@@ -71,9 +71,8 @@ Facts topology_of(const Document& document) {
 
 std::string at_most_a_few(const Words& lines) {
   std::string text;
-  for (size_t i = 0; i < std::min(lines.size(), kMostListed); ++i) text += "  " + lines[i] + "\n";
-  if (lines.size() > kMostListed)
-    text += fmt::format("  and {} more\n", lines.size() - kMostListed);
+  for (size_t i = 0; i < std::min(lines.size(), kMaxListed); ++i) text += "  " + lines[i] + "\n";
+  if (lines.size() > kMaxListed) text += fmt::format("  and {} more\n", lines.size() - kMaxListed);
   return text;
 }
 

@@ -104,8 +104,8 @@ std::string write_row(const Row& row) {
 }  // namespace
 
 Document read_document(const std::string& text) {
-  if (text.size() > kMostFileBytes) {
-    throw Refusal(fmt::format("it is larger than the limit of {} MiB", kMostFileBytes >> 20));
+  if (text.size() > kMaxFileBytes) {
+    throw UsageError(fmt::format("it is larger than the limit of {} MiB", kMaxFileBytes >> 20));
   }
   const Json root = Json::parse(text);
   check_format(root);

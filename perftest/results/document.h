@@ -10,7 +10,7 @@
 
 namespace tutti::perftest::results {
 
-inline constexpr size_t kMostFileBytes = size_t{8} << 20;
+inline constexpr size_t kMaxFileBytes = size_t{8} << 20;
 
 struct Document {
   std::string tutti_version;
@@ -24,7 +24,7 @@ struct Document {
   bool operator==(const Document&) const = default;
 };
 
-// Throws a Refusal that gives the line and the cause.
+// Throws a UsageError that gives the line and the cause.
 Document read_document(const std::string& text);
 std::string to_json(const Document& document);
 std::string to_csv(const std::vector<Row>& rows);

@@ -74,7 +74,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
   }
 
   [[noreturn]] void refuse(std::string_view cause) {
-    throw Refusal(fmt::format("line {}: {}", line(), cause));
+    throw UsageError(fmt::format("line {}: {}", line(), cause));
   }
 
   Json placed(Json json) {
@@ -114,8 +114,8 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
 Json Json::parse(const std::string& source) { return TreeBuilder(source).build(); }
 
 void Json::refuse(std::string_view cause) const {
-  throw Refusal(fmt::format("line {}: {} {}", line,
-                            key.empty() ? "the value" : fmt::format("\"{:.60}\"", key), cause));
+  throw UsageError(fmt::format("line {}: {} {}", line,
+                               key.empty() ? "the value" : fmt::format("\"{:.60}\"", key), cause));
 }
 
 const Json& Json::expect(Kind wanted) const {

@@ -8,7 +8,7 @@
 
 namespace tutti::perftest::results {
 
-// All refusals are a Refusal that begins with the line.
+// All refusals are a UsageError that begins with the line.
 struct Json {
   enum class Kind { null, flag, number, text, list, object };
 

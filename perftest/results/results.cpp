@@ -59,13 +59,13 @@ std::string this_moment() {
 Document load_baseline(const std::string& path) {
   try {
     std::ifstream file(path, std::ios::binary);
-    std::string text(kMostFileBytes + 1, '\0');
+    std::string text(kMaxFileBytes + 1, '\0');
     file.read(text.data(), std::ssize(text));
-    if (!file.is_open() || file.bad()) throw Refusal(std::generic_category().message(errno));
+    if (!file.is_open() || file.bad()) throw UsageError(std::generic_category().message(errno));
     text.resize(file.gcount());
     return read_document(text);
-  } catch (const Refusal& refusal) {
-    throw Refusal(fmt::format("results file \"{}\": {}", path, refusal.what()));
+  } catch (const UsageError& refusal) {
+    throw UsageError(fmt::format("results file \"{}\": {}", path, refusal.what()));
   }
 }
 
@@ -73,7 +73,7 @@ void require_apart(const std::string& one, const std::string& other) {
   namespace fs = std::filesystem;
   if (one.empty() || other.empty()) return;
   if (fs::weakly_canonical(fs::absolute(one)) != fs::weakly_canonical(fs::absolute(other))) return;
-  throw Refusal(fmt::format("\"{}\" is named for two kinds of file", one));
+  throw UsageError(fmt::format("\"{}\" is named for two kinds of file", one));
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ Results::~Results() = default;
 std::vector<Flag> Results::flags() {
   const auto file_flag = [](const char* name, const char* help, std::string& path) {
     return Flag{name, "FILE", help, [&path](const std::string& text) {
-                  if (text.empty()) throw Refusal("needs a file");
+                  if (text.empty()) throw UsageError("needs a file");
                   path = text;
                 }};
   };
@@ -123,7 +123,7 @@ void Results::begin(World& world, const Placement& placement, const std::string&
   world.require([&] {
     if (world.rank() != 0) return;
     if (state.tolerance && state.baseline_file.empty())
-      throw Refusal("--tolerance needs --baseline");
+      throw UsageError("--tolerance needs --baseline");
     if (!state.baseline_file.empty()) state.baseline = load_baseline(state.baseline_file);
     for (const std::string& file : {state.json_file, state.csv_file, own_file}) {
       if (!file.empty()) check_writable(file);

@@ -56,7 +56,7 @@ class Results {
 
   // --csv, --json, --baseline and --tolerance. They point into this object.
   std::vector<Flag> flags();
-  // Collective, before any measuring. Throws a Refusal for a file that will not do, among
+  // Collective, before any measuring. Throws a UsageError for a file that will not do, among
   // them `own_file`, if the program writes one of its own.
   void begin(World& world, const Placement& placement, const std::string& own_file = "");
   // Adds the field "ranks" if the row has none, and drops figures that are not finite.

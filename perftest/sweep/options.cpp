@@ -16,14 +16,15 @@ namespace {
 using Text = const std::string&;
 
 constexpr int64_t kLargeElements = int64_t{64} << 10;
-constexpr int64_t kMostThreads = 64;  // as of TUTTI_CONCURRENT_TEAMS
+constexpr int64_t kMaxThreads = 64;  // as of TUTTI_CONCURRENT_TEAMS
 constexpr int64_t kLargestWindow = 1024;
 constexpr int64_t kProfiledCalls = 5;
-constexpr int64_t kMost32Bits = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMax32Bits = std::numeric_limits<int32_t>::max();
 
 Flag lacking(const char* names, const char* feature) {
-  return {names, "VALUE", "",
-          [=](Text) { throw Refusal(fmt::format("ucc_perftest's {} is not supported", feature)); }};
+  return {names, "VALUE", "", [=](Text) {
+            throw UsageError(fmt::format("ucc_perftest's {} is not supported", feature));
+          }};
 }
 
 // The flags whose defaults depend on others.
@@ -58,15 +59,13 @@ std::vector<Flag> flags_for(Options& options, Given& given) {
       one_of("-m", "Memory (host)", names_in(kMemoryKinds),
              [&](size_t i) { given.memory = kMemoryKinds.at(i); }),
       {"-n", "CALLS", "Timed calls (1000; 200 from 64K elements)",
-       [&](Text text) { given.iterations = parse_number(text, 1, kMost32Bits); }},
+       [&](Text text) { given.iterations = parse_number(text, 1, kMax32Bits); }},
       {"-w", "CALLS", "Warm-up calls (100; 20 from 64K elements)",
-       [&](Text text) { given.warmups = parse_number(text, 0, kMost32Bits); }},
+       [&](Text text) { given.warmups = parse_number(text, 0, kMax32Bits); }},
       {"-r", "RANK", "Root (0)",
-       [&](Text text) {
-         question.root = static_cast<int32_t>(parse_number(text, 0, kMost32Bits));
-       }},
+       [&](Text text) { question.root = static_cast<int32_t>(parse_number(text, 0, kMax32Bits)); }},
       {"-S", "RANKS", "Move the root on by this much after each call (0)",
-       [&](Text text) { options.root_shift = parse_number(text, 0, kMost32Bits); }},
+       [&](Text text) { options.root_shift = parse_number(text, 0, kMax32Bits); }},
       switch_for("-i", "In place", question.in_place),
       switch_for("-p", "Persistent: prepare once, start many times", options.persistent),
       switch_for("-T", "Triggered: call on a CUDA stream", options.triggered),
@@ -77,7 +76,7 @@ std::vector<Flag> flags_for(Options& options, Given& given) {
              {kModeNames.begin(), kModeNames.end()},
              [&](size_t i) { given.mode = static_cast<Mode>(i); }),
       {"--threads", "COUNT", "Message rate: from 1 to this many threads, on a team each (1)",
-       [&](Text text) { given.threads = parse_number(text, 1, kMostThreads); }},
+       [&](Text text) { given.threads = parse_number(text, 1, kMaxThreads); }},
       {"--window", "CALLS", "Message rate: the calls that a thread has in flight (16)",
        [&](Text text) { given.window = parse_number(text, 1, kLargestWindow); }},
       switch_for("--overlap",
@@ -95,7 +94,7 @@ std::vector<Flag> flags_for(Options& options, Given& given) {
 std::string choose_kind(Options& options, const Given& given) {
   std::string chosen;
   const auto choose = [&](Kind kind, const char* flag) {
-    if (!chosen.empty()) throw Refusal(fmt::format("{} does not go with {}", chosen, flag));
+    if (!chosen.empty()) throw UsageError(fmt::format("{} does not go with {}", chosen, flag));
     options.kind = kind;
     chosen = flag;
   };
@@ -140,13 +139,14 @@ void fill_in(Options& options, const Given& given) {
 
 void refuse_strangers(const Options& options, const Given& given, const std::string& kind) {
   const auto refuse_if = [&](bool present, const char* flag, const char* reason) {
-    if (present) throw Refusal(fmt::format("{} does not go with {}, which {}", flag, kind, reason));
+    if (present)
+      throw UsageError(fmt::format("{} does not go with {}, which {}", flag, kind, reason));
   };
   if (options.profile && options.small.warmups > 0) {
-    throw Refusal("-w does not go with --profile, which has no warm-up");
+    throw UsageError("-w does not go with --profile, which has no warm-up");
   }
   if (options.kind == Kind::rate && !options.profile && options.small.iterations < options.window) {
-    throw Refusal(
+    throw UsageError(
         fmt::format("-n {} cannot fill --window {}", options.small.iterations, options.window));
   }
   if (options.kind == Kind::sweep) return;
@@ -161,26 +161,26 @@ void refuse_strangers(const Options& options, const Given& given, const std::str
   refuse_if(options.question.in_place && collective.output.blocks(2) < collective.input.blocks(2),
             "-i", "needs an output buffer, and in place this collective has none");
   if (options.question.type != TUTTI_FLOAT32 || options.memory.memory == TUTTI_MEMORY_HOST) {
-    throw Refusal("--overlap takes float32 in GPU memory");
+    throw UsageError("--overlap takes float32 in GPU memory");
   }
 }
 
 void refuse_contradictions(const Options& options) {
   if (options.first_count > options.last_count) {
-    throw Refusal(fmt::format("-b {} is above -e {}", options.first_count, options.last_count));
+    throw UsageError(fmt::format("-b {} is above -e {}", options.first_count, options.last_count));
   }
   if (options.on_stream() && options.memory.memory == TUTTI_MEMORY_HOST) {
-    throw Refusal(fmt::format("{} needs a stream, so -m cuda or -m cuda-mng",
-                              options.triggered ? "-T" : "--iteration-mode graph"));
+    throw UsageError(fmt::format("{} needs a stream, so -m cuda or -m cuda-mng",
+                                 options.triggered ? "-T" : "--iteration-mode graph"));
   }
   if (options.registered && options.memory.memory != TUTTI_MEMORY_CUDA) {
-    throw Refusal("--registered needs -m cuda");
+    throw UsageError("--registered needs -m cuda");
   }
   if (options.question.in_place && options.question.collective->id == TUTTI_SEND) {
-    throw Refusal("-i does not go with sendrecv, whose buffers may not overlap");
+    throw UsageError("-i does not go with sendrecv, whose buffers may not overlap");
   }
   if (options.persistent && options.mode == Mode::graph) {
-    throw Refusal("-p does not go with --iteration-mode graph, which replays its calls already");
+    throw UsageError("-p does not go with --iteration-mode graph, which replays its calls already");
   }
 }
 
@@ -201,7 +201,7 @@ std::vector<Question> Options::questions() const {
 std::vector<int32_t> Options::roots(int32_t ranks) const {
   if (!question.collective->rooted()) return {0};
   if (question.root >= ranks) {
-    throw Refusal(fmt::format("-r {}: the last rank is {}", question.root, ranks - 1));
+    throw UsageError(fmt::format("-r {}: the last rank is {}", question.root, ranks - 1));
   }
   std::vector<int32_t> cycle;
   int32_t root = question.root;

@@ -8,7 +8,7 @@
 
 #include "common/device.h"
 #include "common/flags.h"
-#include "common/problem.h"
+#include "common/test_case.h"
 #include "load/schedule.h"
 
 namespace tutti::perftest::sweep {

@@ -19,7 +19,7 @@ constexpr std::array<Way, 4> kWays{{{"time", std::nullopt},
                                     {"before", Pairing::before},
                                     {"beside", Pairing::beside}}};
 
-Finding overlap_of(Session& session, Matmul& matmul, const Question& question) {
+ResultRow overlap_of(Session& session, Matmul& matmul, const Question& question) {
   World& world = session.world();
   Lane& lane = session.lane();
   Gpu& gpu = *lane.device->gpu();
@@ -53,14 +53,14 @@ Finding overlap_of(Session& session, Matmul& matmul, const Question& question) {
     }
   });
 
-  Finding finding{.question = question, .verdict = trial.verdict()};
+  ResultRow result_row{.question = question, .verdict = trial.verdict()};
   for (size_t i = 0; i < kWays.size(); ++i) {
-    finding.figures.push_back(figure_of(kWays.at(i).name, rounds.at(i)));
+    result_row.figures.push_back(figure_of(kWays.at(i).name, rounds.at(i)));
   }
-  finding.figures[1].better = results::Better::neither;  // it is not the library's
-  finding.figures.push_back(figure_of("slowdown", slowdowns, "x", results::Better::neither));
-  for (const results::Figure& figure : finding.figures) finding.cells += cell(figure.value);
-  return finding;
+  result_row.figures[1].better = results::Better::neither;  // it is not the library's
+  result_row.figures.push_back(figure_of("slowdown", slowdowns, "x", results::Better::neither));
+  for (const results::Figure& figure : result_row.figures) result_row.cells += cell(figure.value);
+  return result_row;
 }
 
 }  // namespace

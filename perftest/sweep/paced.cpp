@@ -31,16 +31,16 @@ void measure_paced(Session& session) {
                       [&](int64_t index) { trial.runner().call(index); });
     });
 
-    Finding finding{.question = question,
-                    .verdict = trial.verdict(),
-                    .cells = part_cells(run.latencies, kLatency),
-                    .fields = {{"pace", describe(pace)}},
-                    .figures = figures_of(run.latencies)};
+    ResultRow result_row{.question = question,
+                         .verdict = trial.verdict(),
+                         .cells = part_cells(run.latencies, kLatency),
+                         .fields = {{"pace", describe(pace)}},
+                         .figures = figures_of(run.latencies)};
     for (const Part part : {kQueued, kWaiting, kMoving}) {
-      finding.below += cells("", "") + part_cells(run.latencies, part) + "\n";
+      result_row.below += cells("", "") + part_cells(run.latencies, part) + "\n";
     }
-    for (const std::string& caveat : run.caveats) finding.below += note(caveat);
-    session.report(finding);
+    for (const std::string& caveat : run.caveats) result_row.below += note(caveat);
+    session.report(result_row);
   }
 }
 

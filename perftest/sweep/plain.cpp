@@ -62,20 +62,20 @@ void measure_plain(Session& session) {
     for (double& round : rounds) round = Spread(world.allgather(round)).mean;
     const Spread time(world.allgather(mine));
 
-    Finding finding{.question = question,
-                    .verdict = trial.verdict(),
-                    .cells = cells(time.mean, time.least, time.most),
-                    .figures = {figure_of("time", rounds),
-                                {"avg", time.mean, "us"},
-                                {"min", time.least, "us"},
-                                {"max", time.most, "us"}}};
-    if (options.bandwidth) finding.cells += bandwidth_cells(question, world.size(), time);
+    ResultRow result_row{.question = question,
+                         .verdict = trial.verdict(),
+                         .cells = cells(time.mean, time.least, time.most),
+                         .figures = {figure_of("time", rounds),
+                                     {"avg", time.mean, "us"},
+                                     {"min", time.least, "us"},
+                                     {"max", time.most, "us"}}};
+    if (options.bandwidth) result_row.cells += bandwidth_cells(question, world.size(), time);
     if (question.collective->has_data()) {
       const bool at_root = gathers_or_scatters(*question.collective);
-      finding.figures.push_back(
-          bus_bandwidth(question, world.size(), at_root ? time.most : finding.figures[0].value));
+      result_row.figures.push_back(
+          bus_bandwidth(question, world.size(), at_root ? time.most : result_row.figures[0].value));
     }
-    session.report(finding);
+    session.report(result_row);
     total += time.most;
   }
   world.print(fmt::format("Total time: {:g} ms\n", total / 1000));

@@ -78,7 +78,7 @@ int own_cpus() {
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
 }
 
-Finding rate_of(Session& session, const std::vector<Lane*>& lanes, const Question& question) {
+ResultRow rate_of(Session& session, const std::vector<Lane*>& lanes, const Question& question) {
   const Options& options = session.options();
   World& world = session.world();
   const int64_t threads = std::ssize(lanes);
@@ -96,15 +96,15 @@ Finding rate_of(Session& session, const std::vector<Lane*>& lanes, const Questio
 
   const results::Figure rate = figure_of("rate", rates, "calls/s", results::Better::higher);
   const double each = 1e6 * threads / rate.value;
-  Finding finding{.question = question,
-                  .cells = cells(threads, fmt::format("{:.0f}", rate.value), each),
-                  .fields = {{"threads", threads}, {"window", options.window}},
-                  .figures = {rate, {"time", each, "us"}}};
+  ResultRow result_row{.question = question,
+                       .cells = cells(threads, fmt::format("{:.0f}", rate.value), each),
+                       .fields = {{"threads", threads}, {"window", options.window}},
+                       .figures = {rate, {"time", each, "us"}}};
   for (Trial& trial : trials) {
     const Verdict verdict = trial.verdict();
-    if (finding.verdict.fault.empty()) finding.verdict = verdict;
+    if (result_row.verdict.fault.empty()) result_row.verdict = verdict;
   }
-  return finding;
+  return result_row;
 }
 
 }  // namespace

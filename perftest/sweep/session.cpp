@@ -51,23 +51,24 @@ void Session::time(const std::function<void()>& calls) {
   }
 }
 
-void Session::report(const Finding& finding) {
-  const auto& [choice, fault] = finding.verdict;
-  const Question& question = finding.question;
+void Session::report(const ResultRow& result_row) {
+  const auto& [choice, fault] = result_row.verdict;
+  const Question& question = result_row.question;
   const std::string clocks = clocks_.text == shown_clocks_ ? "" : note(clocks_.text);
   shown_clocks_ = clocks_.text;
-  world_.print(fmt::format("{}{}  {}{}\n{}{}", size_cells(question, world_.size()), finding.cells,
-                           choice, fault.empty() ? "" : "  WRONG", finding.below, clocks));
+  world_.print(fmt::format("{}{}  {}{}\n{}{}", size_cells(question, world_.size()),
+                           result_row.cells, choice, fault.empty() ? "" : "  WRONG",
+                           result_row.below, clocks));
 
   results::Row row{fields_of(question, world_.size(), options_.memory), choice, fault.empty(),
-                   finding.figures};
+                   result_row.figures};
   row.asked.push_back({"run", kKindNames.at(static_cast<size_t>(options_.kind))});
   row.asked.push_back({"mode", kModeNames.at(static_cast<size_t>(options_.mode))});
   row.asked.push_back({"form", form_of(options_)});
   if (options_.root_shift != 0) row.asked.push_back({"root_shift", options_.root_shift});
   if (options_.registered) row.asked.push_back({"registered", int64_t{1}});
   if (options_.profile) row.asked.push_back({"profile", int64_t{1}});
-  row.asked.insert(row.asked.end(), finding.fields.begin(), finding.fields.end());
+  row.asked.insert(row.asked.end(), result_row.fields.begin(), result_row.fields.end());
   row.figures.insert(row.figures.end(), clocks_.figures.begin(), clocks_.figures.end());
   // A few cold calls are nothing for a baseline to judge.
   for (results::Figure& figure : row.figures) {

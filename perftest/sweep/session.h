@@ -12,7 +12,7 @@
 namespace tutti::perftest::sweep {
 
 // One row of the report and of the results.
-struct Finding {
+struct ResultRow {
   Question question;
   Verdict verdict;
   std::string cells;                   // those after the size
@@ -44,7 +44,7 @@ class Session {
   // Collective. Runs the timed calls inside the profiler's start and stop, or else between two
   // readings of the GPU's clocks, which the next report shows.
   void time(const std::function<void()>& calls);
-  void report(const Finding& finding);
+  void report(const ResultRow& result_row);
 
   bool all_right() const { return right_; }
 

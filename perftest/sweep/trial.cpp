@@ -15,8 +15,8 @@ Lane::Lane(const Options& options, World& world, std::unique_ptr<Device> its_dev
   team = world.make_team("perftest");
   // The library knows which ops a type has. Asking now gets its refusal ahead of the header.
   world.require([&] {
-    const Problem first(options.questions().front(), world.rank(), world.size(), *device,
-                        workspace);
+    const TestCase first(options.questions().front(), world.rank(), world.size(), *device,
+                         workspace);
     prepare(team.get(), first.call());
   });
   if (device->gpu()) check(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
@@ -67,7 +67,7 @@ void Trial::check_one_call(size_t index, const char* when) {
   inspect(problems_[index], when);
 }
 
-void Trial::inspect(const Problem& problem, const char* when) {
+void Trial::inspect(const TestCase& problem, const char* when) {
   const std::string fault = world_.first_complaint(problem.find_fault());
   if (fault_.empty() && !fault.empty()) fault_ = fmt::format("{}: {}", when, fault);
 }

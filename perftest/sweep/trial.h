@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "common/problem.h"
+#include "common/test_case.h"
 #include "sweep/runner.h"
 
 namespace tutti::perftest::sweep {
@@ -42,11 +42,11 @@ class Trial {
  private:
   std::vector<tutti_call_t> pose(const Options& options, const Question& question);
   void check_one_call(size_t index, const char* when);
-  void inspect(const Problem& problem, const char* when);
+  void inspect(const TestCase& problem, const char* when);
 
   World& world_;
   Lane& lane_;
-  std::deque<Problem> problems_;
+  std::deque<TestCase> problems_;
   Runner runner_;
   std::string fault_;
 };

@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include "common/problem.h"
+#include "common/test_case.h"
 #include "tune/budget.h"
 #include "tune/options.h"
 #include "tune/series.h"

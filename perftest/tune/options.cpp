@@ -23,7 +23,7 @@ std::vector<Flag> flags_for(Options& options) {
       {"--budget", "SECONDS", "Time for the whole run, with its set-up (60)",
        [&](Text text) {
          options.budget = parse_bare_seconds(text);
-         if (options.budget == 0) throw Refusal("must be above 0");
+         if (options.budget == 0) throw UsageError("must be above 0");
        }},
       some_of("-c", "Collectives (all)", names_in(kTunable),
               [&](const std::set<size_t>& chosen) {
@@ -60,10 +60,10 @@ std::optional<Options> parse_options(int argc, const char* const* argv, std::vec
       argv, argv + argc, [](std::string_view word) { return word == "--help" || word == "-h"; });
   if (!parse_flags(usage, asks ? 2 : argc, asks ? help.data() : argv)) return std::nullopt;
   if (options.file.empty() || options.file.starts_with('-')) {
-    throw Refusal("--tune needs the name of the file to write");
+    throw UsageError("--tune needs the name of the file to write");
   }
   if (options.largest && options.smallest > options.largest) {
-    throw Refusal(
+    throw UsageError(
         fmt::format("--smallest {} is above --largest {}", *options.smallest, *options.largest));
   }
   if (options.collectives.empty()) {

@@ -8,7 +8,7 @@ namespace tutti::perftest::tune {
 namespace {
 
 constexpr int64_t kCoarseStep = 16;
-constexpr int kMostVisits = 8;
+constexpr int kMaxVisits = 8;
 // Where the wrong one of two neighbours' winners would lose this much, their border is sought.
 constexpr double kCostlyLoss = 1.05;
 
@@ -43,7 +43,7 @@ void add_jobs(const Series& series, size_t index, std::vector<Job>& jobs) {
       const double growth = static_cast<double>(above) / static_cast<double>(count);
       jobs.push_back({index, above, stage, estimate(point, growth)});
     };
-    if (point.visits < kMostVisits && point.close_call()) {
+    if (point.visits < kMaxVisits && point.close_call()) {
       const Stage stage = point.visits == 1 ? Stage::confirm : Stage::close_call;
       jobs.push_back({index, count, stage, point.seconds * point.visits});
     }

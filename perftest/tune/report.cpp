@@ -12,7 +12,7 @@ namespace tutti::perftest::tune {
 namespace {
 
 // In all, which is well within the library's limit for one transport.
-constexpr size_t kMostTerms = 256;
+constexpr size_t kMaxTerms = 256;
 
 struct Worst {
   double loss = 0;
@@ -86,14 +86,14 @@ Words describe_omissions(const std::vector<Series>& all) {
 std::string format_terms(const std::vector<Series>& all, Reach reach, const Words& notes) {
   std::string text;
   for (const std::string& note : notes) text += fmt::format("# {}\n", results::printable(note));
-  std::vector<double> gains(kMostTerms + 1);
+  std::vector<double> gains(kMaxTerms + 1);
   for (const Series& series : all) {
     for (const Term& term : choose_terms(series, reach)) gains.push_back(term.gain);
   }
   std::ranges::sort(gains, std::greater());
-  const double least_gain = gains[kMostTerms];
+  const double least_gain = gains[kMaxTerms];
   if (gains.front() == 0) text += "# No candidate beat a default by more than the noise.\n";
-  if (least_gain > 0) text += fmt::format("# Only the {} greatest gains are kept.\n", kMostTerms);
+  if (least_gain > 0) text += fmt::format("# Only the {} greatest gains are kept.\n", kMaxTerms);
   for (const Series& series : all) {
     std::string lines;
     double gain = 1;

@@ -54,11 +54,11 @@ class Tuner {
     for (const MemoryKind memory : kTunableMemory) {
       try {
         open(memory);
-      } catch (const Refusal& refusal) {
+      } catch (const UsageError& refusal) {
         absences_ += fmt::format("Not tuned: {}: {}\n", memory.name, refusal.what());
       }
     }
-    if (series_.empty()) throw Refusal(absences_.substr(0, absences_.size() - 1));
+    if (series_.empty()) throw UsageError(absences_.substr(0, absences_.size() - 1));
   }
 
   const Placement& placement() const { return placement_; }
@@ -80,7 +80,7 @@ class Tuner {
       try {
         visit({world_, budget_, maps_, arenas_.at(series.memory.memory), options_.type}, series,
               job->count);
-      } catch (const Refusal& refusal) {
+      } catch (const UsageError& refusal) {
         notes_.push_back(fmt::format("Given up: {}: {}", series.name(), refusal.what()));
         series.given_up = true;
       }

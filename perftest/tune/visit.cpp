@@ -45,8 +45,8 @@ class Visit {
       point_.trials.push_back(trial);
     }
     if (std::ranges::all_of(point_.trials, &Trial::retired)) {
-      throw Refusal(fmt::format("no candidate ran {} of {} bytes rightly", series_.name(),
-                                series_.shown_size(count_)));
+      throw UsageError(fmt::format("no candidate ran {} of {} bytes rightly", series_.name(),
+                                   series_.shown_size(count_)));
     }
     point_.by_default = point_.trials.front().candidate;
     const auto first =
@@ -105,8 +105,8 @@ class Visit {
     if (!team) return false;
     Question glimpse = question_;
     glimpse.count = count_ / kGlimpseFraction + 1;
-    const Problem small(glimpse, site_.world.rank(), site_.world.size(), site_.arena.device(),
-                        site_.arena.workspace_for(glimpse));
+    const TestCase small(glimpse, site_.world.rank(), site_.world.size(), site_.arena.device(),
+                         site_.arena.workspace_for(glimpse));
     const double first = site_.arena.time_eager(team, small.call(), 1);
     trial.at_least = std::min(first, site_.arena.time_eager(team, small.call(), 1));
     return far_behind(trial);
@@ -160,7 +160,7 @@ class Visit {
   int64_t count_;
   Point& point_;
   Question question_;
-  Problem problem_;
+  TestCase problem_;
 };
 
 }  // namespace

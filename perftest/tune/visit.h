@@ -14,7 +14,7 @@ struct Site {
 };
 
 // Collective. The first visit checks each candidate and adds the point, unless the budget ends
-// first. Throws a Refusal if no candidate can run the call rightly.
+// first. Throws a UsageError if no candidate can run the call rightly.
 void visit(const Site& site, Series& series, int64_t count);
 
 }  // namespace tutti::perftest::tune

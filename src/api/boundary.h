@@ -14,7 +14,7 @@
 
 namespace tutti {
 
-// Keeps the sentence of the exception being handled, and gives its status.
+// Keeps the error message of the exception being handled, and gives its status.
 tutti_status_t report_current_error() noexcept;
 
 template <class Body>
@@ -46,10 +46,10 @@ constexpr size_t first_size(const tutti_query_t* /*given*/) { return 48; }
 // nothing newer.
 template <class Struct>
 Struct read_struct(const Struct* given, std::string_view name, std::string_view maker) {
-  constexpr size_t kMostBytes = 4096;
+  constexpr size_t kMaxBytes = 4096;
   const size_t bytes = required(given, name).struct_size;
   if (bytes == sizeof(Struct)) return *given;
-  if (bytes < first_size(given) || bytes > kMostBytes || bytes % alignof(Struct) != 0) {
+  if (bytes < first_size(given) || bytes > kMaxBytes || bytes % alignof(Struct) != 0) {
     fail(TUTTI_ERROR_ARGUMENT, "{}.struct_size is {}; make the struct with {}", name, bytes, maker);
   }
   const auto* first = reinterpret_cast<const char*>(given);

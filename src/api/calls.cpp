@@ -6,9 +6,9 @@ using namespace tutti;
 namespace {
 
 Team::OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
-  constexpr size_t kMostCalls = 65536;
-  if (count == 0 || count > kMostCalls) {
-    fail(TUTTI_ERROR_ARGUMENT, "count is {}, and a request has 1 to {} calls", count, kMostCalls);
+  constexpr size_t kMaxCalls = 65536;
+  if (count == 0 || count > kMaxCalls) {
+    fail(TUTTI_ERROR_ARGUMENT, "count is {}, and a request has 1 to {} calls", count, kMaxCalls);
   }
   return team.new_request(count, [calls](size_t index) {
     const size_t stride = required(calls, "call").struct_size;
@@ -56,7 +56,7 @@ tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* calls, size
 tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream) {
   return guarded([&] {
     Request& mine = request_of(request);
-    if (!mine.jobs.empty() && mine.jobs.front().kind != Job::Kind::call) {
+    if (!mine.colls.empty() && mine.colls.front().kind != CollOp::Kind::call) {
       fail(TUTTI_ERROR_ARGUMENT, "a team forms once; its request cannot be started again");
     }
     const Gate::Pass pass(mine.handle->new_work);

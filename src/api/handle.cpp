@@ -91,7 +91,7 @@ class Closing {
       const std::scoped_lock lock(handles().mutex);
       handles().kept.push_back(team_);
     }
-    team_->health().check();
+    team_->status().check();
   }
 
  private:

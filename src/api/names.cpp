@@ -6,7 +6,7 @@
 
 namespace {
 
-// Fixed, so that keeping a sentence cannot itself fail.
+// Fixed, so that keeping an error message cannot itself fail.
 thread_local std::array<char, 2048> last_error{};
 
 }  // namespace

@@ -2,9 +2,9 @@
 #include <string>
 
 #include "api/boundary.h"
-#include "record/verdict.h"
-#include "select/advice.h"
-#include "select/explain.h"
+#include "report/advice.h"
+#include "report/explain.h"
+#include "report/verdict.h"
 #include "select/transport_list.h"
 #include "select/tune_file.h"
 #include "support/text.h"
@@ -37,16 +37,17 @@ std::string settings_report() {
   return text;
 }
 
-Situation situation_for(const tutti_query_t& query, std::span<const TransportTraits> traits) {
-  if (query.team) return TeamInUse(query.team, TeamInUse::kOther)->situation();
-  Situation situation;
-  const Settings& settings = situation.settings = read_settings();
+TeamDescription description_for(const tutti_query_t& query,
+                                std::span<const TransportTraits> traits) {
+  if (query.team) return TeamInUse(query.team, TeamInUse::kOther)->description();
+  TeamDescription description;
+  const Settings& settings = description.settings = read_settings();
   warn_of_stray_variables(settings.log_level);
-  situation.tuning = read_tuning(traits, settings.transports, std::nullopt);
-  if (!settings.tune_file.empty()) load_tune_file(traits, settings.tune_file, situation.tuning);
-  const Topology& topology = situation.loaded_topology.emplace(topology_for(query));
-  situation.facts = imagine_team(topology, query.ranks, query.mps != 0);
-  return situation;
+  description.tuning = read_tuning(traits, settings.transports, std::nullopt);
+  if (!settings.tune_file.empty()) load_tune_file(traits, settings.tune_file, description.tuning);
+  const Topology& topology = description.loaded_topology.emplace(topology_for(query));
+  description.facts = imagine_team(topology, query.ranks, query.mps != 0);
+  return description;
 }
 
 Question question_in(const tutti_query_t& query) {
@@ -60,23 +61,24 @@ Question question_in(const tutti_query_t& query) {
 }
 
 // What a real team says as it forms.
-std::string warnings_of(const Situation& situation) {
-  std::vector<std::string> warnings = situation.tuning.warnings;
-  warnings.push_back(misfit_of(situation.tuning.file, situation.profile()));
+std::string warnings_of(const TeamDescription& description) {
+  std::vector<std::string> warnings = description.tuning.warnings;
+  warnings.push_back(misfit_of(description.tuning.file, description.profile()));
   std::string text;
   for (const std::string& each : warnings) text += each.empty() ? "" : "warning: " + each + "\n";
   return text;
 }
 
-std::string advice_report(std::span<const TransportTraits> traits, const Situation& situation) {
+std::string advice_report(std::span<const TransportTraits> traits,
+                          const TeamDescription& description) {
   std::string list;
-  for (const auto& part : {advice_on_the_job(situation), advice_on_the_map(traits, situation),
-                           situation.tuning.warnings, stray_variables(kTransportNames)}) {
+  for (const auto& part : {advice_on_the_job(description), advice_on_the_map(traits, description),
+                           description.tuning.warnings, stray_variables(kTransportNames)}) {
     for (const std::string& each : part) list += fmt::format("- {}\n", each);
   }
-  return fmt::format("{}\n{}{}", describe(situation.facts),
+  return fmt::format("{}\n{}{}", describe(description.facts),
                      list.empty() ? "Nothing was found that costs speed.\n" : list,
-                     situation.affinities.empty()
+                     description.affinities.empty()
                          ? "Binding and failed set-up show only on a real team, as with "
                            "\"tutti_run -n 8 tutti_info --team\".\n"
                          : "");
@@ -84,18 +86,18 @@ std::string advice_report(std::span<const TransportTraits> traits, const Situati
 
 std::string team_report(const tutti_query_t& query) {
   const std::vector<TransportTraits> traits = default_platform().traits();
-  const Situation situation = situation_for(query, traits);
-  if (query.topic == TUTTI_TOPIC_TUNE_FILE) return tune_file_head(situation.profile());
-  if (query.topic == TUTTI_TOPIC_ADVICE) return advice_report(traits, situation);
-  const TeamFacts& facts = situation.facts;
-  const ScoreMap map(traits, situation.tuning, facts, situation.dropped);
+  const TeamDescription description = description_for(query, traits);
+  if (query.topic == TUTTI_TOPIC_TUNE_FILE) return tune_file_head(description.profile());
+  if (query.topic == TUTTI_TOPIC_ADVICE) return advice_report(traits, description);
+  const TeamFacts& facts = description.facts;
+  const ScoreMap map(traits, description.tuning, facts, description.dropped);
   if (query.topic == TUTTI_TOPIC_CANDIDATES) {
     return list_candidates(traits, map, facts, question_in(query));
   }
   const std::string body = query.topic == TUTTI_TOPIC_CHOICE
                                ? explain(traits, map, facts, question_in(query))
                                : explain(traits, map);
-  return describe(facts) + "\n" + body + (query.team ? "" : warnings_of(situation));
+  return describe(facts) + "\n" + body + (query.team ? "" : warnings_of(description));
 }
 
 std::string records_report(const char* const* list) {

@@ -21,9 +21,9 @@ Membership read_membership(const tutti_team_options_t& given, Team* parent,
     fail(TUTTI_ERROR_ARGUMENT,
          "options.rank, size and members need an id, a bootstrap or a parent");
   }
-  if (given.size < 1 || given.size > kMostRanks) {
+  if (given.size < 1 || given.size > kMaxRanks) {
     fail(TUTTI_ERROR_ARGUMENT, "options.size is {}, and a team has 1 to {} ranks", given.size,
-         kMostRanks);
+         kMaxRanks);
   }
   if (parent) {
     const std::span members(&required(given.members, "options.members"), given.size);
@@ -103,13 +103,13 @@ std::unique_ptr<Team> new_team(const tutti_team_options_t* options) {
   auto team =
       std::make_unique<Team>(default_platform(), read_options(given, parent ? &**parent : nullptr));
   if (parent)
-    team->health().watch_parent((*parent)->health(), {given.members, given.members + given.size},
+    team->status().watch_parent((*parent)->status(), {given.members, given.members + given.size},
                                 ParentTeam::kMayFail);
   return team;
 }
 
 tutti_team_t* form(std::unique_ptr<Team> team) {
-  team->run(*team->new_chore(Job::Kind::form));
+  team->run(*team->new_team_op(CollOp::Kind::form));
   return new_handle(std::move(team));
 }
 
@@ -151,7 +151,7 @@ tutti_status_t tutti_team_create_async(const tutti_team_options_t* options, tutt
     required(team, "team") = nullptr;
     required(formed, "formed") = nullptr;
     std::unique_ptr<Team> made = new_team(options);
-    Team::OwnedRequest request = made->new_chore(Job::Kind::form);
+    Team::OwnedRequest request = made->new_team_op(CollOp::Kind::form);
     made->start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
     *team = new_handle(std::move(made));
     *formed = give_to_caller(**team, std::move(request));
@@ -173,7 +173,7 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
     child.members = members.data();
     child.size = static_cast<int32_t>(members.size());
     auto made = std::make_unique<Team>(default_platform(), read_options(child, &*in_use));
-    made->health().watch_parent(in_use->health(), members, ParentTeam::kMustLast);
+    made->status().watch_parent(in_use->status(), members, ParentTeam::kMustLast);
     *team = form(std::move(made));
   });
 }
@@ -196,7 +196,7 @@ tutti_status_t tutti_team_destroy(tutti_team_t* team) {
 tutti_status_t tutti_team_abort(tutti_team_t* team) {
   return guarded([&] {
     TeamInUse(team, TeamInUse::kOther)
-        ->health()
+        ->status()
         .fail({TUTTI_ERROR_ABORTED, "the team was aborted"});
   });
 }
@@ -204,8 +204,8 @@ tutti_status_t tutti_team_abort(tutti_team_t* team) {
 tutti_status_t tutti_team_status(const tutti_team_t* team) {
   return guarded([&] {
     const TeamInUse in_use(team, TeamInUse::kOther);
-    in_use->health().listen();
-    in_use->health().check();
+    in_use->status().listen();
+    in_use->status().check();
   });
 }
 

@@ -14,7 +14,7 @@ Connection::Connection(PrivateSocket socket) : socket_(std::move(socket)) {
   setsockopt(socket_.number(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
 }
 
-Connection::Connection(const Endpoint& to, const Greeting& greeting)
+Connection::Connection(const IpAddress& to, const Greeting& greeting)
     : Connection(PrivateSocket(to.family(), SOCK_STREAM)) {
   unsent_.assign(reinterpret_cast<const char*>(&greeting), sizeof greeting);
   if (connect(socket_.number(), to.get(), to.length()) != 0 && errno != EINPROGRESS) end(errno);
@@ -46,10 +46,10 @@ bool Connection::is_silent() {
   }
   tcp_info state{};
   socklen_t length = sizeof state;
-  return now - *probed_since_ > kMostSilence &&
+  return now - *probed_since_ > kMaxSilence &&
          getsockopt(socket_.number(), IPPROTO_TCP, TCP_INFO, &state, &length) == 0 &&
          state.tcpi_probes + state.tcpi_retransmits >= 2 &&
-         std::chrono::milliseconds(state.tcpi_last_ack_recv) > kMostSilence;
+         std::chrono::milliseconds(state.tcpi_last_ack_recv) > kMaxSilence;
 }
 
 void Connection::send(std::string_view message) {
@@ -61,7 +61,7 @@ void Connection::send(std::string_view message) {
 // Reading comes first: a peer that has gone may have said why.
 void Connection::pump() {
   std::array<char, 16384> part;
-  while (socket_ && unread_.size() <= kMostBytes + sizeof(uint32_t)) {
+  while (socket_ && unread_.size() <= kMaxBytes + sizeof(uint32_t)) {
     const ssize_t got = recv(socket_.number(), part.data(), part.size(), 0);
     if (got < 0 && errno == EAGAIN) break;
     if (got <= 0) return end(got < 0 ? errno : 0);
@@ -79,7 +79,7 @@ std::optional<std::string> Connection::receive() {
   uint32_t length = 0;
   if (unread_.size() < sizeof length) return std::nullopt;
   std::memcpy(&length, unread_.data(), sizeof length);
-  if (length > kMostBytes) {
+  if (length > kMaxBytes) {
     unread_.clear();
     end(EMSGSIZE);
   }

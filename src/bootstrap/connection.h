@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "bootstrap/endpoint.h"
+#include "bootstrap/ip_address.h"
 #include "bootstrap/private_socket.h"
 
 namespace tutti {
@@ -23,11 +23,11 @@ struct Greeting {
 class Connection {
  public:
   // A longer message ends the connection.
-  static constexpr size_t kMostBytes = size_t{8} << 20;
-  static constexpr std::chrono::seconds kMostSilence{6};
+  static constexpr size_t kMaxBytes = size_t{8} << 20;
+  static constexpr std::chrono::seconds kMaxSilence{6};
 
   explicit Connection(PrivateSocket socket);
-  Connection(const Endpoint& to, const Greeting& greeting);
+  Connection(const IpAddress& to, const Greeting& greeting);
 
   void send(std::string_view message);
   // Writes and reads what it can.

@@ -129,7 +129,7 @@ uint64_t find_starter() {
 
 Membership membership_from(const Launcher& launcher, const Settings& settings) {
   static std::atomic<uint64_t> teams_made = 0;
-  const int size = number_of(launcher.size, 1, kMostRanks);
+  const int size = number_of(launcher.size, 1, kMaxRanks);
   Membership membership{number_of(launcher.rank, 0, size - 1), size};
   std::string job = text_of(launcher.job);
   if (size > 1 && job.empty()) {
@@ -186,7 +186,7 @@ Membership membership_from_launcher(const Settings& settings) {
     refuse_mpiexec(1);
     return {.key = random_word()};
   }
-  if (chosen->kind == Launcher::srun) refuse_mpiexec(number_of(chosen->size, 1, kMostRanks));
+  if (chosen->kind == Launcher::srun) refuse_mpiexec(number_of(chosen->size, 1, kMaxRanks));
   return membership_from(*chosen, settings);
 }
 

@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-std::shared_ptr<Listener> Listener::open(const Endpoint& at) {
+std::shared_ptr<Listener> Listener::open(const IpAddress& at) {
   if (at.port() == 0) return std::make_shared<Listener>(at);
   static std::mutex mutex;
   static auto* const by_port = new std::map<std::pair<pid_t, int>, std::weak_ptr<Listener>>;
@@ -22,7 +22,7 @@ std::shared_ptr<Listener> Listener::open(const Endpoint& at) {
   return listener;
 }
 
-Listener::Listener(const Endpoint& at) : socket_(at.family(), SOCK_STREAM) {
+Listener::Listener(const IpAddress& at) : socket_(at.family(), SOCK_STREAM) {
   const int on = 1;
   setsockopt(socket_.number(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(socket_.number(), at.get(), at.length()) == 0 &&
@@ -37,7 +37,7 @@ Listener::Listener(const Endpoint& at) : socket_(at.family(), SOCK_STREAM) {
 
 // Also reads the greeting, once all of it has come.
 bool Listener::is_unwanted(Caller& caller, bool crowded) const {
-  constexpr std::chrono::seconds kMostSilence{5};
+  constexpr std::chrono::seconds kMaxSilence{5};
   const int socket = caller.socket.number();
   Greeting greeting;
   if (!caller.greeting && recv(socket, &greeting, sizeof greeting, MSG_PEEK) == sizeof greeting &&
@@ -48,7 +48,7 @@ bool Listener::is_unwanted(Caller& caller, bool crowded) const {
   if (caller.greeting &&
       std::ranges::count(retired_, std::pair(caller.greeting->key, caller.greeting->to)) > 0)
     return true;
-  if (!crowded || std::chrono::steady_clock::now() - caller.since < kMostSilence) return false;
+  if (!crowded || std::chrono::steady_clock::now() - caller.since < kMaxSilence) return false;
   // One that has hung up is kept while there is room, as its team may yet want what it said.
   pollfd state{socket, POLLRDHUP};
   return !caller.greeting || poll(&state, 1, 0) > 0;

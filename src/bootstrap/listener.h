@@ -15,8 +15,8 @@ namespace tutti {
 class Listener {
  public:
   // Port 0 takes a free one. With any other, this process's teams share the listener.
-  static std::shared_ptr<Listener> open(const Endpoint& at);
-  explicit Listener(const Endpoint& at);
+  static std::shared_ptr<Listener> open(const IpAddress& at);
+  explicit Listener(const IpAddress& at);
 
   uint16_t port() const { return local_endpoint(socket_.number()).port(); }
 

@@ -60,7 +60,7 @@ uint64_t key_of(const tutti_id_t& id) {
   return key_of(text);
 }
 
-// A team on one host opens no port, so contacts take a second round.
+// A team on one host opens no port, so addresses take a second round.
 Task agree_on_key(Membership& membership, const std::string& interface) {
   struct Offer {
     uint64_t key;
@@ -73,19 +73,19 @@ Task agree_on_key(Membership& membership, const std::string& interface) {
   membership.key = offers[0].key;
   if (std::ranges::count(offers, mine.host, &Offer::host) == membership.size) co_return;
 
-  Contact own{mine.host};
+  PeerAddress own{mine.host};
   std::exception_ptr trouble;
   try {
-    const Endpoint address = address_of_interface(interface);
+    const IpAddress address = address_of_interface(interface);
     membership.listener = Listener::open(address);
     own.endpoint = address.with_port(membership.listener->port());
   } catch (const Error&) {
     trouble = std::current_exception();
   }
-  co_await allgather(membership.bootstrap, membership.size, own, membership.contacts);
+  co_await allgather(membership.bootstrap, membership.size, own, membership.addresses);
   if (trouble) std::rethrow_exception(trouble);
   for (int rank = 0; rank < membership.size; ++rank) {
-    if (membership.contacts[rank].endpoint.port() != 0) continue;
+    if (membership.addresses[rank].endpoint.port() != 0) continue;
     fail(TUTTI_ERROR_PEER, "rank {} cannot listen for the other hosts; its own error says why",
          rank);
   }
@@ -93,27 +93,27 @@ Task agree_on_key(Membership& membership, const std::string& interface) {
 
 // Ranks on rank 0's host cannot know by which of its addresses the others know it, so all listen on
 // every address. A named interface limits that, but for rank 0, whose name may lead to another.
-Contact prepare_for_master(Membership& membership, const std::string& interface) {
-  const Endpoint master = resolve(membership.master->host, membership.master->port);
-  const Endpoint own =
+PeerAddress prepare_for_master(Membership& membership, const std::string& interface) {
+  const IpAddress master = resolve(membership.master->host, membership.master->port);
+  const IpAddress own =
       interface.empty() ? address_towards(master) : address_of_interface(interface);
-  const Endpoint at = membership.rank == 0 ? master : own;
+  const IpAddress at = membership.rank == 0 ? master : own;
   const bool anywhere = interface.empty() || (membership.rank == 0 && interface != "lo");
   membership.listener = Listener::open(anywhere ? at.on_any_address() : at);
-  membership.contacts = {{0, master}};
+  membership.addresses = {{0, master}};
   return {host_key(), own.with_port(membership.listener->port()),
           interface.empty() || membership.rank == 0};
 }
 
-void inherit_contacts(const Membership& parent, std::span<const int32_t> members,
-                      Membership& child) {
+void inherit_addresses(const Membership& parent, std::span<const int32_t> members,
+                       Membership& child) {
   child.nonce = parent.nonce;
   const auto is_remote = [&](int32_t member) {
-    return parent.contacts[member].host != parent.contacts[parent.rank].host;
+    return parent.addresses[member].host != parent.addresses[parent.rank].host;
   };
-  if (parent.contacts.empty() || std::ranges::none_of(members, is_remote)) return;
+  if (parent.addresses.empty() || std::ranges::none_of(members, is_remote)) return;
   child.listener = parent.listener;
-  for (const int32_t member : members) child.contacts.push_back(parent.contacts[member]);
+  for (const int32_t member : members) child.addresses.push_back(parent.addresses[member]);
 }
 
 }  // namespace tutti

@@ -11,12 +11,12 @@
 #include <string_view>
 #include <vector>
 
-#include "bootstrap/endpoint.h"
+#include "bootstrap/ip_address.h"
 #include "support/task.h"
 
 namespace tutti {
 
-inline constexpr int kMostRanks = TUTTI_MOST_RANKS;
+inline constexpr int kMaxRanks = TUTTI_MOST_RANKS;
 
 // Tells a rank that another process has claimed its place.
 inline constexpr std::string_view kRivalNotice = "rival";
@@ -24,9 +24,9 @@ inline constexpr std::string_view kRivalNotice = "rival";
 class Listener;
 
 // Where a rank is.
-struct Contact {
-  uint64_t host = 0;  // equal for ranks that can reach each other's mailboxes
-  Endpoint endpoint;
+struct PeerAddress {
+  uint64_t host = 0;  // equal for ranks that can reach each other's Unix sockets
+  IpAddress endpoint;
   uint32_t follows_master = 0;  // on rank 0's host, it is reached wherever rank 0 is
 };
 
@@ -42,34 +42,34 @@ struct Membership {
   uint64_t key = 0;               // the same on all ranks, and no other live team's
   tutti_bootstrap_t bootstrap{};  // where `start` is set, the key is still to be agreed through it
   std::shared_ptr<void> bootstrap_context;
-  std::optional<Master> master;  // the contacts are still to be swapped there
+  std::optional<Master> master;  // the addresses are still to be swapped there
 
   // Where a script has given the ranks their variables: stands for what started this one.
   std::optional<uint64_t> starter;
 
   // For a team that may span hosts.
   std::shared_ptr<Listener> listener;
-  std::vector<Contact> contacts;  // by rank
-  uint64_t nonce = 0;             // tells apart jobs of one key that met at different masters
+  std::vector<PeerAddress> addresses;  // by rank
+  uint64_t nonce = 0;                  // tells apart jobs of one key that met at different masters
 };
 
 // The same text gives the same key in every process.
 uint64_t key_of(std::string_view text);
 
-// As Contact::host.
+// As PeerAddress::host.
 uint64_t host_key();
 
 tutti_id_t make_id();
 uint64_t key_of(const tutti_id_t& id);
 
-// Agrees on the key through the bootstrap's allgather, and on contacts if the hosts differ.
+// Agrees on the key through the bootstrap's allgather, and on addresses if the hosts differ.
 Task agree_on_key(Membership& membership, const std::string& interface);
 
-// Opens the listener, makes rank 0's contact known, and gives this rank's.
-Contact prepare_for_master(Membership& membership, const std::string& interface);
+// Opens the listener, makes rank 0's address known, and gives this rank's.
+PeerAddress prepare_for_master(Membership& membership, const std::string& interface);
 
-// Gives `child` the contacts of its `members` in `parent`, unless they share a host.
-void inherit_contacts(const Membership& parent, std::span<const int32_t> members,
-                      Membership& child);
+// Gives `child` the addresses of its `members` in `parent`, unless they share a host.
+void inherit_addresses(const Membership& parent, std::span<const int32_t> members,
+                       Membership& child);
 
 }  // namespace tutti

@@ -23,7 +23,7 @@ Connection& Network::line_to(int rank) {
   if (lines.empty()) {
     const Greeting greeting{
         .key = membership_.key, .instance = instance_, .from = membership_.rank, .to = rank};
-    lines.emplace_back(membership_.contacts.at(rank).endpoint, greeting);
+    lines.emplace_back(membership_.addresses.at(rank).endpoint, greeting);
   }
   return lines.front();
 }
@@ -40,8 +40,8 @@ void Network::answer() {
   for (Listener::Caller& caller : listener_->take(membership_.key, membership_.rank)) {
     const Greeting& greeting = *caller.greeting;
     const int rank = greeting.from;
-    const bool joined = std::ssize(membership_.contacts) == membership_.size;
-    if (rank < 0 || rank >= kMostRanks) continue;
+    const bool joined = std::ssize(membership_.addresses) == membership_.size;
+    if (rank < 0 || rank >= kMaxRanks) continue;
     if (instances_.try_emplace(rank, greeting.instance).first->second != greeting.instance) {
       // Where the first has gone, this is its job's next program. That calls again.
       for (Connection& each : lines_[rank]) each.pump();

@@ -14,7 +14,7 @@ namespace tutti {
 class Network {
  public:
   // A second claimant of a rank, or a latecomer outside the team, is told `refusal_for` it, and
-  // ignored. `membership` has to outlive this, and have the contact of each rank that is sent to
+  // ignored. `membership` has to outlive this, and have the address of each rank that is sent to
   // first.
   Network(const Membership& membership, std::function<std::string(int)> refusal_for);
   Network(const Network&) = delete;

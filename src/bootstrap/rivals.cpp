@@ -20,10 +20,11 @@ constexpr int kMaxRanksThatLook = 64;
 constexpr std::string_view kStep = "the job";
 
 // Ranks that are started by hand, each from a shell of its own, look the same as ranks of two jobs.
-bool has_two_starters_on_a_host(const Membership& membership, std::span<const Parcel> starters) {
+bool has_two_starters_on_a_host(const Membership& membership,
+                                std::span<const OobMessage> starters) {
   std::map<uint64_t, std::string_view> by_host;
   for (int rank = 0; rank < membership.size; ++rank) {
-    const uint64_t host = membership.contacts.empty() ? 0 : membership.contacts[rank].host;
+    const uint64_t host = membership.addresses.empty() ? 0 : membership.addresses[rank].host;
     const std::string_view starter = starters[rank].body;
     if (by_host.try_emplace(host, starter).first->second != starter) return true;
   }
@@ -31,10 +32,10 @@ bool has_two_starters_on_a_host(const Membership& membership, std::span<const Pa
 }
 
 std::chrono::seconds time_for_rivals(const Membership& membership,
-                                     std::span<const Parcel> starters) {
+                                     std::span<const OobMessage> starters) {
   // In a team that one script has started, another script's twin can do no harm.
   const bool is_of_one_script =
-      std::ranges::count(starters, starters[0].body, &Parcel::body) == membership.size;
+      std::ranges::count(starters, starters[0].body, &OobMessage::body) == membership.size;
   const pid_t setter = is_of_one_script ? setter_of(kScriptVariables) : 0;
   if (membership.size <= kMaxRanksThatLook && find_twin(kScriptVariables, setter) != 0)
     return kTimeForTwin;
@@ -43,22 +44,22 @@ std::chrono::seconds time_for_rivals(const Membership& membership,
 
 }  // namespace
 
-Task rule_out_rivals(Control& control, const Membership& membership) {
+Task rule_out_rivals(Oob& oob, const Membership& membership) {
   static std::atomic<uint64_t> cleared = 0;  // the starters of an earlier team, which had no rival
-  const Parcel mine = Parcel::of(membership.starter.value_or(0));
-  std::vector<Parcel> starters;
-  co_await control.gather(kStep, mine, starters);
+  const OobMessage mine = OobMessage::of(membership.starter.value_or(0));
+  std::vector<OobMessage> starters;
+  co_await oob.gather(kStep, mine, starters);
   std::string all;
-  for (const Parcel& each : starters) all += each.body;
+  for (const OobMessage& each : starters) all += each.body;
 
   const auto wait = cleared == key_of(all) ? 0s : time_for_rivals(membership, starters);
   const auto start = std::chrono::steady_clock::now();
   const auto waited = [&] { return std::chrono::steady_clock::now() - start; };
-  co_await behind_own_work([&] { return control.has_rival() || waited() >= wait; },
+  co_await behind_own_work([&] { return oob.has_rival() || waited() >= wait; },
                            [&] { return waited() / 100ms; });
-  if (control.has_rival()) throw claimed_twice(membership.rank);
-  const Parcel none;
-  co_await control.agree(kStep, none);
+  if (oob.has_rival()) throw claimed_twice(membership.rank);
+  const OobMessage none;
+  co_await oob.agree(kStep, none);
   cleared = key_of(all);
 }
 

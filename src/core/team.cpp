@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/survey.h"
+#include "core/transport/team_topology.h"
 
 namespace tutti {
 
@@ -20,50 +20,51 @@ Team::Team(const Platform& platform, TeamOptions options)
                          .reproducible = (options_.flags & TUTTI_TEAM_REPRODUCIBLE) != 0,
                          .why_no_gpus = "the team has not used a GPU yet"},
                .loaded_topology = std::move(options_.loaded_topology)},
-      router_(context_),
-      dispatcher_(context_, router_, options_.device, mixes_memory(), [this] { return form(); }),
-      courier_(context_, router_, mixes_memory()),
+      selector_(context_),
+      collectives_(context_, selector_, options_.device, mixes_memory(), [this] { return form(); }),
+      p2p_(context_, selector_, mixes_memory()),
       has_key_(context_.membership.bootstrap.start == nullptr) {
   options_.membership = {};
-  health().on_failure(std::move(options_.on_failure));
-  context_.journal.answer_for(context_.control);
+  status().on_failure(std::move(options_.on_failure));
+  context_.recorder.answer_for(context_.oob);
   for (const std::string& warning : context_.tuning.warnings) {
     if (rank() == 0) context_.log.warn_once(warning);
   }
-  call_service().add(this, [this] {
-    return std::max({dispatcher_.serve_calls(), courier_.serve_calls(), serve_hosts()});
+  proxy_thread().add(this, [this] {
+    return std::max({collectives_.serve_calls(), p2p_.serve_calls(), serve_hosts()});
   });
-  watchdog_service().add(
-      this, [this] { return dispatcher_.uses_gpu() ? watchdog_.look() : Need::nothing; });
+  watchdog_thread().add(
+      this, [this] { return collectives_.uses_gpu() ? watchdog_.look() : Need::nothing; });
   // Until there is a key, forming runs the caller's callbacks, which only the caller may do.
-  set_up_service().add(this, [this] {
-    return has_key_ ? std::max(dispatcher_.serve_set_up(), courier_.serve_set_up()) : Need::poll;
+  setup_thread().add(this, [this] {
+    return has_key_ ? std::max(collectives_.serve_set_up(), p2p_.serve_set_up()) : Need::poll;
   });
 }
 
-Team::~Team() { stop_services(); }
+Team::~Team() { stop_threads(); }
 
 // Without its threads a request would not move, and the peers would wait for their deadlines.
-void Team::start_services() try {
-  call_service().start();
-  set_up_service().start();
+void Team::start_threads() try {
+  proxy_thread().start();
+  setup_thread().start();
 } catch (...) {
-  health().fail(current_error());
+  status().fail(current_error());
 }
 
-void Team::stop_services() {
-  set_up_service().remove(this);
-  call_service().remove(this);
-  watchdog_service().remove(this);
+void Team::stop_threads() {
+  setup_thread().remove(this);
+  proxy_thread().remove(this);
+  watchdog_thread().remove(this);
 }
 
-// Ranks on other hosts cannot read the journal, and ask after this one while it is in no call.
+// Ranks on other hosts cannot read the flight recorder, and ask after this one while it is in no
+// call.
 Need Team::serve_hosts() {
   constexpr std::chrono::milliseconds kInterval{100};
-  if (!context_.formed || context_.control.hosts() == 1 || closed_) return Need::nothing;
+  if (!context_.formed || context_.oob.hosts() == 1 || closed_) return Need::nothing;
   if (const Clock::time_point now = Clock::now(); now >= next_mail_) {
     next_mail_ = now + kInterval;
-    health().listen();
+    status().listen();
   }
   return Need::watch;
 }
@@ -73,39 +74,39 @@ Task Team::form() {
     co_await agree_on_key(context_.membership, context_.settings.interface);
     has_key_ = true;
   }
-  co_await context_.control.open(context_.membership, context_.settings.interface);
-  has_contacts_ = true;
+  co_await context_.oob.open(context_.membership, context_.settings.interface);
+  has_addresses_ = true;
   find_nodes(context_);
-  if (context_.facts.nodes > 1) router_.rebuild_map();
+  if (context_.facts.nodes > 1) selector_.rebuild_map();
   co_await compare_ranks(context_, options_.flags, options_.bad_setting, affinities_);
   note_ranks_on_host(static_cast<int>(affinities_.size()));
   crowded_ = count_cpus(affinities_) < std::ssize(affinities_);
   check_tune_file(context_, /*gpus_sought=*/false);
-  co_await context_.journal.share(context_.control);
+  co_await context_.recorder.share(context_.oob);
   context_.formed = true;
-  if (context_.control.hosts() > 1) call_service().wake(Need::watch);
+  if (context_.oob.hosts() > 1) proxy_thread().wake(Need::watch);
 }
 
-Situation Team::situation() {
-  Situation situation = dispatcher_.situation();
-  if (context_.formed) situation.affinities = affinities_;
-  return situation;
+TeamDescription Team::description() {
+  TeamDescription description = collectives_.description();
+  if (context_.formed) description.affinities = affinities_;
+  return description;
 }
 
 std::vector<int> Team::survivors() {
   if (!context_.formed) refuse("the team has not formed, so its ranks are not known");
-  return health().survivors();
+  return status().survivors();
 }
 
 void Team::record(const char* folder) {
   const std::string where = folder ? folder : context_.settings.record_folder;
   if (where.empty()) refuse("name a folder, or set TUTTI_RECORD_DIR");
   if (!context_.formed) refuse("the team has not formed, so none of its calls has begun");
-  health().record(where);
+  status().record(where);
 }
 
 Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
-  if (!has_key_ || (context_.membership.master && !has_contacts_))
+  if (!has_key_ || (context_.membership.master && !has_addresses_))
     fail(TUTTI_ERROR_ARGUMENT, "options.parent has not formed yet");
   std::vector<bool> listed(size());
   std::string list = fmt::format("{} {}:", context_.membership.key, tag);
@@ -122,69 +123,69 @@ Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
   Membership child{.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin()),
                    .size = static_cast<int>(members.size()),
                    .key = key_of(fmt::format("{} #{}", list, children_[key_of(list)]++))};
-  inherit_contacts(context_.membership, members, child);
+  inherit_addresses(context_.membership, members, child);
   return child;
 }
 
 // In larger teams, few pairs ever exchange messages.
 void Team::prepare(tutti_memory_t memory) {
-  const OwnedRequest request = new_chore(Job::Kind::prepare, memory);
+  const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
   run(*request);
-  if (size() > kMostGpuRanks) return;
-  courier_.connect_all(false, request->label(), waiter(*request));
+  if (size() > kMaxGpuRanks) return;
+  p2p_.connect_all(false, request->label(), waiter(*request));
   if (memory != TUTTI_MEMORY_HOST && !mixes_memory()) {
-    dispatcher_.lend_gpu(*request);
-    courier_.connect_all(true, request->label(), waiter(*request));
+    collectives_.lend_gpu(*request);
+    p2p_.connect_all(true, request->label(), waiter(*request));
   }
-  health().check();
+  status().check();
 }
 
 bool Team::close(const std::function<void()>& become_alone) {
-  health().listen();
-  const OwnedRequest request = new_chore(Job::Kind::close);
-  const Courier::Wait wait_until = waiter(*request);
-  wait_until([&] { return courier_.idle(); });
-  // The service threads end work that is stuck.
+  status().listen();
+  const OwnedRequest request = new_team_op(CollOp::Kind::close);
+  const P2pEnqueue::Wait wait_until = waiter(*request);
+  wait_until([&] { return p2p_.idle(); });
+  // The progress threads end work that is stuck.
   try {
     if (has_unordered_graphs_) context_.gpu->finish_all();
-    if (has_unticketed_work_ || (context_.message_gpu && health().failed())) {
+    if (has_unticketed_work_ || (context_.p2p_gpu && status().failed())) {
       wait_until([&] {
-        return WorkEnd::team_is_quiet(&context_) &&
-               (!context_.message_gpu || context_.message_gpu->idle());
+        return CompletionEvent::team_is_quiet(&context_) &&
+               (!context_.p2p_gpu || context_.p2p_gpu->idle());
       });
     }
   } catch (...) {
-    health().fail(current_error());
+    status().fail(current_error());
   }
   request->device_ticket = 0;
-  request->form = Form::blocking;
-  dispatcher_.submit(*request);
-  wait_until([&] { return request->in_lanes == 0 && dispatcher_.host_is_idle(); });
-  request->device_ticket = dispatcher_.announce();
+  request->mode = CallMode::blocking;
+  collectives_.submit(*request);
+  wait_until([&] { return request->in_queues == 0 && collectives_.host_is_idle(); });
+  request->device_ticket = collectives_.announce();
   request->running = true;
   wait_until([&] { return has_ended(*request); });
   become_alone();
   closed_ = true;
-  if (context_.settings.stats && rank() == 0) print_line(router_.statistics());
-  parting_.leave(Diary::kLeft);
-  context_.control.close();
+  if (context_.settings.stats && rank() == 0) print_line(selector_.statistics());
+  exit_notice_.leave(RankRecord::kLeft);
+  context_.oob.close();
   context_.membership.listener.reset();
-  if (!context_.timeline.device_reached(request->device_ticket)) return false;
+  if (!context_.stream_order.device_reached(request->device_ticket)) return false;
 
-  stop_services();
+  stop_threads();
   return true;
 }
 
 bool Team::can_free_at_once() const {
-  return !context_.gpu || WorkEnd::gpu_is_quiet(context_.gpu->ordinal());
+  return !context_.gpu || CompletionEvent::gpu_is_quiet(context_.gpu->ordinal());
 }
 
 void Team::free_resources() {
-  router_.free_channels();
-  dispatcher_.let_go_of_gpu();
-  courier_.let_go_of_gpu();
-  context_.timeline.detach();
-  context_.message_gpu.reset();
+  selector_.free_channels();
+  collectives_.let_go_of_gpu();
+  p2p_.let_go_of_gpu();
+  context_.stream_order.detach();
+  context_.p2p_gpu.reset();
   context_.gpu.reset();
 }
 

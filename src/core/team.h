@@ -9,13 +9,13 @@
 #include <string>
 
 #include "bootstrap/membership.h"
-#include "core/courier.h"
-#include "core/dispatcher.h"
-#include "core/parting.h"
-#include "core/request.h"
-#include "core/router.h"
-#include "core/transport.h"
-#include "core/watchdog.h"
+#include "core/enqueue/coll_enqueue.h"
+#include "core/enqueue/p2p_enqueue.h"
+#include "core/enqueue/request.h"
+#include "core/fault/exit_notice.h"
+#include "core/fault/watchdog.h"
+#include "core/route/selector.h"
+#include "core/transport/transport.h"
 
 namespace tutti {
 
@@ -31,20 +31,20 @@ struct TeamOptions {
   std::string bad_setting;
   void (*progress)(void*) = nullptr;
   void* progress_context = nullptr;
-  Health::Callback on_failure;
+  TeamStatus::Callback on_failure;
 };
 
 class Team {
  public:
-  // Involves no other rank. The first request has to be the chore `form`.
+  // Involves no other rank. The first request has to be the step `form`.
   Team(const Platform& platform, TeamOptions options);
   ~Team();
 
   int rank() const { return context_.rank; }
   int size() const { return context_.size; }
-  Health& health() { return context_.health; }
-  const char* last_choice() const { return router_.last_choice(); }
-  Situation situation();
+  TeamStatus& status() { return context_.status; }
+  const char* last_choice() const { return selector_.last_choice(); }
+  TeamDescription description();
   std::vector<int> survivors();
   // With a null `folder`, the setting says where.
   void record(const char* folder);
@@ -60,7 +60,7 @@ class Team {
 
   // Checks the calls, each of which `call_at` gives.
   OwnedRequest new_request(size_t count, const std::function<tutti_call_t(size_t)>& call_at);
-  OwnedRequest new_chore(Job::Kind kind, tutti_memory_t memory = TUTTI_MEMORY_HOST);
+  OwnedRequest new_team_op(CollOp::Kind kind, tutti_memory_t memory = TUTTI_MEMORY_HOST);
 
   // Collective. Does now what first uses would.
   void prepare(tutti_memory_t memory);
@@ -89,34 +89,34 @@ class Team {
  private:
   Task form();
   Need serve_hosts();
-  void describe(Job& job, const tutti_call_t& call);
+  void describe(CollOp& coll, const tutti_call_t& call);
   bool mixes_memory() const { return (options_.flags & TUTTI_TEAM_MIXED_MEMORY) != 0; }
-  void submit(Request& request, Form form);
+  void submit(Request& request, CallMode mode);
   void submit_messages(Request& request);
-  Courier::Wait waiter(Request& request);
+  P2pEnqueue::Wait waiter(Request& request);
   bool drive();
   bool has_ended(Request& request);
   void supervise(Request& request);
   template <class Done>
   void spin_until(Request& request, const Done& done);
-  void start_services();
-  void stop_services();
+  void start_threads();
+  void stop_threads();
 
   TeamOptions options_;
   TeamContext context_;
-  Router router_;
+  Selector selector_;
   RequestPool requests_;
-  Dispatcher dispatcher_;
-  Courier courier_;
+  CollEnqueue collectives_;
+  P2pEnqueue p2p_;
   Watchdog watchdog_{context_, [this] {
-                       context_.timeline.release_streams();
-                       router_.release_streams();
-                       courier_.release_streams();
+                       context_.stream_order.release_streams();
+                       selector_.release_streams();
+                       p2p_.release_streams();
                      }};
-  Parting parting_{context_.journal, context_.control};
+  ExitNotice exit_notice_{context_.recorder, context_.oob};
 
   std::atomic<bool> has_key_;
-  std::atomic<bool> has_contacts_ = false;
+  std::atomic<bool> has_addresses_ = false;
   std::atomic<bool> crowded_ = true;
   std::atomic<bool> closed_ = false;
   // Replays and messages on streams take no tickets.

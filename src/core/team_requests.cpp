@@ -1,7 +1,7 @@
 // A team's requests: how they are made, started and waited for.
 #include <thread>
 
-#include "core/own_stream.h"
+#include "core/progress/own_stream.h"
 #include "core/team.h"
 
 namespace tutti {
@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A start waits so long for the vote on the kind of memory. Then the kernel runs beside the
-// caller's next work, where the service thread would launch it hundreds of microseconds later.
+// caller's next work, where the proxy thread would launch it hundreds of microseconds later.
 constexpr auto kVoteTime = 50us;
 // A few microseconds, in which most short calls end.
 constexpr int kPollsAtOnce = 64;
@@ -24,50 +24,50 @@ Team::OwnedRequest Team::new_request(size_t count,
   };
   tutti_call_t call = call_at(0);
   const bool messages = is_message(call);
-  const Group::Rules rules{rank(), size(), context_.settings.timeout, mixes_memory(),
-                           *context_.platform.runtime};
+  const P2pGroup::Rules rules{rank(), size(), context_.settings.timeout, mixes_memory(),
+                              *context_.platform.runtime};
   OwnedRequest request{&requests_.take(messages ? 0 : count), GiveBack{this}};
   for (size_t i = 0; i < count; ++i) {
     if (i > 0) call = call_at(i);
     if (is_message(call) != messages) refuse("a request holds collectives or messages, not both");
     try {
-      messages ? request->group.add(call, rules) : describe(request->jobs[i], call);
+      messages ? request->group.add(call, rules) : describe(request->colls[i], call);
     } catch (const Error& error) {
       const std::string_view what = name_of(call.collective);
       fail(error.status(), "{}: {}", what.empty() ? "call" : what, error.what());
     }
   }
-  if (messages) request->group.form_legs(*request, rules);
+  if (messages) request->group.form_ops(*request, rules);
   return request;
 }
 
-void Team::describe(Job& job, const tutti_call_t& call) {
-  job.kind = Job::Kind::call;
-  job.label = {name_of(call.collective), 0, seconds_of(call.timeout, context_.settings.timeout)};
-  read_call(call, rank(), size(), job.call);
-  job.buffers = find_buffers(call, job.call, *context_.platform.runtime);
+void Team::describe(CollOp& coll, const tutti_call_t& call) {
+  coll.kind = CollOp::Kind::call;
+  coll.label = {name_of(call.collective), 0, seconds_of(call.timeout, context_.settings.timeout)};
+  read_call(call, rank(), size(), coll.call);
+  coll.buffers = find_buffers(call, coll.call, *context_.platform.runtime);
 }
 
-Team::OwnedRequest Team::new_chore(Job::Kind kind, tutti_memory_t memory) {
+Team::OwnedRequest Team::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
   OwnedRequest request = new_request(1, [](size_t) { return tutti_call_of(TUTTI_BARRIER); });
-  Job& job = request->jobs.front();
-  job.kind = kind;
-  job.buffers.memory = memory;
+  CollOp& coll = request->colls.front();
+  coll.kind = kind;
+  coll.buffers.memory = memory;
   constexpr std::string_view kNames[] = {"",
                                          "tutti_team_create",
                                          "tutti_team_prepare",
                                          "tutti_register",
                                          "tutti_deregister",
                                          Label::kDestroy};
-  job.label.what = kNames[static_cast<int>(kind)];
+  coll.label.what = kNames[static_cast<int>(kind)];
   return request;
 }
 
-void Team::submit(Request& request, Form form) {
-  if (form != Form::blocking) start_services();
-  health().check();
-  request.form = form;
-  const bool spins = form == Form::blocking && !crowded_.load(std::memory_order_relaxed);
+void Team::submit(Request& request, CallMode mode) {
+  if (mode != CallMode::blocking) start_threads();
+  status().check();
+  request.mode = mode;
+  const bool spins = mode == CallMode::blocking && !crowded_.load(std::memory_order_relaxed);
   request.polls_at_once = spins ? kPollsAtOnce : 0;
   request.device_ticket = 0;
   request.error.reset();
@@ -75,9 +75,9 @@ void Team::submit(Request& request, Form form) {
   request.end.reset();
   request.context =
       request.on_stream() ? context_.platform.runtime->info_of(request.stream) : StreamInfo{};
-  request.patience.reset();
-  request.jobs.empty() ? submit_messages(request) : dispatcher_.submit(request);
-  if (form == Form::captured) {
+  request.wait_timer.reset();
+  request.colls.empty() ? submit_messages(request) : collectives_.submit(request);
+  if (mode == CallMode::captured) {
     (request.capture.takes_events ? has_unticketed_work_ : has_unordered_graphs_) = true;
   }
   request.running = true;
@@ -89,48 +89,49 @@ void Team::submit_messages(Request& request) {
   }
   if (request.on_stream() || request.group.device_data()) {
     try {
-      dispatcher_.lend_gpu(request);
+      collectives_.lend_gpu(request);
     } catch (...) {
-      health().fail(current_error());  // or the peers would wait for their deadlines
-      health().check();
+      status().fail(current_error());  // or the peers would wait for their deadlines
+      status().check();
     }
-    dispatcher_.check_messages(request);
+    collectives_.check_messages(request);
   }
   if (request.on_stream()) has_unticketed_work_ = true;
-  for (const Leg& leg : request.group.legs()) {
-    context_.journal.note_message(leg.sends, leg.peer, leg.label.tag);
-    if (request.on_stream()) health().note_stream_waits_for(leg.peer);
+  for (const P2pOp& op : request.group.ops()) {
+    context_.recorder.note_message(op.sends, op.peer, op.label.tag);
+    if (request.on_stream()) status().note_stream_waits_for(op.peer);
   }
-  courier_.submit(request, waiter(request));
+  p2p_.submit(request, waiter(request));
 }
 
-Courier::Wait Team::waiter(Request& request) {
+P2pEnqueue::Wait Team::waiter(Request& request) {
   return [this, &request](const std::function<bool()>& done) { spin_until(request, done); };
 }
 
-// A request may be waited for after its team has closed, when the links' carriers are gone.
+// A request may be waited for after its team has closed, when the links' p2p transports are gone.
 bool Team::drive() {
   if (closed_) return false;
-  const bool collectives = dispatcher_.drive();
-  return courier_.drive() || collectives;
+  const bool collectives = collectives_.drive();
+  return p2p_.drive() || collectives;
 }
 
 void Team::start(Request& request, tutti_stream_t stream) {
   // On a stream, a request may follow itself once the host is done with it.
   const bool has_stream = stream != TUTTI_NO_STREAM;  // NOLINT(*-int-to-ptr)
   if (request.running && has_stream && request.on_stream()) {
-    spin_until(request, [&] { return request.in_lanes == 0; });
+    spin_until(request, [&] { return request.in_queues == 0; });
   } else if (request.running && !test(request)) {
     fail(TUTTI_ERROR_ARGUMENT, "the request is still running; wait for it before the next start");
   }
   request.stream = stream;
   if (!has_stream) {
-    submit(request, Form::request);
+    submit(request, CallMode::request);
     drive();
     // A graph that is launched next has to find the call ahead of it.
-    if (context_.timeline.has_graphs()) spin_until(request, [&] { return request.unissued == 0; });
-    const auto on_gpu = [](const Job& job) { return job.buffers.memory > TUTTI_MEMORY_HOST; };
-    if (!mixes_memory() || std::ranges::none_of(request.jobs, on_gpu)) return;
+    if (context_.stream_order.has_graphs())
+      spin_until(request, [&] { return request.unissued == 0; });
+    const auto on_gpu = [](const CollOp& coll) { return coll.buffers.memory > TUTTI_MEMORY_HOST; };
+    if (!mixes_memory() || std::ranges::none_of(request.colls, on_gpu)) return;
     for (const auto until = Clock::now() + kVoteTime; request.unissued > 0 && Clock::now() < until;)
       drive();
     return;
@@ -138,68 +139,69 @@ void Team::start(Request& request, tutti_stream_t stream) {
   GpuRuntime& runtime = *context_.platform.runtime;
   const std::shared_ptr<CUstream_st> fork = runtime.fork_default_stream(stream);
   if (fork) request.stream = fork.get();
-  submit(request, runtime.is_capturing(request.stream) ? Form::captured : Form::stream);
+  submit(request, runtime.is_capturing(request.stream) ? CallMode::captured : CallMode::stream);
   spin_until(request, [&] { return request.unissued == 0; });
-  health().check();
+  status().check();
   if (request.error) throw Error(request.error->status(), request.error->what());
 }
 
 void Team::run(Request& request) {
-  submit(request, Form::blocking);
+  submit(request, CallMode::blocking);
   wait(request);
 }
 
 // An address may have come to mean other memory, so that is asked each time.
 bool Team::repeat(const tutti_call_t& call) {
   const OwnedRequest request{requests_.take_own(), GiveBack{this}};
-  if (!request || request->jobs.size() != 1) return false;
-  Job& job = request->jobs.front();
-  if (job.repeatable_era == 0 || !was_read_from(job.call, call) || health().failed()) return false;
-  const Whereabouts buffers = find_buffers(call, job.call, *context_.platform.runtime);
-  if (buffers.memory != TUTTI_MEMORY_HOST || !dispatcher_.repeat(job)) return false;
-  request->patience.reset();
-  request->running = request->in_lanes > 0;
-  request->running ? wait(*request) : health().check();
+  if (!request || request->colls.size() != 1) return false;
+  CollOp& coll = request->colls.front();
+  if (coll.repeatable_era == 0 || !was_read_from(coll.call, call) || status().failed())
+    return false;
+  const BufferAttrs buffers = find_buffers(call, coll.call, *context_.platform.runtime);
+  if (buffers.memory != TUTTI_MEMORY_HOST || !collectives_.repeat(coll)) return false;
+  request->wait_timer.reset();
+  request->running = request->in_queues > 0;
+  request->running ? wait(*request) : status().check();
   return true;
 }
 
-// The lanes look after their own waits. This says which of them hold the caller up, and looks after
-// the GPU.
+// The queues look after their own waits. This says which of them hold the caller up, and looks
+// after the GPU.
 void Team::supervise(Request& request) try {
-  const uint64_t progress = context_.timeline.progress();
-  if (std::exchange(request.progress_seen, progress) != progress) request.patience.reset();
-  const auto waited = request.patience.due();
-  if (!waited || health().failed()) return;
-  for (const Leg& leg : request.group.legs()) health().note_caller_waits_for(leg.peer);
-  if (!dispatcher_.uses_gpu()) return;
+  const uint64_t progress = context_.stream_order.progress();
+  if (std::exchange(request.progress_seen, progress) != progress) request.wait_timer.reset();
+  const auto waited = request.wait_timer.due();
+  if (!waited || status().failed()) return;
+  for (const P2pOp& op : request.group.ops()) status().note_caller_waits_for(op.peer);
+  if (!collectives_.uses_gpu()) return;
   context_.gpu->idle();
-  if (request.running && request.in_lanes == 0)
-    health().check_wait(request.label(), kOwnWork, *waited);
+  if (request.running && request.in_queues == 0)
+    status().check_wait(request.label(), kOwnWork, *waited);
 } catch (...) {
-  health().fail(current_error());
+  status().fail(current_error());
 }
 
 // After a failure the caller may free its buffers, so the GPU gets time to let go of them.
 bool Team::has_ended(Request& request) {
-  if (request.in_lanes > 0) return false;
-  if (request.jobs.empty() ? courier_.has_left_gpu(request)
-                           : context_.timeline.device_reached(request.device_ticket))
+  if (request.in_queues > 0) return false;
+  if (request.colls.empty() ? p2p_.has_left_gpu(request)
+                            : context_.stream_order.device_reached(request.device_ticket))
     return true;
-  if (!health().failed()) return false;
+  if (!status().failed()) return false;
   if (!request.draining_since) request.draining_since = Clock::now();
   return Clock::now() - *request.draining_since > kDrainTime;
 }
 
 bool Team::test(Request& request) {
   if (request.running) {
-    if (request.in_lanes > 0 || request.form != Form::blocking) drive();
+    if (request.in_queues > 0 || request.mode != CallMode::blocking) drive();
     if (!has_ended(request)) {
       supervise(request);
       return false;
     }
     request.running = false;
     try {
-      health().check();
+      status().check();
     } catch (const Error& error) {
       request.error = error;
     }
@@ -213,13 +215,13 @@ void Team::spin_until(Request& request, const Done& done) {
   constexpr int kPollsBeforeYield = 2000;
   for (int polls = 0; !done(); polls += polls < kPollsBeforeYield) {
     if (drive()) {
-      request.patience.reset();
+      request.wait_timer.reset();
       polls = 0;
       continue;
     }
-    if (polls >= Patience::kUntimedPolls) supervise(request);
+    if (polls >= WaitTimer::kUntimedPolls) supervise(request);
     if (options_.progress) options_.progress(options_.progress_context);
-    if (request.patience.has_lasted()) {
+    if (request.wait_timer.has_lasted()) {
       std::this_thread::sleep_for(50us);
     } else if (crowded_.load(std::memory_order_relaxed) || polls == kPollsBeforeYield) {
       std::this_thread::yield();
@@ -227,11 +229,11 @@ void Team::spin_until(Request& request, const Done& done) {
       relax();
     }
   }
-  context_.journal.note_wait(kOwnWork);
+  context_.recorder.note_wait(kOwnWork);
 }
 
 void Team::drive_until(const std::function<bool()>& done) {
-  spin_until(*new_chore(Job::Kind::close), done);
+  spin_until(*new_team_op(CollOp::Kind::close), done);
 }
 
 void Team::wait(Request& request) {

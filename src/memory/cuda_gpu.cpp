@@ -29,22 +29,22 @@ bool has_ended(cudaError_t query) {
   return query == cudaSuccess;
 }
 
-class CudaMarker final : public Marker {
+class CudaEvent final : public Event {
  public:
-  explicit CudaMarker(int ordinal) : context_(ordinal) {
+  explicit CudaEvent(int ordinal) : context_(ordinal) {
     const auto scope = context_.enter();
     check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
   }
-  ~CudaMarker() override {
+  ~CudaEvent() override {
     const auto scope = context_.enter();
     cudaEventDestroy(event_);
   }
 
-  void set(tutti_stream_t stream) override {
+  void record(tutti_stream_t stream) override {
     const auto scope = context_.enter();
     check(driver().cuEventRecord(event_, stream), "record an event");
   }
-  void set_by_replays(tutti_stream_t stream) override {
+  void record_in_replays(tutti_stream_t stream) override {
     const auto scope = context_.enter();
     trailing_.move_to(stream, event_);
   }
@@ -52,11 +52,11 @@ class CudaMarker final : public Marker {
     const auto scope = context_.enter();
     return has_ended(cudaEventQuery(event_));
   }
-  void hold(tutti_stream_t stream) const override {
+  void make_wait(tutti_stream_t stream) const override {
     const auto scope = context_.enter();
     check(driver().cuStreamWaitEvent(stream, event_, 0), "order two streams");
   }
-  void hold_replays(tutti_stream_t stream) const override {
+  void make_replays_wait(tutti_stream_t stream) const override {
     const auto scope = context_.enter();
     check(cudaStreamWaitEvent(stream, event_, cudaEventWaitExternal), "capture an event");
   }
@@ -114,9 +114,9 @@ class CudaGpu final : public Gpu {
     return id;
   }
 
-  std::unique_ptr<Marker> marker() override { return std::make_unique<CudaMarker>(ordinal_); }
+  std::unique_ptr<Event> event() override { return std::make_unique<CudaEvent>(ordinal_); }
 
-  Pin pin(void* data, size_t bytes) override {
+  HostRegistration pin(void* data, size_t bytes) override {
     const auto scope = context_.enter();
     check(cudaHostRegister(data, bytes, cudaHostRegisterMapped),
           fmt::format("pin {} bytes of host memory", bytes));
@@ -147,11 +147,11 @@ class CudaGpu final : public Gpu {
     if (bytes % 2 != 0) two_rows(bytes - 2, 1);
   }
 
-  void signal(tutti_stream_t stream, std::span<const WordOp> ops) override {
+  void signal(tutti_stream_t stream, std::span<const StreamMemOp> ops) override {
     const auto scope = context_.enter();
-    std::array<CUstreamBatchMemOpParams, kMostOps> batch{};
+    std::array<CUstreamBatchMemOpParams, kMaxOps> batch{};
     unsigned count = 0;
-    for (const WordOp& op : ops) {
+    for (const StreamMemOp& op : ops) {
       const auto fill = [&](auto& fields, CUstreamBatchMemOpType type, unsigned flags) {
         fields.operation = type;
         fields.address = reinterpret_cast<CUdeviceptr>(op.word);
@@ -159,11 +159,11 @@ class CudaGpu final : public Gpu {
         fields.flags = flags;
       };
       CUstreamBatchMemOpParams& each = batch.at(count++);
-      if (op.kind == WordOp::write) {
+      if (op.kind == StreamMemOp::write) {
         fill(each.writeValue, CU_STREAM_MEM_OP_WRITE_VALUE_64, CU_STREAM_WRITE_VALUE_DEFAULT);
       } else {
         fill(each.waitValue, CU_STREAM_MEM_OP_WAIT_VALUE_64,
-             op.kind == WordOp::wait ? CU_STREAM_WAIT_VALUE_GEQ : CU_STREAM_WAIT_VALUE_EQ);
+             op.kind == StreamMemOp::wait ? CU_STREAM_WAIT_VALUE_GEQ : CU_STREAM_WAIT_VALUE_EQ);
       }
     }
     check(driver().cuStreamBatchMemOp(stream, count, batch.data(), 0), "signal on the stream");

@@ -53,7 +53,7 @@ DeviceMemory map(const Allocation& allocation, CUdevice device, size_t bytes, si
   return memory;
 }
 
-DeviceMemory open_handle(const Offer& offer, CUdevice device, bool same_process) {
+DeviceMemory open_handle(const IpcHandle& offer, CUdevice device, bool same_process) {
   if (same_process) {
     const cudaError_t result =
         offer.device == device ? cudaSuccess : cudaDeviceEnablePeerAccess(offer.device, 0);
@@ -83,9 +83,9 @@ DeviceMemory allocate_shareable(Sharing how, CUdevice device, size_t bytes) {
   return map(allocation, device, bytes, 0);
 }
 
-Offer offer_range(CUdevice device, const void* data, size_t bytes, Descriptor& descriptor) {
+IpcHandle offer_range(CUdevice device, const void* data, size_t bytes, Descriptor& descriptor) {
   constexpr std::string_view kAction = "share memory that is not from cudaMalloc or tutti_alloc";
-  Offer offer{.how = Sharing::ipc_handle, .device = device};
+  IpcHandle offer{.how = Sharing::ipc_handle, .device = device};
   CUdeviceptr block = 0;
   const auto address = reinterpret_cast<CUdeviceptr>(data);
   check(driver().cuMemGetAddressRange(&block, &offer.block_bytes, address), kAction);
@@ -107,7 +107,7 @@ Offer offer_range(CUdevice device, const void* data, size_t bytes, Descriptor& d
   return offer;
 }
 
-DeviceMemory map_offer(const Offer& offer, const Descriptor& descriptor, CUdevice device,
+DeviceMemory map_offer(const IpcHandle& offer, const Descriptor& descriptor, CUdevice device,
                        bool same_process) {
   if (offer.how == Sharing::ipc_handle) return open_handle(offer, device, same_process);
   Allocation allocation;

@@ -20,7 +20,7 @@ using DeviceMemory = std::unique_ptr<void, std::function<void(void*)>>;
 DeviceMemory allocate_shareable(Sharing how, CUdevice device, size_t bytes);
 
 // What a peer needs to map a range, beside a descriptor.
-struct Offer {
+struct IpcHandle {
   Sharing how;
   CUdevice device;
   CUipcMemHandle handle;
@@ -30,10 +30,10 @@ struct Offer {
 };
 
 // Throws unless the range lies in one allocation of either kind.
-Offer offer_range(CUdevice device, const void* data, size_t bytes, Descriptor& descriptor);
+IpcHandle offer_range(CUdevice device, const void* data, size_t bytes, Descriptor& descriptor);
 
 // Points to the range.
-DeviceMemory map_offer(const Offer& offer, const Descriptor& descriptor, CUdevice device,
+DeviceMemory map_offer(const IpcHandle& offer, const Descriptor& descriptor, CUdevice device,
                        bool same_process);
 
 }  // namespace tutti

@@ -20,14 +20,14 @@ struct Place {
 };
 
 // A stream's write to, or wait for at least or just `value` in, a word that the GPU can address.
-struct WordOp {
+struct StreamMemOp {
   enum Kind { write, wait, wait_equal } kind;
   uint64_t* word;
   uint64_t value;
 };
 
 // Keeps host memory pinned. It points to the address that kernels use.
-using Pin = std::unique_ptr<void, std::function<void(void*)>>;
+using HostRegistration = std::unique_ptr<void, std::function<void(void*)>>;
 
 // The context that a stream's work runs in.
 struct StreamInfo {
@@ -39,17 +39,17 @@ struct StreamInfo {
 
 // A point in a stream that the host can ask about. It may outlive its Gpu. One thread may ask while
 // another sets it.
-class Marker {
+class Event {
  public:
-  virtual ~Marker() = default;
-  virtual void set(tutti_stream_t stream) = 0;
+  virtual ~Event() = default;
+  virtual void record(tutti_stream_t stream) = 0;
   // In a capture: each launch of the graph sets it, to the last of the places given.
-  virtual void set_by_replays(tutti_stream_t stream) = 0;
+  virtual void record_in_replays(tutti_stream_t stream) = 0;
   virtual bool reached() const = 0;  // throws if the GPU has faulted
-  // Makes `stream` wait for where the marker is now. If that is in a capture, the stream joins it.
-  virtual void hold(tutti_stream_t stream) const = 0;
-  // In a capture: each launch of the graph waits here for where the marker is at that launch.
-  virtual void hold_replays(tutti_stream_t stream) const = 0;
+  // Makes `stream` wait for where the event is now. If that is in a capture, the stream joins it.
+  virtual void make_wait(tutti_stream_t stream) const = 0;
+  // In a capture: each launch of the graph waits here for where the event is at that launch.
+  virtual void make_replays_wait(tutti_stream_t stream) const = 0;
 };
 
 struct Capture {
@@ -63,7 +63,7 @@ struct Capture {
 // One team's hold on one GPU. Its functions work on any thread, whichever device is current there.
 class Gpu {
  public:
-  static constexpr size_t kMostOps = 32;  // in one signal
+  static constexpr size_t kMaxOps = 32;  // in one signal
 
   virtual ~Gpu() = default;
 
@@ -84,12 +84,12 @@ class Gpu {
   // Unlike a handle, it is never reused and tells threads' default streams apart.
   virtual uint64_t stream_id(tutti_stream_t stream) const = 0;
 
-  virtual std::unique_ptr<Marker> marker() = 0;
-  virtual Pin pin(void* data, size_t bytes) = 0;
+  virtual std::unique_ptr<Event> event() = 0;
+  virtual HostRegistration pin(void* data, size_t bytes) = 0;
   virtual void copy(tutti_stream_t stream, void* to, const void* from, size_t bytes) = 0;
   // A copy from pinned memory that does not wait for this process's time slice.
   virtual void upload(tutti_stream_t stream, void* to, const void* from, size_t bytes) = 0;
-  virtual void signal(tutti_stream_t stream, std::span<const WordOp> ops) = 0;
+  virtual void signal(tutti_stream_t stream, std::span<const StreamMemOp> ops) = 0;
 
   // For a stream that is being captured.
   virtual Capture capture_of(tutti_stream_t stream) = 0;

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "memory/fold.h"
+#include "memory/host_reduce.h"
 #include "memory/small_float.h"
 #include "support/portable.h"
 

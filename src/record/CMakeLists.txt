@@ -1,1 +1,2 @@
-target_sources(tutti_base PRIVATE record_file.cpp verdict.cpp)
+target_sources(tutti_base PRIVATE
+  record_file.cpp)

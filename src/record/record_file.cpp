@@ -20,8 +20,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kRecordFormat = "tutti-record";
 constexpr int kRecordVersion = 1;
-constexpr size_t kMostRecordMebibytes = 1;
-constexpr size_t kMostRecords = 16384;
+constexpr size_t kMaxRecordMebibytes = 1;
+constexpr size_t kMaxRecords = 16384;
 
 std::string write_rank(const RecordedRank& rank) {
   std::vector<std::string> calls;
@@ -82,7 +82,7 @@ RecordedRank read_rank(const JsonValue& value, int size) {
 }
 
 RecordFile load_record(const std::string& path) try {
-  const JsonValue root = JsonValue::load(path, kMostRecordMebibytes);
+  const JsonValue root = JsonValue::load(path, kMaxRecordMebibytes);
   root.expect_format(kRecordFormat, kRecordVersion);
   RecordFile record;
   record.team = root.text_or_empty("team");
@@ -135,9 +135,9 @@ std::vector<RecordFile> load_records(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     fs::is_directory(path) ? list_records(path, files) : files.push_back(path);
   }
-  if (files.size() > kMostRecords) {
+  if (files.size() > kMaxRecords) {
     fail(TUTTI_ERROR_SETTING, "there are {} records, and the limit is {}; name one team's files",
-         files.size(), kMostRecords);
+         files.size(), kMaxRecords);
   }
   std::ranges::sort(files);
   std::vector<RecordFile> records(files.size());

@@ -12,8 +12,8 @@
 namespace tutti {
 
 // For one transport, in a setting and in a tuning file.
-inline constexpr size_t kMostTerms = 256;
-inline constexpr size_t kMostStoredTerms = 1024;
+inline constexpr size_t kMaxTerms = 256;
+inline constexpr size_t kMaxStoredTerms = 1024;
 
 // A kind of call, at any size.
 struct CallKind {
@@ -41,7 +41,7 @@ class Layer {
     const Term* algorithm = nullptr;
   };
 
-  // At most kMostStoredTerms terms.
+  // At most kMaxStoredTerms terms.
   Layer(std::string source, std::vector<Term> terms);
 
   // At a shared edge, a term with no score counts with `kept_score`.
@@ -55,7 +55,7 @@ class Layer {
   std::span<const Term> terms() const { return terms_; }
 
  private:
-  using TermSet = std::bitset<kMostStoredTerms>;
+  using TermSet = std::bitset<kMaxStoredTerms>;
 
   const Term* winner(const TermSet& among) const;
   bool order_matters(size_t a, size_t b) const;

@@ -10,7 +10,7 @@ namespace tutti {
 namespace {
 
 // What the user's layers say to one transport about one call.
-struct Wish {
+struct Override {
   std::optional<Claim> score;
   std::string scored_by;
   std::string_view algorithm;
@@ -18,33 +18,35 @@ struct Wish {
 };
 
 struct Standing {
-  const Entrant* entrant = nullptr;
+  const TeamAlgorithm* algorithm = nullptr;
   std::string rejection;
   Claim by_default;  // a score of 0 marks a last resort
-  Wish wish;
+  Override tuned;
   bool named = false;
   bool yields = false;  // its range ends here, and another transport's of equal score begins
 
-  const Claim& claim() const { return wish.score ? *wish.score : by_default; }
+  const Claim& claim() const { return tuned.score ? *tuned.score : by_default; }
   uint32_t score() const { return claim().score; }
   auto merit() const { return std::tuple(score(), !yields, by_default.score, named); }
 };
 
-std::string why_it_cannot_run(const Entrant& entrant, const CallKind& kind, uint64_t bytes) {
-  if (!entrant.ruled_out.empty()) return entrant.ruled_out;
-  if (!entrant.may_reduce && contains(kReductions, kind.collective)) {
+std::string why_it_cannot_run(const TeamAlgorithm& algorithm, const CallKind& kind,
+                              uint64_t bytes) {
+  if (!algorithm.ruled_out.empty()) return algorithm.ruled_out;
+  if (!algorithm.may_reduce && contains(kReductions, kind.collective)) {
     return "its bits depend on the size, and the team is reproducible";
   }
-  if (bytes <= entrant.most_bytes(kind)) return "";
-  return fmt::format("it takes at most {} a rank", format_bytes(entrant.traits->most_bytes_a_rank));
+  if (bytes <= algorithm.max_bytes(kind)) return "";
+  return fmt::format("it takes at most {} a rank",
+                     format_bytes(algorithm.traits->max_bytes_per_rank));
 }
 
 // `siblings` are the algorithms of one transport.
 void apply_defaults(std::span<Standing> siblings, const CallKind& kind, uint64_t bytes) {
   std::vector<Claim> claims;
   for (Standing& each : siblings) {
-    if (!each.rejection.empty() || !each.entrant->avoided.empty()) continue;
-    const Term* term = each.entrant->defaults.decide(kind, bytes, 0).score;
+    if (!each.rejection.empty() || !each.algorithm->avoided.empty()) continue;
+    const Term* term = each.algorithm->defaults.decide(kind, bytes, 0).score;
     if (term == nullptr || term->score == 0U) continue;
     each.by_default = {*interval_at(term->sizes, bytes), *term->score};
     claims.push_back(each.by_default);
@@ -54,33 +56,34 @@ void apply_defaults(std::span<Standing> siblings, const CallKind& kind, uint64_t
   }
 }
 
-Wish read_wish(std::span<const Layer> layers, const CallKind& kind, uint64_t bytes,
-               uint32_t default_score) {
-  Wish wish;
+Override read_override(std::span<const Layer> layers, const CallKind& kind, uint64_t bytes,
+                       uint32_t default_score) {
+  Override tuned;
   for (const Layer& layer : layers) {
-    const auto verdict = layer.decide(kind, bytes, wish.score ? wish.score->score : default_score);
+    const auto verdict =
+        layer.decide(kind, bytes, tuned.score ? tuned.score->score : default_score);
     if (verdict.score != nullptr) {
-      wish.score = {*interval_at(verdict.score->sizes, bytes), *verdict.score->score};
-      wish.scored_by = layer.source_of(*verdict.score);
+      tuned.score = {*interval_at(verdict.score->sizes, bytes), *verdict.score->score};
+      tuned.scored_by = layer.source_of(*verdict.score);
     }
     if (verdict.algorithm != nullptr) {
-      wish.algorithm = verdict.algorithm->algorithm;
-      wish.named_by = layer.source_of(*verdict.algorithm);
+      tuned.algorithm = verdict.algorithm->algorithm;
+      tuned.named_by = layer.source_of(*verdict.algorithm);
     }
   }
-  return wish;
+  return tuned;
 }
 
-void apply_wish(std::span<Standing> siblings, const CallKind& kind, uint64_t bytes) {
+void apply_override(std::span<Standing> siblings, const CallKind& kind, uint64_t bytes) {
   uint32_t best = 0;
   for (const Standing& each : siblings) best = std::max(best, each.by_default.score);
-  const Wish wish = read_wish(siblings.front().entrant->layers, kind, bytes, best);
+  const Override tuned = read_override(siblings.front().algorithm->layers, kind, bytes, best);
   for (Standing& each : siblings) {
-    each.wish = wish;
-    each.named = each.entrant->traits->name == wish.algorithm;
+    each.tuned = tuned;
+    each.named = each.algorithm->traits->name == tuned.algorithm;
     if (each.named) each.by_default = {.score = best};
-    if (wish.score && wish.score->score == 0 && each.entrant->ruled_out.empty()) {
-      each.rejection = fmt::format("{} gives it the score 0", wish.scored_by);
+    if (tuned.score && tuned.score->score == 0 && each.algorithm->ruled_out.empty()) {
+      each.rejection = fmt::format("{} gives it the score 0", tuned.scored_by);
     }
   }
 }
@@ -95,12 +98,12 @@ void settle_tied_edges(std::span<Standing> standings, uint64_t bytes) {
 }
 
 std::string why_behind(const Standing& loser, const Standing& winner) {
-  const bool siblings = loser.entrant->id.transport == winner.entrant->id.transport;
+  const bool siblings = loser.algorithm->id.transport == winner.algorithm->id.transport;
   if (siblings && winner.named) {
-    return fmt::format("{} names {}", winner.wish.named_by, winner.wish.algorithm);
+    return fmt::format("{} names {}", winner.tuned.named_by, winner.tuned.algorithm);
   }
-  if (loser.by_default.score == 0 && !loser.named && (siblings || !loser.wish.score)) {
-    const std::string& avoided = loser.entrant->avoided;
+  if (loser.by_default.score == 0 && !loser.named && (siblings || !loser.tuned.score)) {
+    const std::string& avoided = loser.algorithm->avoided;
     return "last resort: " + (avoided.empty() ? "outside its default ranges" : avoided);
   }
   if (loser.score() == winner.score()) {
@@ -108,47 +111,48 @@ std::string why_behind(const Standing& loser, const Standing& winner) {
     return "same score, later in the default order";
   }
   const auto origin = [](const Standing& each) {
-    return each.wish.score ? fmt::format(" from {}", each.wish.scored_by) : "";
+    return each.tuned.score ? fmt::format(" from {}", each.tuned.scored_by) : "";
   };
   return fmt::format("score {}{} is below {}{}", spell_score(loser.score()), origin(loser),
                      spell_score(winner.score()), origin(winner));
 }
 
 std::string deciders_of(const Standing& winner) {
-  const Wish& wish = winner.wish;
-  if (!winner.named || wish.named_by == wish.scored_by) return wish.scored_by;
-  return wish.score ? fmt::format("{} and {}", wish.scored_by, wish.named_by) : wish.named_by;
+  const Override& tuned = winner.tuned;
+  if (!winner.named || tuned.named_by == tuned.scored_by) return tuned.scored_by;
+  return tuned.score ? fmt::format("{} and {}", tuned.scored_by, tuned.named_by) : tuned.named_by;
 }
 
 }  // namespace
 
-SizeRange rank_entrants(std::span<const Entrant> entrants, const CallKind& kind, uint64_t bytes) {
+SizeRange rank_candidates(std::span<const TeamAlgorithm> algorithms, const CallKind& kind,
+                          uint64_t bytes) {
   std::vector<Standing> standings;
-  for (const Entrant& each : entrants) {
+  for (const TeamAlgorithm& each : algorithms) {
     if (each.serves(kind)) standings.push_back({&each, why_it_cannot_run(each, kind, bytes)});
   }
   for (auto first = standings.begin(); first != standings.end();) {
     const auto last = std::find_if(first, standings.end(), [&](const Standing& each) {
-      return each.entrant->id.transport != first->entrant->id.transport;
+      return each.algorithm->id.transport != first->algorithm->id.transport;
     });
     apply_defaults({first, last}, kind, bytes);
-    apply_wish({first, last}, kind, bytes);
+    apply_override({first, last}, kind, bytes);
     first = last;
   }
 
   SizeRange range{.first = bytes, .last = bytes};
   for (const Standing& each : standings) {
-    if (!each.rejection.empty()) range.rejected.push_back({each.entrant->id, 0, each.rejection});
+    if (!each.rejection.empty()) range.rejected.push_back({each.algorithm->id, 0, each.rejection});
   }
   std::erase_if(standings, [](const Standing& each) { return !each.rejection.empty(); });
   settle_tied_edges(standings, bytes);
   // The entrants lie in the tables' order, which breaks the last tie.
   std::ranges::sort(standings, [](const Standing& a, const Standing& b) {
-    return a.merit() != b.merit() ? a.merit() > b.merit() : a.entrant < b.entrant;
+    return a.merit() != b.merit() ? a.merit() > b.merit() : a.algorithm < b.algorithm;
   });
   for (const Standing& each : standings) {
     std::string reason = range.viable.empty() ? "" : why_behind(each, standings.front());
-    range.viable.push_back({each.entrant->id, each.score(), std::move(reason)});
+    range.viable.push_back({each.algorithm->id, each.score(), std::move(reason)});
   }
   if (!standings.empty()) range.decided_by = deciders_of(standings.front());
   return range;

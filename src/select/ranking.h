@@ -12,7 +12,7 @@
 namespace tutti {
 
 // An algorithm as one team sees it, whatever the call.
-struct Entrant {
+struct TeamAlgorithm {
   AlgorithmId id;
   const AlgorithmTraits* traits = nullptr;
   Layer defaults;
@@ -22,10 +22,10 @@ struct Entrant {
   bool may_reduce = true;
 
   // The largest size that it takes.
-  uint64_t most_bytes(const CallKind& kind) const {
+  uint64_t max_bytes(const CallKind& kind) const {
     const uint64_t blocks = contains(kSizedByAllBlocks, kind.collective) ? kind.team_size : 1;
-    return traits->most_bytes_a_rank > kUnbounded / blocks ? kUnbounded
-                                                           : traits->most_bytes_a_rank * blocks;
+    return traits->max_bytes_per_rank > kUnbounded / blocks ? kUnbounded
+                                                            : traits->max_bytes_per_rank * blocks;
   }
 
   bool serves(const CallKind& kind) const {
@@ -35,6 +35,7 @@ struct Entrant {
 };
 
 // The range of the one size `bytes`.
-SizeRange rank_entrants(std::span<const Entrant> entrants, const CallKind& kind, uint64_t bytes);
+SizeRange rank_candidates(std::span<const TeamAlgorithm> algorithms, const CallKind& kind,
+                          uint64_t bytes);
 
 }  // namespace tutti

@@ -10,8 +10,8 @@
 namespace tutti {
 namespace {
 
-std::string ask(Objection objection, const TeamFacts& facts) {
-  return objection != nullptr ? objection(facts) : "";
+std::string ask(SupportCheck unsupported, const TeamFacts& facts) {
+  return unsupported != nullptr ? unsupported(facts) : "";
 }
 
 Layer read_defaults(const TransportTraits& transport, const AlgorithmTraits& algorithm) {
@@ -24,9 +24,9 @@ Layer read_defaults(const TransportTraits& transport, const AlgorithmTraits& alg
   return {variable.name, std::move(terms)};
 }
 
-std::vector<Entrant> enter(std::span<const TransportTraits> transports, const Tuning& tuning,
-                           const TeamFacts& facts, std::span<const Dropped> dropped) {
-  std::vector<Entrant> entrants;
+std::vector<TeamAlgorithm> enter(std::span<const TransportTraits> transports, const Tuning& tuning,
+                                 const TeamFacts& facts, std::span<const Dropped> dropped) {
+  std::vector<TeamAlgorithm> algorithms;
   for (int t = 0; t < std::ssize(transports); ++t) {
     const TransportTraits& transport = transports[t];
     const TransportTuning* user = tuning.transports.empty() ? nullptr : &tuning.transports[t];
@@ -35,25 +35,25 @@ std::vector<Entrant> enter(std::span<const TransportTraits> transports, const Tu
                                   : ask(transport.needs, facts);
     for (int a = 0; a < std::ssize(transport.algorithms); ++a) {
       const AlgorithmTraits& traits = transport.algorithms[a];
-      Entrant entrant{
+      TeamAlgorithm algorithm{
           .id = {t, a}, .traits = &traits, .defaults = read_defaults(transport, traits)};
-      if (user != nullptr) entrant.layers = user->layers;
-      entrant.ruled_out = unfit.empty() ? ask(traits.needs, facts) : unfit;
-      const auto drop = std::ranges::find(dropped, entrant.id, &Dropped::id);
-      if (entrant.ruled_out.empty() && drop != dropped.end()) {
-        entrant.ruled_out = drop->reason.empty() ? "its set-up failed" : drop->reason;
+      if (user != nullptr) algorithm.layers = user->layers;
+      algorithm.ruled_out = unfit.empty() ? ask(traits.needs, facts) : unfit;
+      const auto drop = std::ranges::find(dropped, algorithm.id, &Dropped::id);
+      if (algorithm.ruled_out.empty() && drop != dropped.end()) {
+        algorithm.ruled_out = drop->reason.empty() ? "its set-up failed" : drop->reason;
       }
-      if (entrant.ruled_out.empty()) entrant.avoided = ask(traits.avoids, facts);
-      entrant.may_reduce = traits.reproducible || !facts.reproducible;
-      entrants.push_back(std::move(entrant));
+      if (algorithm.ruled_out.empty()) algorithm.avoided = ask(traits.avoids, facts);
+      algorithm.may_reduce = traits.reproducible || !facts.reproducible;
+      algorithms.push_back(std::move(algorithm));
     }
   }
-  return entrants;
+  return algorithms;
 }
 
 // All that bears on one kind of call. Kinds with equal inputs have equal ranges.
 struct Inputs {
-  std::vector<const Entrant*> entrants;
+  std::vector<const TeamAlgorithm*> algorithms;
   std::vector<const Term*> terms;
   std::vector<uint64_t> limits;
   bool bars_a_reduction = false;
@@ -61,21 +61,21 @@ struct Inputs {
   bool operator==(const Inputs&) const = default;
 };
 
-Inputs inputs_of(std::span<const Entrant> entrants, const CallKind& kind) {
+Inputs inputs_of(std::span<const TeamAlgorithm> algorithms, const CallKind& kind) {
   Inputs inputs;
   const auto add_terms = [&](const Layer& layer) {
     for (const Term& term : layer.terms()) {
       if (applies(term, kind)) inputs.terms.push_back(&term);
     }
   };
-  for (const Entrant& each : entrants) {
+  for (const TeamAlgorithm& each : algorithms) {
     if (!each.serves(kind)) continue;
-    if (inputs.entrants.empty() || inputs.entrants.back()->id.transport != each.id.transport) {
+    if (inputs.algorithms.empty() || inputs.algorithms.back()->id.transport != each.id.transport) {
       for (const Layer& layer : each.layers) add_terms(layer);
     }
     add_terms(each.defaults);
-    inputs.entrants.push_back(&each);
-    inputs.limits.push_back(each.most_bytes(kind));
+    inputs.algorithms.push_back(&each);
+    inputs.limits.push_back(each.max_bytes(kind));
     inputs.bars_a_reduction |= !each.may_reduce && contains(kReductions, kind.collective);
   }
   return inputs;
@@ -102,11 +102,11 @@ std::vector<uint64_t> turning_points(const Inputs& inputs) {
   return points;
 }
 
-std::vector<SizeRange> build_ranges(std::span<const Entrant> entrants, const CallKind& kind,
+std::vector<SizeRange> build_ranges(std::span<const TeamAlgorithm> algorithms, const CallKind& kind,
                                     const Inputs& inputs) {
   std::vector<SizeRange> ranges;
   for (const uint64_t point : turning_points(inputs)) {
-    SizeRange range = rank_entrants(entrants, kind, point);
+    SizeRange range = rank_candidates(algorithms, kind, point);
     if (!ranges.empty()) {
       SizeRange& before = ranges.back();
       if (before.viable == range.viable && before.rejected == range.rejected &&
@@ -124,17 +124,17 @@ std::vector<SizeRange> build_ranges(std::span<const Entrant> entrants, const Cal
 
 ScoreMap::ScoreMap(std::span<const TransportTraits> transports, const Tuning& tuning,
                    const TeamFacts& facts, std::span<const Dropped> dropped) {
-  const std::vector<Entrant> entrants = enter(transports, tuning, facts, dropped);
+  const std::vector<TeamAlgorithm> algorithms = enter(transports, tuning, facts, dropped);
   std::vector<Inputs> built;
   for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
     for (size_t memory = 0; memory < kMemoryNames.size(); ++memory) {
       const CallKind kind{static_cast<tutti_collective_t>(collective),
                           static_cast<tutti_memory_t>(memory), facts.size};
-      Inputs inputs = inputs_of(entrants, kind);
+      Inputs inputs = inputs_of(algorithms, kind);
       const auto same = std::ranges::find(built, inputs);
       list_of_[collective][memory] = static_cast<uint8_t>(same - built.begin());
       if (same != built.end()) continue;
-      lists_.push_back(build_ranges(entrants, kind, inputs));
+      lists_.push_back(build_ranges(algorithms, kind, inputs));
       built.push_back(std::move(inputs));
     }
   }

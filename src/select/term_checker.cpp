@@ -42,7 +42,7 @@ void TermChecker::add(const Variable& variable, std::string_view text, int line)
     } else {
       // A setting's length bounds its ranges, on which the time to build a map depends.
       counted_ += line == 0 ? 1 : std::max(term.sizes.size(), term.teams.size());
-      if (const size_t most = line == 0 ? kMostTerms : kMostStoredTerms; counted_ > most) {
+      if (const size_t most = line == 0 ? kMaxTerms : kMaxStoredTerms; counted_ > most) {
         fail(TUTTI_ERROR_SETTING, "{}: {} is past the limit of {} terms", variable.name,
              locate(variable, typed.text), most);
       }

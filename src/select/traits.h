@@ -14,7 +14,7 @@
 namespace tutti {
 
 // Says what speaks against running on this team, or "" where nothing does.
-using Objection = std::string (*)(const TeamFacts&);
+using SupportCheck = std::string (*)(const TeamFacts&);
 
 inline std::string has_gpus(const TeamFacts& facts) { return facts.gpus ? "" : facts.why_no_gpus; }
 
@@ -26,18 +26,18 @@ struct AlgorithmTraits {
   // Its default ranges and scores, in the tune language. Outside them it runs only when named, or
   // when nothing else can.
   std::string_view tune;
-  Objection needs = nullptr;   // rules it out
-  Objection avoids = nullptr;  // withdraws its default ranges
+  SupportCheck needs = nullptr;   // rules it out
+  SupportCheck avoids = nullptr;  // withdraws its default ranges
   // It cannot run a call in which one rank may send another more than this.
-  uint64_t most_bytes_a_rank = std::numeric_limits<uint64_t>::max();
-  bool reproducible = true;  // its reductions fold in rank order
+  uint64_t max_bytes_per_rank = std::numeric_limits<uint64_t>::max();
+  bool reproducible = true;  // its reductions reduce in rank order
 };
 
 struct TransportTraits {
   std::string_view name;
   std::string_view ucc_name;  // what UCC calls it; "" where UCC has none
   std::string_view numbered;  // what "@0", "@1", ... mean, joined by commas; "auto" is the default
-  Objection needs = nullptr;
+  SupportCheck needs = nullptr;
   std::vector<AlgorithmTraits> algorithms;
 };
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kTuneFileVersion = 1;
 constexpr size_t kLargestTuneFile = 256 << 10;
-constexpr size_t kMostTuneFileWarnings = 10;
+constexpr size_t kMaxTuneFileWarnings = 10;
 constexpr std::string_view kTopologyPrefix = "topology.";
 
 // Takes the first line off `text`, whichever way it ends.
@@ -55,10 +55,10 @@ class TuneFileReader {
       fail(TUTTI_ERROR_SETTING, R"({}: it is empty; its first line has to be "version = {}")",
            file_.name, kTuneFileVersion);
     }
-    if (const size_t count = warnings_.size(); count > kMostTuneFileWarnings) {
-      warnings_.resize(kMostTuneFileWarnings);
+    if (const size_t count = warnings_.size(); count > kMaxTuneFileWarnings) {
+      warnings_.resize(kMaxTuneFileWarnings);
       warnings_.push_back(
-          fmt::format("{}: {} more warnings", file_.name, count - kMostTuneFileWarnings));
+          fmt::format("{}: {} more warnings", file_.name, count - kMaxTuneFileWarnings));
     }
     tuning.warnings.insert(tuning.warnings.begin(), warnings_.begin(), warnings_.end());
     file_.canonical = entries_.finish(file_.name, tuning, /*under=*/true);

@@ -1,4 +1,5 @@
-// A failure is a status and a sentence: what happened, on which rank, and what to do about it.
+// A failure is a status and an error message: what happened, on which rank, and what to do about
+// it.
 #pragma once
 
 #include <fmt/core.h>

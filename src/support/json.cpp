@@ -164,8 +164,8 @@ struct JsonValue::File {
   Json json;
 };
 
-JsonValue JsonValue::load(const std::string& file, size_t most_mebibytes) {
-  const auto loaded = std::make_shared<const File>(read_text_file(file, most_mebibytes << 20));
+JsonValue JsonValue::load(const std::string& file, size_t max_mebibytes) {
+  const auto loaded = std::make_shared<const File>(read_text_file(file, max_mebibytes << 20));
   return {loaded, loaded->json, ""};
 }
 

@@ -15,7 +15,7 @@ namespace tutti {
 class JsonValue {
  public:
   // The top level of a file.
-  static JsonValue load(const std::string& file, size_t most_mebibytes);
+  static JsonValue load(const std::string& file, size_t max_mebibytes);
 
   [[noreturn]] void refuse(std::string_view cause) const;
   // For the top level. Both keys may be left out.

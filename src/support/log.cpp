@@ -28,7 +28,7 @@ void Log::write(LogLevel level, std::string_view text) const {
 
 void Log::warn_once(std::string_view text) const {
   static std::mutex mutex;
-  static auto* const said = new std::set<std::string>;  // a service thread outlives statics
+  static auto* const said = new std::set<std::string>;  // a proxy thread outlives statics
   const std::scoped_lock lock(mutex);
   if (level_ >= LogLevel::warn && said->emplace(text).second) write(LogLevel::warn, text);
 }

@@ -47,14 +47,15 @@ struct Settings {
 };
 
 // Throws TUTTI_ERROR_SETTING, naming the variable, for a value that it cannot read. With
-// `complaint`, that sentence goes there and the default holds, unless ranks need the value to meet.
+// `complaint`, that error message goes there and the default holds, unless ranks need the value to
+// meet.
 Settings read_settings(std::string_view ucc_prefix = "", std::string* complaint = nullptr);
 
 // Each setting's name, value and help.
 std::string describe_settings();
 
-// A sentence for each variable of the environment that looks meant for Tutti, and that nothing
-// reads. Each of `transports` has a tune variable.
+// An error message for each variable of the environment that looks meant for Tutti, and that
+// nothing reads. Each of `transports` has a tune variable.
 std::vector<std::string> stray_variables(std::span<const std::string_view> transports);
 // The names in the table, without UCC's.
 std::vector<std::string_view> setting_names();

@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-std::string read_text_file(const std::string& path, size_t most_bytes) {
+std::string read_text_file(const std::string& path, size_t max_bytes) {
   const auto close = [](std::FILE* file) { std::fclose(file); };
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
   if (!file) fail_with_errno("open it");
@@ -17,8 +17,8 @@ std::string read_text_file(const std::string& path, size_t most_bytes) {
   for (char block[4096]; std::feof(file.get()) == 0;) {
     text.append(block, std::fread(block, 1, sizeof block, file.get()));
     if (std::ferror(file.get()) != 0) fail_with_errno("read it");
-    if (text.size() > most_bytes) {
-      fail(TUTTI_ERROR_SETTING, "it is larger than the limit of {}", format_bytes(most_bytes));
+    if (text.size() > max_bytes) {
+      fail(TUTTI_ERROR_SETTING, "it is larger than the limit of {}", format_bytes(max_bytes));
     }
   }
   if (const auto nul = std::ranges::find(text, '\0'); nul != text.end()) {

@@ -6,6 +6,6 @@
 namespace tutti {
 
 // Throws with a cause that calls the file "it".
-std::string read_text_file(const std::string& path, size_t most_bytes);
+std::string read_text_file(const std::string& path, size_t max_bytes);
 
 }  // namespace tutti

@@ -67,7 +67,7 @@ std::string host_name() {
 }
 
 Topology discover_topology(const char* nvml_library) {
-  GpuSurvey survey = survey_gpus(nvml_library);
+  GpuSurvey survey = discover_gpus(nvml_library);
   Node& node = survey.node;
   node.name = host_name();
   if (const Machine machine = load_machine()) {

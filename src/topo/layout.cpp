@@ -15,25 +15,25 @@ Link worse_of(Link a, Link b) {
   return worse;
 }
 
-GpuLayout arrange(std::vector<Seat> seats, std::span<const Link> links) {
-  const size_t size = seats.size();
+GpuLayout arrange(std::vector<RankPlacement> placements, std::span<const Link> links) {
+  const size_t size = placements.size();
   if (links.size() != size * size) {
     fail(TUTTI_ERROR_ARGUMENT, "{} ranks need {} links, not {}", size, size * size, links.size());
   }
-  GpuLayout layout{.seats = std::move(seats)};
+  GpuLayout layout{.placements = std::move(placements)};
   layout.links.reserve(links.size());
   for (size_t a = 0; a < size; ++a) {
-    Seat& mine = layout.seats[a];
+    RankPlacement& mine = layout.placements[a];
     mine.rank = static_cast<int>(a);
     int sharers = 0;
     for (size_t b = 0; b < size; ++b) {
       layout.links.push_back(worse_of(links[a * size + b], links[b * size + a]));
-      const Seat& other = layout.seats[b];
+      const RankPlacement& other = layout.placements[b];
       if (other.gpu != mine.gpu) continue;
       ++sharers;
       layout.time_sliced |= other.process != mine.process && !mine.mps;
     }
-    layout.most_on_one_gpu = std::max(layout.most_on_one_gpu, sharers);
+    layout.max_on_one_gpu = std::max(layout.max_on_one_gpu, sharers);
   }
   layout.ring = best_ring(layout);
   return layout;
@@ -58,16 +58,16 @@ TeamFacts TeamFacts::among(std::span<const int> ranks) const {
   part.set_nodes(places);
   if (!gpus) return part;
 
-  std::vector<Seat> seats;
+  std::vector<RankPlacement> placements;
   std::vector<Link> links;
   for (const int a : ranks) {
-    seats.push_back(gpus->seats[a]);
+    placements.push_back(gpus->placements[a]);
     for (const int b : ranks) links.push_back(gpus->link(a, b));
   }
-  part.gpus = arrange(std::move(seats), links);
-  for (size_t i = 0; i < ranks.size(); ++i) part.gpus->seats[i].rank = ranks[i];
+  part.gpus = arrange(std::move(placements), links);
+  for (size_t i = 0; i < ranks.size(); ++i) part.gpus->placements[i].rank = ranks[i];
   // The other ranks are still on these GPUs.
-  part.gpus->most_on_one_gpu = gpus->most_on_one_gpu;
+  part.gpus->max_on_one_gpu = gpus->max_on_one_gpu;
   part.gpus->time_sliced = gpus->time_sliced;
   return part;
 }

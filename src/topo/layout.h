@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-struct Seat {
+struct RankPlacement {
   std::string gpu;       // its UUID, as "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
   uint64_t process = 0;  // equal for ranks that are threads of one process
   bool mps = false;
@@ -19,18 +19,18 @@ struct Seat {
 };
 
 struct GpuLayout {
-  std::vector<Seat> seats;   // by rank
-  std::vector<Link> links;   // by pair of ranks; symmetric
+  std::vector<RankPlacement> placements;  // by rank
+  std::vector<Link> links;                // by pair of ranks; symmetric
   std::vector<int> ring;     // all ranks in the best cyclic order; empty where there is none
-  int most_on_one_gpu = 1;   // ranks
+  int max_on_one_gpu = 1;    // ranks
   bool time_sliced = false;  // some GPU has several processes and no MPS
 
-  int size() const { return static_cast<int>(seats.size()); }
+  int size() const { return static_cast<int>(placements.size()); }
   const Link& link(int a, int b) const { return links[a * size() + b]; }
 };
 
 // `links` holds each rank's own row. Where two ranks see their link differently, the worse counts.
-GpuLayout arrange(std::vector<Seat> seats, std::span<const Link> links);
+GpuLayout arrange(std::vector<RankPlacement> placements, std::span<const Link> links);
 
 // What selection may know of a team.
 struct TeamFacts {

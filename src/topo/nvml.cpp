@@ -14,7 +14,7 @@ namespace tutti {
 namespace {
 
 // Twice what today's GPUs have. NVML refuses the numbers that a GPU lacks.
-constexpr unsigned kMostLanes = 36;
+constexpr unsigned kMaxLanes = 36;
 constexpr unsigned kCpuMaskWords = 4096 / (sizeof(unsigned long) * CHAR_BIT);
 
 class Nvml {
@@ -81,7 +81,7 @@ std::string read_text(Nvml& library, const char* function, nvml::Device device) 
 }
 
 void read_lanes(Nvml& library, Card& card) {
-  for (unsigned lane = 0; lane < kMostLanes; ++lane) {
+  for (unsigned lane = 0; lane < kMaxLanes; ++lane) {
     int state = 0;
     const auto status = library.status_of("nvmlDeviceGetNvLinkState", card.device, lane, &state);
     if (status == nvml::kNotSupported || status == nvml::kInvalidArgument) continue;
@@ -160,7 +160,7 @@ Link read_link(Nvml& library, const Card& from, const Card& to) {
 
 }  // namespace
 
-GpuSurvey survey_gpus(const char* nvml_library) {
+GpuSurvey discover_gpus(const char* nvml_library) {
   Node node;
   std::vector<std::vector<unsigned long>> cpu_masks;
   Nvml library(nvml_library, node.notes);

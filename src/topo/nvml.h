@@ -14,6 +14,6 @@ struct GpuSurvey {
 };
 
 // Whatever goes wrong becomes a note.
-GpuSurvey survey_gpus(const char* nvml_library);
+GpuSurvey discover_gpus(const char* nvml_library);
 
 }  // namespace tutti

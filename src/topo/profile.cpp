@@ -15,7 +15,7 @@ std::vector<int> first_on_each_gpu(const GpuLayout& layout) {
   std::set<std::string_view> seen;
   std::vector<int> ranks;
   for (int rank = 0; rank < layout.size(); ++rank) {
-    if (seen.insert(layout.seats[rank].gpu).second) ranks.push_back(rank);
+    if (seen.insert(layout.placements[rank].gpu).second) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -24,7 +24,8 @@ std::string models_of(const GpuLayout& layout, const Topology& topology) {
   std::set<std::string> names;
   for (const Node& node : topology.nodes) {
     for (const GpuInfo& gpu : node.gpus) {
-      const bool used = std::ranges::find(layout.seats, gpu.uuid, &Seat::gpu) != layout.seats.end();
+      const bool used = std::ranges::find(layout.placements, gpu.uuid, &RankPlacement::gpu) !=
+                        layout.placements.end();
       if (used && !gpu.name.empty()) names.insert(gpu.name);
     }
   }
@@ -50,9 +51,9 @@ std::string count_links(const TeamFacts& facts, std::span<const int> ranks) {
 }
 
 std::string_view sharing_of(const GpuLayout& layout) {
-  if (layout.most_on_one_gpu == 1) return "none";
+  if (layout.max_on_one_gpu == 1) return "none";
   if (layout.time_sliced) return "time-sliced";
-  return layout.seats.front().mps ? "mps" : "threads";
+  return layout.placements.front().mps ? "mps" : "threads";
 }
 
 std::string plainly(std::string_view value) {
@@ -74,7 +75,7 @@ Profile profile_of(const TeamFacts& facts, const std::optional<Topology>& loaded
     profile["gpus"] = std::to_string(ranks.size());
     profile["gpu_model"] = models_of(*facts.gpus, loaded ? *loaded : this_machine());
     profile["links"] = count_links(facts, ranks);
-    profile["ranks_a_gpu"] = std::to_string(facts.gpus->most_on_one_gpu);
+    profile["ranks_a_gpu"] = std::to_string(facts.gpus->max_on_one_gpu);
     profile["sharing"] = sharing_of(*facts.gpus);
   } else if (gpus_sought) {
     profile["gpus"] = "0";

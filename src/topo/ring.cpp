@@ -28,7 +28,7 @@ class Costs {
     for (size_t grade = by_grade_.size() - 1; grade > 0; --grade) {
       if (by_grade_[grade] == 0) continue;
       by_grade_[grade] = cost;
-      cost = std::min(cost * (kMostRanksForExactRing + 1), kDearest);
+      cost = std::min(cost * (kMaxRanksForExactRing + 1), kDearest);
     }
     by_grade_[0] = kUnlinked;
   }
@@ -100,7 +100,7 @@ void untangle(const Costs& costs, Order& ring) {
 Order cheapest_ring(const Costs& costs) {
   const int others = costs.size() - 1;
   const unsigned all = (1U << others) - 1;
-  double hop[kMostRanksForExactRing][kMostRanksForExactRing] = {};
+  double hop[kMaxRanksForExactRing][kMaxRanksForExactRing] = {};
   for (int from = 0; from <= others; ++from) {
     for (int to = 0; to < others; ++to) hop[from][to] = costs(from, to + 1);
   }
@@ -143,7 +143,7 @@ std::vector<int> best_ring(const GpuLayout& layout) {
   const Costs costs(layout);
   Order ring = nearest_neighbours(costs);
   untangle(costs, ring);
-  if (layout.size() <= kMostRanksForExactRing && costs.of(ring) > costs.floor()) {
+  if (layout.size() <= kMaxRanksForExactRing && costs.of(ring) > costs.floor()) {
     ring = cheapest_ring(costs);
   }
   if (costs.of(ring) >= Costs::kUnlinked) return {};

@@ -7,11 +7,11 @@
 
 namespace tutti {
 
-inline constexpr int kMostRanksForExactRing = 16;
+inline constexpr int kMaxRanksForExactRing = 16;
 
 // A ring is as fast as its worst link, so the best has the fewest links of the worst grade, then of
 // the next, and so on. It begins at rank 0, and is empty where none was found. Beyond
-// kMostRanksForExactRing it is a good ring rather than the best.
+// kMaxRanksForExactRing it is a good ring rather than the best.
 std::vector<int> best_ring(const GpuLayout& layout);
 
 }  // namespace tutti

@@ -27,17 +27,17 @@ std::optional<Place> find_gpu(const Topology& topology, std::string_view uuid) {
 
 Link link_of(Place a, Place b) { return a.node == b.node ? a.node->link(a.gpu, b.gpu) : Link{}; }
 
-size_t seats_on(const Node& node) { return std::max<size_t>(node.gpus.size(), 1); }
+size_t placements_on(const Node& node) { return std::max<size_t>(node.gpus.size(), 1); }
 
 // Each node takes a block of ranks in proportion to its GPUs.
-std::vector<Place> deal(const Topology& topology, size_t ranks, size_t all_seats) {
+std::vector<Place> deal(const Topology& topology, size_t ranks, size_t all_placements) {
   std::vector<Place> places;
   size_t seats_so_far = 0;
   for (const Node& node : topology.nodes) {
-    seats_so_far += seats_on(node);
-    const size_t end = (ranks * seats_so_far + all_seats - 1) / all_seats;
+    seats_so_far += placements_on(node);
+    const size_t end = (ranks * seats_so_far + all_placements - 1) / all_placements;
     for (size_t local = 0; places.size() < end; ++local) {
-      places.push_back({&node, local % seats_on(node)});
+      places.push_back({&node, local % placements_on(node)});
     }
   }
   return places;
@@ -68,24 +68,24 @@ std::optional<Link> link_between(const Topology& topology, std::string_view gpu_
 }
 
 TeamFacts imagine_team(const Topology& topology, int ranks, bool mps) {
-  size_t all_seats = 0;
-  for (const Node& node : topology.nodes) all_seats += seats_on(node);
-  if (all_seats == 0) fail(TUTTI_ERROR_ARGUMENT, "cannot imagine a team on no node");
-  if (ranks == 0) ranks = static_cast<int>(all_seats);
-  if (ranks < 0 || ranks > kMostImaginedRanks) {
+  size_t all_placements = 0;
+  for (const Node& node : topology.nodes) all_placements += placements_on(node);
+  if (all_placements == 0) fail(TUTTI_ERROR_ARGUMENT, "cannot imagine a team on no node");
+  if (ranks == 0) ranks = static_cast<int>(all_placements);
+  if (ranks < 0 || ranks > kMaxImaginedRanks) {
     fail(TUTTI_ERROR_ARGUMENT, "cannot imagine a team of {} ranks; ask for 1 to {}", ranks,
-         kMostImaginedRanks);
+         kMaxImaginedRanks);
   }
 
-  const std::vector<Place> places = deal(topology, ranks, all_seats);
+  const std::vector<Place> places = deal(topology, ranks, all_placements);
   TeamFacts facts{.size = ranks};
-  std::vector<Seat> seats;
+  std::vector<RankPlacement> placements;
   std::vector<uint64_t> nodes;
   for (size_t rank = 0; rank < places.size(); ++rank) {
     const Node& node = *places[rank].node;
     nodes.push_back(&node - topology.nodes.data());
     if (!node.gpus.empty()) {
-      seats.push_back({node.gpus[places[rank].gpu].uuid, rank, mps});
+      placements.push_back({node.gpus[places[rank].gpu].uuid, rank, mps});
     } else if (facts.why_no_gpus.empty()) {
       facts.why_no_gpus = fmt::format("node {} has no GPU", nodes.back());
     }
@@ -98,7 +98,7 @@ TeamFacts imagine_team(const Topology& topology, int ranks, bool mps) {
   for (const Place a : places) {
     for (const Place b : places) links.push_back(link_of(a, b));
   }
-  facts.gpus = arrange(std::move(seats), links);
+  facts.gpus = arrange(std::move(placements), links);
   return facts;
 }
 

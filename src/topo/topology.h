@@ -44,7 +44,7 @@ struct Topology {
   std::vector<Node> nodes;
 };
 
-inline constexpr int kMostImaginedRanks = 4096;
+inline constexpr int kMaxImaginedRanks = 4096;
 
 // The one spelling of a PCI address, and the order of those spellings.
 std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function = 0);
@@ -68,7 +68,7 @@ std::optional<Link> link_between(const Topology& topology, std::string_view gpu_
                                  std::string_view gpu_b);
 
 // An imagined team of `ranks` processes (0 for one a GPU), dealt as tutti_run deals them.
-// Throws TUTTI_ERROR_ARGUMENT outside 0 to kMostImaginedRanks.
+// Throws TUTTI_ERROR_ARGUMENT outside 0 to kMaxImaginedRanks.
 TeamFacts imagine_team(const Topology& topology, int ranks, bool mps);
 
 // Who sits where, who shares a GPU, and the ring.

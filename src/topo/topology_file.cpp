@@ -16,8 +16,8 @@ namespace {
 
 constexpr std::string_view kFormat = "tutti-topology";
 constexpr int kVersion = 1;
-constexpr size_t kMostMebibytes = 16;
-constexpr size_t kMostGpusOnANode = 64;
+constexpr size_t kMaxMebibytes = 16;
+constexpr size_t kMaxGpusOnANode = 64;
 constexpr int kLargestCount = 1 << 20;
 
 std::string read_cpus(const JsonValue& owner) {
@@ -101,8 +101,8 @@ Node read_node(const JsonValue& value, std::set<std::string>& uuids) {
   }
   std::vector<std::string> addresses;
   for (const JsonValue& each : value.list("gpus")) {
-    if (node.gpus.size() == kMostGpusOnANode) {
-      each.refuse(fmt::format("is past the limit of {} GPUs on a node", kMostGpusOnANode));
+    if (node.gpus.size() == kMaxGpusOnANode) {
+      each.refuse(fmt::format("is past the limit of {} GPUs on a node", kMaxGpusOnANode));
     }
     const GpuInfo& gpu = node.gpus.emplace_back(read_gpu(each, uuids));
     if (std::ranges::count(addresses, gpu.pci) > 0) {
@@ -171,7 +171,7 @@ std::string write_node(const Node& node) {
 
 Topology load_topology(const std::string& path) {
   try {
-    return read_topology(JsonValue::load(path, kMostMebibytes));
+    return read_topology(JsonValue::load(path, kMaxMebibytes));
   } catch (const Error& error) {
     fail(TUTTI_ERROR_SETTING, "topology file \"{}\": {}", path, error.what());
   }

@@ -18,11 +18,11 @@ TEST_F(DeviceCopyEngine, ACallOfMoreThanTheStageGoesRoundAgain) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = team_of_copies(rank);
     const auto stream = new_stream();
-    Problem problem({.collective = TUTTI_ALLTOALL,
-                     .count = cuda_tl::CopyEngine::kStageBytes / 2 / 8 + 1,
-                     .type = TUTTI_UINT64,
-                     .in_place = true},
-                    rank.rank, rank.size, device_memory());
+    TestCase problem({.collective = TUTTI_ALLTOALL,
+                      .count = cuda_tl::CopyEngine::kStageBytes / 2 / 8 + 1,
+                      .type = TUTTI_UINT64,
+                      .in_place = true},
+                     rank.rank, rank.size, device_memory());
     solve(team, problem, rank.rank == 0 ? Form::graph : Form::stream, *stream);
     EXPECT_STREQ(tutti_team_last_choice(team.get()), "cuda/copy_engine");
   });
@@ -32,8 +32,8 @@ TEST_F(DeviceCopyEngine, AMismatchBetweenReplaysIsNamed) {
   on_devices(3, [](Rank& rank) {
     const TeamPtr team = team_of_copies(rank);
     const auto stream = new_stream();
-    const Problem problem({.count = 100, .type = rank.rank == 1 ? TUTTI_INT32 : TUTTI_FLOAT32},
-                          rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 100, .type = rank.rank == 1 ? TUTTI_INT32 : TUTTI_FLOAT32},
+                           rank.rank, rank.size, device_memory());
     const auto replay = stream->capture(
         [&] { ASSERT_OK(tutti_call(team.get(), &problem.call(), stream->handle())); });
     rank.meet();
@@ -49,7 +49,7 @@ TEST_F(DeviceCopyEngine, AStreamThatAPeerReleasesIsNoSuccess) {
   on_devices(2, [](Rank& rank) {
     for (int round = 0; round < 3; ++round) {
       const TeamPtr team = team_of_copies(rank);
-      const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
       rank.meet();
       if (rank.rank == 0) {
         EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_PEER,
@@ -68,7 +68,7 @@ TEST_F(DeviceCopyEngine, WhatAFailedReceiveLeftIsNotPassedOnAsGood) {
   on_devices(3, [](Rank& rank) {
     const TeamPtr team = team_of_copies(rank);
     const auto stream = new_stream();
-    const Problem problem({TUTTI_BCAST, 200}, rank.rank, rank.size, device_memory());
+    const TestCase problem({TUTTI_BCAST, 200}, rank.rank, rank.size, device_memory());
     const auto letter = device_memory().allocate(200);
     rank.meet();
     if (rank.rank == 0)

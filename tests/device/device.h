@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 

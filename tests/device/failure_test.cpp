@@ -11,8 +11,8 @@ TEST_F(DeviceFailure, DifferentCountsAreNamedAndNothingIsWrittenOutOfBounds) {
     for (const int64_t larger : {200, 300'000}) {
       for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
         const TeamPtr team = Rank::join(options);
-        const Problem problem({.count = rank.rank == 1 ? larger : 100, .type = TUTTI_FLOAT32},
-                              rank.rank, rank.size, device_memory());
+        const TestCase problem({.count = rank.rank == 1 ? larger : 100, .type = TUTTI_FLOAT32},
+                               rank.rank, rank.size, device_memory());
         EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH,
                      "count is .*" + std::to_string(larger) + " on rank 1");
         EXPECT_TRUE(problem.in_bounds());
@@ -29,7 +29,7 @@ TEST_F(DeviceFailure, ALateRankIsNamedAtTheDeadlineAndTheStreamsDrain) {
     for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
       const TeamPtr team = Rank::join(options);
       ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-      const Problem problem({.count = 30'000}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 30'000}, rank.rank, rank.size, device_memory());
       tutti_call_t call = problem.call();
       call.timeout = 0.3;
       const auto issue = [&] {
@@ -56,7 +56,7 @@ TEST_F(DeviceFailure, AnAbortEndsAWaitThatHasNoDeadline) {
       options.timeout = TUTTI_NO_TIMEOUT;
       const TeamPtr team = Rank::join(options);
       ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-      const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
       rank.meet();
       if (rank.rank == 0) {
         EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_PEER,
@@ -73,8 +73,8 @@ TEST_F(DeviceFailure, WhatCannotBeCapturedIsRefusedAndTheTeamGoesOn) {
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
     const TeamPtr team = rank.team();
-    const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
-    const Problem on_host({.count = 64}, rank.rank, rank.size);
+    const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase on_host({.count = 64}, rank.rank, rank.size);
     stream->capture([&] {
       EXPECT_ERROR(tutti_call(team.get(), &problem.call(), stream->handle()), TUTTI_ERROR_ARGUMENT,
                    "tutti_team_prepare");
@@ -102,10 +102,10 @@ TEST_F(DeviceFailure, AStreamOfAnotherGpuIsRefusedAndTheTeamGoesOn) {
     const TeamPtr team = rank.team();
     const std::string why = "the stream is on GPU " + std::to_string(peer) +
                             ", and the team uses GPU " + std::to_string(rank.rank);
-    const Problem on_host({.count = 64}, rank.rank, rank.size);
+    const TestCase on_host({.count = 64}, rank.rank, rank.size);
     // Before the team has taken its GPU, and after.
     for (const bool has_gpu : {false, true}) {
-      const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
       EXPECT_ERROR(tutti_call(team.get(), &problem.call(), foreign->handle()), TUTTI_ERROR_ARGUMENT,
                    why);
       if (has_gpu) {
@@ -128,9 +128,9 @@ TEST_F(DeviceFailure, ABufferOnAnotherGpuIsRefusedAndTheTeamGoesOn) {
   on_devices(2, [](Rank& rank) {
     const int peer = 1 - rank.rank;
     make_current(peer);
-    const Problem foreign({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase foreign({.count = 64}, rank.rank, rank.size, device_memory());
     make_current(rank.rank);
-    const Problem own({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase own({.count = 64}, rank.rank, rank.size, device_memory());
     const TeamPtr team = rank.team();
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
 
@@ -149,8 +149,8 @@ TEST_F(DeviceFailure, ABufferOnAnotherGpuIsRefusedAndTheTeamGoesOn) {
 TEST_F(DeviceFailure, UnevenCountsThatDifferAreNamed) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem problem({TUTTI_ALLTOALLV, rank.rank == 0 ? 5000 : 70}, rank.rank, rank.size,
-                          device_memory());
+    const TestCase problem({TUTTI_ALLTOALLV, rank.rank == 0 ? 5000 : 70}, rank.rank, rank.size,
+                           device_memory());
     EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH,
                  "the counts differ: rank . sends");
     EXPECT_TRUE(problem.in_bounds());
@@ -211,8 +211,8 @@ void expect_nothing_sent(const std::function<void(Stream&, const Issue&, const I
     const auto stream = new_stream();
     const TeamPtr team = rank.team("cuda=allreduce:@bounce");
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-    const Problem first({TUTTI_ALLREDUCE, 64}, rank.rank, rank.size, device_memory());
-    const Problem second({TUTTI_ALLGATHER, 64}, rank.rank, rank.size, device_memory());
+    const TestCase first({TUTTI_ALLREDUCE, 64}, rank.rank, rank.size, device_memory());
+    const TestCase second({TUTTI_ALLGATHER, 64}, rank.rank, rank.size, device_memory());
     ASSERT_OK(tutti_call(team.get(), &second.call(), kNoStream));
     tutti_call_t call = first.call();
     call.timeout = 0.2;
@@ -274,7 +274,7 @@ TEST_F(DeviceFailure, DestroyOutlastsAReplayThatIsStuck) {
     for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
       TeamPtr team = Rank::join(options);
       ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-      const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
       tutti_call_t call = problem.call();
       call.timeout = 0.2;
       const auto replay =
@@ -297,8 +297,8 @@ TEST_F(DeviceFailure, HostAgainstDeviceIsAMismatchAtFirstUseAndLater) {
       for (const tutti_memory_t memory : {TUTTI_MEMORY_HOST, TUTTI_MEMORY_CUDA}) {
         if (prepared) ASSERT_OK(tutti_team_prepare(team.get(), memory));
       }
-      const Problem problem({}, rank.rank, rank.size,
-                            rank.rank == 0 ? host_memory() : device_memory());
+      const TestCase problem({}, rank.rank, rank.size,
+                             rank.rank == 0 ? host_memory() : device_memory());
       rank.meet();
       EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH,
                    "same kind of memory");
@@ -310,8 +310,8 @@ TEST_F(DeviceFailure, CallsThatGoByDifferentChannelsAreAMismatch) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team("cuda=allreduce:@bounce");
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-    const Problem problem({rank.rank == 0 ? TUTTI_ALLREDUCE : TUTTI_ALLGATHER}, rank.rank,
-                          rank.size, device_memory());
+    const TestCase problem({rank.rank == 0 ? TUTTI_ALLREDUCE : TUTTI_ALLGATHER}, rank.rank,
+                           rank.size, device_memory());
     rank.meet();
     EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH,
                  "the collective is .*allgather on rank 1");
@@ -324,7 +324,7 @@ TEST_F(DeviceFailure, AReplayAgainstACallIsNoMismatchHoweverLongTheWait) {
     const auto stream = new_stream();
     const TeamPtr team = rank.team();
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-    const Problem problem({}, rank.rank, rank.size, device_memory());
+    const TestCase problem({}, rank.rank, rank.size, device_memory());
     const auto issue = [&] {
       ASSERT_OK(tutti_call(team.get(), &problem.call(), stream->handle()));
     };

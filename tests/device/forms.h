@@ -3,14 +3,14 @@
 
 #include <bit>
 
-#include "memory/fold.h"
+#include "memory/host_reduce.h"
 #include "tests/device/device.h"
 
 namespace tutti::test {
 
 enum class Form { blocking, stream, request, persistent_on_stream, graph, end };
 
-inline void solve(const TeamPtr& team, Problem& problem, Form form, Stream& stream) {
+inline void solve(const TeamPtr& team, TestCase& problem, Form form, Stream& stream) {
   tutti_call_t call = problem.call();
   // With no data, nothing else tells a rank without a stream that the others mean the GPU.
   if (call.collective == TUTTI_BARRIER || call.input.count == 0 || call.output.count == 0 ||
@@ -37,10 +37,11 @@ inline void solve(const TeamPtr& team, Problem& problem, Form form, Stream& stre
   }
 }
 
-// Three random calls of each of `collectives`, one of them of up to `most_bytes` a block, in forms
+// Three random calls of each of `collectives`, one of them of up to `max_bytes` a block, in forms
 // that differ between the ranks. Each has to run by `choice`.
 inline void solve_random_calls(const TeamPtr& team, const Rank& rank, EnumSet collectives,
-                               const Folds& folds, int64_t most_bytes, const std::string& choice) {
+                               const ReduceSet& reductions, int64_t max_bytes,
+                               const std::string& choice) {
   const auto stream = new_stream();
   ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
   std::mt19937 random(rank.size);
@@ -51,11 +52,11 @@ inline void solve_random_calls(const TeamPtr& team, const Rank& rank, EnumSet co
     // An average by a factor is exact only where that is a power of two.
     do {
       spec =
-          random_spec(random, collective, rank.rank, rank.size, each % 3 == 2 ? most_bytes : 5000);
-    } while (!folds.has({spec.type, spec.op}) ||
+          random_spec(random, collective, rank.rank, rank.size, each % 3 == 2 ? max_bytes : 5000);
+    } while (!reductions.has({spec.type, spec.op}) ||
              (spec.op == TUTTI_AVG && !std::has_single_bit(static_cast<unsigned>(rank.size))));
     if (each % 3 < 2) spec.in_place = each % 3 == 0;
-    Problem problem(spec, rank.rank, rank.size, device_memory());
+    TestCase problem(spec, rank.rank, rank.size, device_memory());
     solve(team, problem, static_cast<Form>((random() + rank.rank) % int(Form::end)), *stream);
     EXPECT_THAT(tutti_team_last_choice(team.get()), testing::StartsWith(choice));
   }

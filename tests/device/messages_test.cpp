@@ -102,7 +102,7 @@ TEST_F(DeviceMessages, AReceiveThatWaitsOnOneStreamHoldsUpNothingElse) {
     const auto sending = new_stream();
     const Mail mail({{0, 1, kPastTheSlots}, {1, 0, kPastTheSlots}}, rank.rank, device_memory());
     const Mail other({{0, 2, 1000}}, rank.rank, device_memory());
-    const Problem problem({.count = 1000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 1000}, rank.rank, rank.size, device_memory());
     const std::vector<tutti_call_t> calls = mail.shuffled_calls();
     if (rank.rank < 2) ASSERT_OK(tutti_call(team.get(), calls.data(), receiving->handle()));
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
@@ -279,7 +279,7 @@ TEST_F(DeviceMessages, ACollectiveBehindAFailedReceiveSendsNothing) {
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
     const auto stream = new_stream();
     const Mail wrong({{0, 1, 8 + rank.rank}}, rank.rank, device_memory());
-    const Problem behind({.count = 100}, rank.rank, rank.size, device_memory());
+    const TestCase behind({.count = 100}, rank.rank, rank.size, device_memory());
     if (rank.rank == 0) rank.meet();
     tutti_call(team.get(), wrong.calls().data(), stream->handle());
     if (rank.rank == 0) {

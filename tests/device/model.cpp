@@ -6,8 +6,8 @@
 #include <mutex>
 #include <thread>
 
-#include "core/epilogue_body.h"
-#include "core/staging.h"
+#include "core/transport/epilogue_body.h"
+#include "core/transport/host_staging.h"
 #include "tests/device/device.h"
 #include "tests/device/model.h"
 #include "tl/cuda/copy_engine.h"
@@ -29,16 +29,16 @@ thread_local bool released = false;
 
 // ThreadSanitizer knows a word by its address, which differs between mappings of a shared page. So
 // an echo, found by the word's place in its page, shows it the order too.
-void carry_out(WordOp op) {
+void carry_out(StreamMemOp op) {
   static std::array<std::atomic<uint64_t>, 512> echoes;
   std::atomic<uint64_t>& echo = echoes[reinterpret_cast<uintptr_t>(op.word) / 8 % echoes.size()];
   const std::atomic_ref word(*op.word);
-  if (op.kind == WordOp::write) {
+  if (op.kind == StreamMemOp::write) {
     ++echo;
     return word.store(op.value);
   }
   uint64_t seen = word.load();
-  for (; op.kind == WordOp::wait ? seen < op.value : seen != op.value; seen = word.load())
+  for (; op.kind == StreamMemOp::wait ? seen < op.value : seen != op.value; seen = word.load())
     std::this_thread::yield();
   std::ignore = echo.load();
   released |= seen == cuda_tl::CopyEngine::kReleased;
@@ -132,21 +132,21 @@ class ModelStream final : public Stream {
   std::jthread thread_{[this] { run(); }};
 };
 
-class ModelMarker final : public Marker {
+class ModelEvent final : public Event {
  public:
-  void set(tutti_stream_t stream) override {
+  void record(tutti_stream_t stream) override {
     graph_ = ModelStream::of(stream).recording();
     if (!graph_) ModelStream::of(stream).push([pending = place_->move()] { *pending = false; });
   }
-  void set_by_replays(tutti_stream_t stream) override {
+  void record_in_replays(tutti_stream_t stream) override {
     in_each_replay(stream, &Place::move, [](Pending& pending) { pending = false; });
   }
   bool reached() const override { return !*place_->get(); }
-  void hold(tutti_stream_t stream) const override {
+  void make_wait(tutti_stream_t stream) const override {
     if (graph_) return ModelStream::of(stream).join_capture(graph_);
     ModelStream::of(stream).push([pending = place_->get()] { await(*pending); });
   }
-  void hold_replays(tutti_stream_t stream) const override {
+  void make_replays_wait(tutti_stream_t stream) const override {
     in_each_replay(stream, &Place::get, await);
   }
 
@@ -215,8 +215,8 @@ class ModelGpu final : public Gpu {
   bool idle() const override { return stream_.idle(); }
   void finish_all() override { ModelStream::finish_all(ordinal_); }
   uint64_t stream_id(tutti_stream_t stream) const override { return ModelStream::of(stream).id(); }
-  std::unique_ptr<Marker> marker() override { return std::make_unique<ModelMarker>(); }
-  Pin pin(void* data, size_t /*bytes*/) override {
+  std::unique_ptr<Event> event() override { return std::make_unique<ModelEvent>(); }
+  HostRegistration pin(void* data, size_t /*bytes*/) override {
     return {data, [](void* /*same*/) {}};
   }
   void copy(tutti_stream_t stream, void* to, const void* from, size_t bytes) override {
@@ -232,8 +232,8 @@ class ModelGpu final : public Gpu {
   void upload(tutti_stream_t stream, void* to, const void* from, size_t bytes) override {
     copy(stream, to, from, bytes);
   }
-  void signal(tutti_stream_t stream, std::span<const WordOp> ops) override {
-    for (const WordOp op : ops) {
+  void signal(tutti_stream_t stream, std::span<const StreamMemOp> ops) override {
+    for (const StreamMemOp op : ops) {
       ModelStream::of(stream).push([op] { carry_out(op); });
     }
   }
@@ -297,9 +297,10 @@ Task open_marked(TeamContext& team, std::unique_ptr<Channel>& channel) {
 
 void enqueue_marked(Channel& channel, const Exchange& exchange, const Launch& launch) {
   auto& marked = static_cast<MarkedChannel&>(channel);
-  abort_reads += launch.doubtful ? 'R' : '-';
+  abort_reads += launch.polls_abort ? 'R' : '-';
   enqueue_staged(*marked.staging, exchange, launch);
-  const WordOp write{WordOp::write, &marked.team.timeline.signals().device_done, launch.ticket};
+  const StreamMemOp write{StreamMemOp::write, &marked.team.stream_order.device_status().device_done,
+                          launch.ticket};
   if (launch.announces) marked.team.gpu->signal(launch.stream, {&write, 1});
 }
 
@@ -322,16 +323,16 @@ struct ThreadsMemory final : PeerMemory {
 Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
   auto made = std::make_unique<ThreadsMemory>();
   const std::shared_ptr<void> own = team.platform.runtime->allocate(0, bytes);
-  const Parcel mine = Parcel::of(std::array{&own});
-  std::vector<Parcel> all;
-  co_await team.control.gather("memory for its peers", mine, all);
-  for (const Parcel& each : all) {
+  const OobMessage mine = OobMessage::of(std::array{&own});
+  std::vector<OobMessage> all;
+  co_await team.oob.gather("memory for its peers", mine, all);
+  for (const OobMessage& each : all) {
     std::shared_ptr<void> theirs = *each.as<std::array<decltype(&own), 1>>()[0];
     if (loses_peer_writes && theirs != own) theirs = team.platform.runtime->allocate(0, bytes);
     made->by_rank.push_back(made->owners.emplace_back(theirs).get());
   }
   made->owners.push_back(own);
-  co_await team.control.gather("the peers' memory", mine, all);
+  co_await team.oob.gather("the peers' memory", mine, all);
   memory = std::move(made);
 }
 

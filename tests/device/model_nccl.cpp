@@ -9,7 +9,7 @@
 #include <set>
 #include <thread>
 
-#include "memory/fold.h"
+#include "memory/host_reduce.h"
 #include "tests/device/model.h"
 #include "tests/harness/ranks.h"
 
@@ -170,13 +170,13 @@ Result reduce(const void* input, void* output, size_t count, Type type, Op op, i
   const size_t element = kTypeSizes[kTypes[type]];
   EXPECT_EQ((reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output)) % element,
             0);
-  const Fold how{kTypes[type], op > nccl::kAvg ? TUTTI_SCALED_SUM : kOps[op],
-                 member_of(comm)->scale};
+  const ReduceSpec how{kTypes[type], op > nccl::kAvg ? TUTTI_SCALED_SUM : kOps[op],
+                       member_of(comm)->scale};
   const size_t bytes = count * element;
   return meet(comm, input, bytes * blocks, stream, [=](std::vector<const std::byte*> all) {
     if (block < 0) return;
     for (const std::byte*& each : all) each += block * bytes;
-    fold(how, all, static_cast<std::byte*>(output), bytes);
+    host_reduce(how, all, static_cast<std::byte*>(output), bytes);
   });
 }
 

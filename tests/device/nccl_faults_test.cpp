@@ -20,7 +20,7 @@ void expect_fallback(Rank& rank, double timeout, const std::string& reason) {
   options.tune = "nccl=inf";
   options.timeout = timeout;
   const TeamPtr team = Rank::join(options);
-  Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+  TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
   tutti_call_t call = problem.call();
   call.timeout = 30;
   ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
@@ -98,7 +98,7 @@ TEST(AroundNccl, CallsAreComparedWherePeersWritesAreLost) {
   on_devices(3, [](Rank& rank) {
     const TeamPtr team = rank.team("nccl=inf");
     for (const tutti_op_t op : {TUTTI_SUM, TUTTI_SUM, rank.rank == 2 ? TUTTI_MAX : TUTTI_MIN}) {
-      const Problem problem({TUTTI_ALLREDUCE, 9, TUTTI_INT32, op}, rank.rank, 3, device_memory());
+      const TestCase problem({TUTTI_ALLREDUCE, 9, TUTTI_INT32, op}, rank.rank, 3, device_memory());
       rank.meet();
       EXPECT_EQ(tutti_call(team.get(), &problem.call(), kNoStream),
                 op == TUTTI_SUM ? TUTTI_OK : TUTTI_ERROR_MISMATCH);

@@ -30,10 +30,10 @@ class NcclRanks : public Nccl, public testing::WithParamInterface<int> {};
 TEST_P(NcclRanks, SolveRandomCallsAtAnyAlignmentInAnyForm) {
   on_devices(GetParam(), [](Rank& rank) {
     const int64_t most = 2'000'000 / rank.size / rank.size;
-    solve_random_calls(team_without_messages(rank), rank, kAllCollectives, nccl::kFolds, most,
+    solve_random_calls(team_without_messages(rank), rank, kAllCollectives, nccl::kReduces, most,
                        "nccl/");
     solve_random_calls(team_without_messages(rank, "nccl=@p2p"), rank,
-                       nccl::kPairwise & nccl::kNative, kAllFolds, most, "nccl/pairwise");
+                       nccl::kPairwise & nccl::kNative, kAllReductions, most, "nccl/pairwise");
   });
 }
 
@@ -43,8 +43,8 @@ INSTANTIATE_TEST_SUITE_P(Of, NcclRanks, testing::Values(2, 3, 8),
 TEST_F(Nccl, ATypeOrOpThatItLacksGoesToTheNextCandidate) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    for (const auto [type, op, scale] : kAllFolds.list()) {
-      const Problem problem({TUTTI_ALLREDUCE, 33, type, op}, rank.rank, 2, device_memory());
+    for (const auto [type, op, scale] : kAllReductions.list()) {
+      const TestCase problem({TUTTI_ALLREDUCE, 33, type, op}, rank.rank, 2, device_memory());
       ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
       EXPECT_TRUE(problem.solved());
       const bool lacks_type = kTypeSizes[type] == (is_integer(type) ? 2 : 1);
@@ -73,12 +73,12 @@ TEST_F(Nccl, IsTheUpperOfTwoLevelsOnEvenAndUnevenNodes) {
                                {TUTTI_ALLGATHER, 3000},
                                {.collective = TUTTI_BCAST, .count = 9000, .root = 3},
                                {TUTTI_BARRIER}}) {
-        Problem problem(spec, rank.rank, rank.size, device_memory());
+        TestCase problem(spec, rank.rank, rank.size, device_memory());
         solve(team, problem, static_cast<Form>(form++ % int(Form::end)), *stream);
         EXPECT_STREQ(tutti_team_last_choice(team.get()), "hier/rails");
       }
-      const Problem logical({TUTTI_ALLREDUCE, 1, TUTTI_INT32, TUTTI_LOR}, rank.rank, rank.size,
-                            device_memory());
+      const TestCase logical({TUTTI_ALLREDUCE, 1, TUTTI_INT32, TUTTI_LOR}, rank.rank, rank.size,
+                             device_memory());
       EXPECT_ERROR(tutti_call(team.get(), &logical.call(), kNoStream), TUTTI_ERROR_UNSUPPORTED,
                    "hier/rails lacks lor of int32");
     });
@@ -88,10 +88,10 @@ TEST_F(Nccl, IsTheUpperOfTwoLevelsOnEvenAndUnevenNodes) {
 TEST_F(Nccl, ARailDoesNotPassOnTheSumOfANodeThatFailed) {
   const ScopedNodes nodes({2, 2}, has_peer_access());
   on_devices(nodes.ranks, [](Rank& rank) {
-    const Problem problem(
+    const TestCase problem(
         {TUTTI_ALLREDUCE, 100, TUTTI_INT32, rank.rank == 1 ? TUTTI_MAX : TUTTI_SUM}, rank.rank,
         rank.size, device_memory());
-    const Problem first({TUTTI_ALLREDUCE}, rank.rank, rank.size, device_memory());
+    const TestCase first({TUTTI_ALLREDUCE}, rank.rank, rank.size, device_memory());
     const TeamPtr team = rank.team("nccl=[4-inf]:0#[2-3]:1");
     ASSERT_OK(tutti_call(team.get(), &first.call(), kNoStream));
     rank.meet();
@@ -106,8 +106,8 @@ TEST_F(Nccl, TheCheckingModeComparesWhatNcclDoesNot) {
   const ScopedVariable check("TUTTI_CHECK", "1");
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem same({.count = 100}, rank.rank, rank.size, device_memory());
-    const Problem odd({.count = 100 + 100 * rank.rank}, rank.rank, rank.size, device_memory());
+    const TestCase same({.count = 100}, rank.rank, rank.size, device_memory());
+    const TestCase odd({.count = 100 + 100 * rank.rank}, rank.rank, rank.size, device_memory());
     ASSERT_OK(tutti_call(team.get(), &same.call(), kNoStream));
     EXPECT_TRUE(same.solved());
     rank.meet();
@@ -120,7 +120,7 @@ TEST_F(Nccl, TheCheckingModeComparesWhatNcclDoesNot) {
 TEST_F(Nccl, ARankThatHasLeftEndsAWaitThatHasNoDeadline) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem problem({.count = 100}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 100}, rank.rank, rank.size, device_memory());
     tutti_call_t call = problem.call();
     ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
     call.timeout = TUTTI_NO_TIMEOUT;
@@ -134,7 +134,7 @@ TEST_F(Nccl, ARankThatHasLeftEndsAWaitThatHasNoDeadline) {
 TEST_F(Nccl, ALateRankEndsCallsAndReplaysAtTheDeadline) {
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
-    const Problem problem({.count = 30'000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 30'000}, rank.rank, rank.size, device_memory());
     for (const bool in_graph : {false, true}) {
       TeamPtr team = rank.team();
       tutti_call_t call = problem.call();
@@ -160,7 +160,7 @@ TEST_F(Nccl, ALateRankEndsCallsAndReplaysAtTheDeadline) {
 TEST_F(Nccl, ALateRankEndsMoreCallsThanTheGpusQueueHolds) {
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
-    const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
     const TeamPtr team = team_without_messages(rank);
     tutti_call_t call = problem.call();
     ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
@@ -181,9 +181,9 @@ TEST_F(Nccl, AQueueThatMovesMeetsNoDeadline) {
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
     const TeamPtr team = team_without_messages(rank);
-    const Problem first({.count = 64}, rank.rank, rank.size, device_memory());
-    const Problem last({TUTTI_ALLTOALL, 64}, rank.rank, rank.size, device_memory());
-    for (const Problem* each : {&first, &last})
+    const TestCase first({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase last({TUTTI_ALLTOALL, 64}, rank.rank, rank.size, device_memory());
+    for (const TestCase* each : {&first, &last})
       ASSERT_OK(tutti_call(team.get(), &each->call(), kNoStream));
     for (int i = 0; i < 16; ++i) {
       stream->delay(100);
@@ -199,7 +199,7 @@ TEST_F(Nccl, AQueueThatMovesMeetsNoDeadline) {
 TEST_F(Nccl, AReplayThatIsStuckAtAnyCallEndsAtTheDeadlineWithOthersQueuedBehindIt) {
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
-    const Problem problem({.count = 3000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 3000}, rank.rank, rank.size, device_memory());
     for (const int replays : {1, 3}) {
       const TeamPtr team = team_without_messages(rank);
       tutti_call_t call = problem.call();
@@ -223,7 +223,7 @@ TEST_F(Nccl, CallsAndReplaysThatHaveEndedMeetNoDeadlineAndALookSpoilsNoCapture) 
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
     const auto other = new_stream();
-    Problem problem({.count = 3000}, rank.rank, rank.size, device_memory());
+    TestCase problem({.count = 3000}, rank.rank, rank.size, device_memory());
     const TeamPtr team = team_without_messages(rank);
     tutti_call_t call = problem.call();
     ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
@@ -245,7 +245,7 @@ TEST_F(Nccl, CallsAndReplaysThatHaveEndedMeetNoDeadlineAndALookSpoilsNoCapture) 
     EXPECT_TRUE(problem.solved());
 
     // The second call waits for the first, so the end of its stream is the end of both.
-    const Problem later({.count = 5}, rank.rank, rank.size, device_memory());
+    const TestCase later({.count = 5}, rank.rank, rank.size, device_memory());
     problem.refill();
     rank.meet();
     stream->delay(50);
@@ -264,7 +264,7 @@ TEST_F(Nccl, APeersAbortEndsAWaitThatHasNoDeadline) {
   on_devices(2, [](Rank& rank) {
     tutti_team_options_t options = rank.options();
     options.timeout = TUTTI_NO_TIMEOUT;
-    const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
     const TeamPtr team = Rank::join(options);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     rank.meet();

@@ -19,7 +19,7 @@ class DeviceOnFailure : public DeviceTest {
         options.failure_context = &has_run;
         const TeamPtr team = Rank::join(options);
         ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-        const Problem problem({.count = 100 + rank.rank}, rank.rank, rank.size, device_memory());
+        const TestCase problem({.count = 100 + rank.rank}, rank.rank, rank.size, device_memory());
         tutti_call_t call = problem.call();
         if (cause == TUTTI_ERROR_TIMEOUT) call.timeout = 0.1;
         rank.meet();

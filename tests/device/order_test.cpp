@@ -39,7 +39,7 @@ TEST_F(DeviceOrder, AHostBarrierEndsAfterTheStreamCallBeforeIt) {
     const TeamPtr team = rank.team();
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
-    const Problem problem({.count = 1000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 1000}, rank.rank, rank.size, device_memory());
     stream->delay(50);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), stream->handle()));
     ASSERT_OK(tutti_barrier(team.get(), kNoStream));
@@ -55,8 +55,8 @@ TEST_F(DeviceOrder, AStreamCallBehindAHostRequestDoesNotWaitForAPeer) {
     const TeamPtr team = rank.team();
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
-    const Problem on_host({.count = 500'000}, rank.rank, rank.size);
-    const Problem on_device({.count = 1000}, rank.rank, rank.size, device_memory());
+    const TestCase on_host({.count = 500'000}, rank.rank, rank.size);
+    const TestCase on_device({.count = 1000}, rank.rank, rank.size, device_memory());
     const RequestPtr request = prepare(team, on_host.call());
     if (rank.rank == 1) rank.meet();
     ASSERT_OK(tutti_start(request.get(), kNoStream));
@@ -90,7 +90,7 @@ TEST_F(DeviceOrder, AStreamCallOnHostMemoryIsInTheStreamsOrder) {
 TEST_F(DeviceOrder, TheFirstRequestsStartWithoutAPeerAndRunWithoutTheCaller) {
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    std::list<Problem> problems;
+    std::list<TestCase> problems;
     std::vector<RequestPtr> requests;
     for (int i = 0; i < 40; ++i) {
       problems.emplace_back(Spec{.count = 1 + i * 3001}, rank.rank, rank.size,
@@ -103,7 +103,7 @@ TEST_F(DeviceOrder, TheFirstRequestsStartWithoutAPeerAndRunWithoutTheCaller) {
     if (rank.rank == 1) ASSERT_OK(tutti_wait(requests.back().get()));
     rank.meet();
     for (const RequestPtr& each : requests) ASSERT_OK(tutti_wait(each.get()));
-    for (const Problem& each : problems) EXPECT_TRUE(each.solved());
+    for (const TestCase& each : problems) EXPECT_TRUE(each.solved());
   });
 }
 
@@ -112,13 +112,13 @@ TEST_F(DeviceOrder, TwoTeamsStartedInOppositeOrderFinishWhileAThirdIsMade) {
   on_devices(8, [](Rank& rank) {
     struct Side {
       TeamPtr team;
-      Problem problem;
+      TestCase problem;
       std::unique_ptr<Stream> stream = new_stream();
     };
     const int64_t unit = kFindsRaces ? 10'000 : 100'000;
     Side sides[] = {{rank.team(), {{.count = 3 * unit}, rank.rank, rank.size, device_memory()}},
                     {rank.team(), {{.count = 4 * unit}, rank.rank, rank.size, device_memory()}}};
-    const Problem third_problem({.count = 10}, rank.rank, rank.size, device_memory());
+    const TestCase third_problem({.count = 10}, rank.rank, rank.size, device_memory());
     for (Side& each : sides) ASSERT_OK(tutti_team_prepare(each.team.get(), TUTTI_MEMORY_CUDA));
     const auto work = [](Side& side) {
       for (int i = 0; i < 5; ++i) {

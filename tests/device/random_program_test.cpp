@@ -31,7 +31,7 @@ using Streams = std::array<std::unique_ptr<Stream>, 2>;
 
 // A collective or a group of messages, with buffers of its own.
 struct Operation {
-  std::optional<Problem> problem;
+  std::optional<TestCase> problem;
   std::optional<Mail> mail;
   std::vector<tutti_call_t> calls;
   bool may_part = false;                         // its calls may be requests of their own
@@ -122,7 +122,7 @@ class Actor {
     const int rank = tutti_team_rank(team);
     const int size = tutti_team_size(team);
     const auto collective = static_cast<tutti_collective_t>(common_.below(kCollectiveCount));
-    Spec spec = random_spec(common_.engine, collective, rank, size, most_bytes());
+    Spec spec = random_spec(common_.engine, collective, rank, size, max_bytes());
     // An average by a factor is exact only where that is a power of two.
     if (spec.op == TUTTI_AVG && !std::has_single_bit(static_cast<unsigned>(size)))
       spec.op = TUTTI_SUM;
@@ -137,7 +137,7 @@ class Actor {
   void add_messages(bool on_device) {
     const int size = tutti_team_size(team);
     const bool to_self = size == 1 || common_.one_in(4);
-    const int64_t most = most_bytes();
+    const int64_t most = max_bytes();
     Operation& added = operations_.emplace_back();
     added.mail.emplace(random_letters(common_.engine, size, most, to_self), tutti_team_rank(team),
                        on_device ? device_memory() : host_memory());
@@ -146,7 +146,7 @@ class Actor {
     if (on_device) on_device_.push_back(&added);
   }
 
-  int64_t most_bytes() {
+  int64_t max_bytes() {
     return common_.one_in(rounds(16, 4)) ? rounds(300'000, 2'000'000) : 20'000;
   }
 

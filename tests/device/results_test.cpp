@@ -1,7 +1,7 @@
 // Every algorithm gives the reference's result on device memory, in every call form.
 #include <list>
 
-#include "memory/fold.h"
+#include "memory/host_reduce.h"
 #include "tests/device/forms.h"
 
 namespace tutti::test {
@@ -39,8 +39,8 @@ TEST_P(EveryAlgorithm, SolvesRandomCallsAtAnyAlignmentInAnyForm) {
             }
             const bool large = !algorithm.starts_with("packet") && round % 5 == 0;
             const int64_t most = large ? 9'000'000 / rank.size / rank.size : 65'000 / rank.size;
-            Problem problem(random_spec(random, collective, rank.rank, rank.size, most), rank.rank,
-                            rank.size, device_memory());
+            TestCase problem(random_spec(random, collective, rank.rank, rank.size, most), rank.rank,
+                             rank.size, device_memory());
             const auto form =
                 static_cast<Form>((random() + rank.rank * (round % 2)) % int(Form::end));
             solve(team, problem, form, *stream);
@@ -99,9 +99,9 @@ TEST_F(DeviceResults, AMixedTeamRunsAStagedRequestAndThenAQueuedOne) {
     tutti_team_options_t options = rank.options();
     options.flags = TUTTI_TEAM_MIXED_MEMORY;
     const TeamPtr team = Rank::join(options);
-    const Problem staged({.count = 100}, rank.rank, rank.size,
-                         rank.rank == 0 ? host_memory() : device_memory());
-    const Problem queued({.count = 200}, rank.rank, rank.size, device_memory());
+    const TestCase staged({.count = 100}, rank.rank, rank.size,
+                          rank.rank == 0 ? host_memory() : device_memory());
+    const TestCase queued({.count = 200}, rank.rank, rank.size, device_memory());
     const tutti_call_t calls[] = {staged.call(), queued.call()};
     tutti_request_t* group = nullptr;
     ASSERT_OK(tutti_prepare(team.get(), calls, 2, &group));
@@ -121,11 +121,11 @@ TEST_F(DeviceResults, OddCountsAtOffsetsThatDifferByRankAreExact) {
       const TeamPtr team = rank.team();
       for (const int64_t count : {1, 3, 17, 1000003}) {
         const size_t off = (rank.rank + count) % 8;
-        Problem problem({.count = count,
-                         .type = TUTTI_FLOAT16,
-                         .input_offset = 2 * off,
-                         .output_offset = 2 * (7 - off)},
-                        rank.rank, rank.size, device_memory());
+        TestCase problem({.count = count,
+                          .type = TUTTI_FLOAT16,
+                          .input_offset = 2 * off,
+                          .output_offset = 2 * (7 - off)},
+                         rank.rank, rank.size, device_memory());
         ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
         ASSERT_TRUE(problem.solved());
       }
@@ -137,8 +137,8 @@ TEST_F(DeviceResults, AnAverageOverOneRankIsItsInputToTheLastElement) {
   on_devices(1, [](Rank& rank) {
     const TeamPtr team = rank.team();
     for (const int64_t count : {1024, 1025, 1032, 65'536, 65'537, 65'544}) {
-      const Problem problem({TUTTI_ALLREDUCE, count, TUTTI_BFLOAT16, TUTTI_AVG}, 0, 1,
-                            device_memory());
+      const TestCase problem({TUTTI_ALLREDUCE, count, TUTTI_BFLOAT16, TUTTI_AVG}, 0, 1,
+                             device_memory());
       ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
       EXPECT_TRUE(problem.solved());
       EXPECT_STREQ(tutti_team_last_choice(team.get()), "self/gpu_copy");
@@ -151,17 +151,17 @@ TEST_F(DeviceResults, StreamCallsOfChangingSizeWithBarriersBetweenAllFinish) {
     on_devices(size, [](Rank& rank) {
       const auto stream = new_stream();
       const TeamPtr team = rank.team();
-      std::list<Problem> problems;
+      std::list<TestCase> problems;
       for (const int64_t count : {4, 300'000, 1, 70'000, 0, 20'000, 5'000, 130'000, 9}) {
         problems.emplace_back(Spec{.count = count}, rank.rank, rank.size, device_memory());
       }
       int round = 0;
-      for (const Problem& each : problems) {
+      for (const TestCase& each : problems) {
         ASSERT_OK(tutti_call(team.get(), &each.call(), stream->handle()));
         ASSERT_OK(tutti_barrier(team.get(), ++round % 2 == 0 ? stream->handle() : kNoStream));
       }
       stream->finish();
-      for (const Problem& each : problems) EXPECT_TRUE(each.solved());
+      for (const TestCase& each : problems) EXPECT_TRUE(each.solved());
     });
   }
 }
@@ -172,8 +172,8 @@ TEST_F(DeviceResults, AGraphReplaysOnNewInputBetweenEagerCallsAndOutlivesItsTeam
     for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
       TeamPtr team = Rank::join(options);
       ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-      Problem captured({.count = 20'000}, rank.rank, rank.size, device_memory());
-      Problem eager({.count = 100}, rank.rank, rank.size, device_memory());
+      TestCase captured({.count = 20'000}, rank.rank, rank.size, device_memory());
+      TestCase eager({.count = 100}, rank.rank, rank.size, device_memory());
       const auto replay = stream->capture(
           [&] { ASSERT_OK(tutti_call(team.get(), &captured.call(), stream->handle())); });
       for (int pass = 0; pass < 100; ++pass) {
@@ -199,7 +199,7 @@ TEST_F(DeviceResults, AMixedTeamThatHasStoppedVotingTakesDeviceBuffersAndVotesAg
     const auto run = [&](tutti_collective_t collective, Memory& memory) {
       Spec spec = random_spec(random, collective, rank.rank, rank.size, 3000);
       spec.count += 40;
-      const Problem problem(spec, rank.rank, rank.size, memory);
+      const TestCase problem(spec, rank.rank, rank.size, memory);
       EXPECT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
       EXPECT_TRUE(problem.solved());
       return std::string(tutti_team_last_choice(team.get()));
@@ -243,8 +243,8 @@ TEST_F(DeviceResults, AMixedTeamTakesHostAndDeviceBuffersInOneCall) {
     const TeamPtr team = Rank::join(options);
     for (const int on_host : {0b111, 0b001, 0b110, 0b000}) {
       for (const tutti_collective_t collective : {TUTTI_ALLGATHER, TUTTI_BCAST}) {
-        Problem problem({collective, 1001}, rank.rank, rank.size,
-                        contains(on_host, rank.rank) ? host_memory() : device_memory());
+        TestCase problem({collective, 1001}, rank.rank, rank.size,
+                         contains(on_host, rank.rank) ? host_memory() : device_memory());
         const RequestPtr request = prepare(team, problem.call());
         ASSERT_OK(tutti_start(request.get(), kNoStream));
         ASSERT_OK(tutti_wait(request.get()));

@@ -13,7 +13,7 @@ TEST_P(SlowCopies, HaveEndedWhenAFailedCallReturns) {
   holds_copies = true;
   on_devices(2, [](Rank& rank) {
     const TeamPtr team = rank.team(("cuda=@" + GetParam()).c_str());
-    const Problem problem({.count = 64}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 64}, rank.rank, rank.size, device_memory());
     const std::jthread aborter([&] {
       if (rank.rank != 0) return;
       while (held_copies < rank.size) std::this_thread::yield();

@@ -34,7 +34,7 @@ TEST_F(DeviceWaits, AJobThatIsStoppedGoesOn) {
         const auto stream = new_stream();
         const TeamPtr team = rank.team(tune);
         ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-        const Problem problem({.count = 1000}, rank.rank, rank.size, device_memory());
+        const TestCase problem({.count = 1000}, rank.rank, rank.size, device_memory());
         expect_stop_is_not_counted(rank, team, problem.call(), on(*stream));
         EXPECT_TRUE(problem.solved());
         rank.meet();

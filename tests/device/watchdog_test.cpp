@@ -1,5 +1,5 @@
 // What the model alone can arrange: a progress thread that is stuck, and a conditional node.
-#include "core/service.h"
+#include "core/progress/progress_thread.h"
 #include "tests/device/model.h"
 #include "tests/device/words.h"
 
@@ -27,7 +27,7 @@ TEST(StuckProgressThread, KeepsNoStreamPastTheDeadline) {
     rank.meet();
     if (rank.rank == 0) {
       std::atomic<int> phase = 0;
-      call_service().add(&phase, [&] {
+      proxy_thread().add(&phase, [&] {
         int waiting = 0;
         phase.compare_exchange_strong(waiting, 1);
         phase.wait(1);
@@ -40,7 +40,7 @@ TEST(StuckProgressThread, KeepsNoStreamPastTheDeadline) {
       EXPECT_EQ(letter.values(), Words::Values{Words::kOnes});
       phase = 2;
       phase.notify_one();
-      call_service().remove(&phase);
+      proxy_thread().remove(&phase);
     }
     rank.meet();
   });

@@ -2,10 +2,10 @@
 #include <fstream>
 
 #include "common/errors.h"
-#include "core/transport.h"
-#include "record/verdict.h"
+#include "core/transport/transport.h"
+#include "report/advice.h"
+#include "report/verdict.h"
 #include "results/baseline.h"
-#include "select/advice.h"
 #include "select/tune_file.h"
 #include "tests/fuzz/targets.h"
 #include "tests/harness/paths.h"
@@ -51,12 +51,12 @@ bool takes_tune_file(const std::string& bytes) {
   static const std::vector<TransportTraits> traits = default_platform().traits();
   static const Topology topology = load_topology(data_path("topologies/dgx1.json"));
   return is_taken([&] {
-    Situation situation;
-    situation.loaded_topology = topology;
-    situation.facts = imagine_team(topology, 8, false);
-    situation.tuning = read_tuning(traits, std::nullopt, std::nullopt);
-    load_tune_file(traits, path_to(MemoryFile(bytes)), situation.tuning);
-    advice_on_the_map(traits, situation);
+    TeamDescription description;
+    description.loaded_topology = topology;
+    description.facts = imagine_team(topology, 8, false);
+    description.tuning = read_tuning(traits, std::nullopt, std::nullopt);
+    load_tune_file(traits, path_to(MemoryFile(bytes)), description.tuning);
+    advice_on_the_map(traits, description);
   });
 }
 
@@ -83,7 +83,7 @@ bool takes_results(const std::string& bytes) try {
   compare_runs(document, sample, 0);
   compare_runs(document, document, 0);
   return true;
-} catch (const perftest::Refusal&) {
+} catch (const perftest::UsageError&) {
   return false;
 }
 

@@ -20,7 +20,7 @@ class Meeting {
   Meeting(const Meeting&) = delete;
   Meeting& operator=(const Meeting&) = delete;
   ~Meeting() {
-    team_.health().fail({TUTTI_ERROR_ABORTED, "the bytes have ended"});
+    team_.status().fail({TUTTI_ERROR_ABORTED, "the bytes have ended"});
     team_.close([] {});
   }
 
@@ -28,15 +28,15 @@ class Meeting {
   // and describe it.
   bool has_formed() try {
     if (!team_.test(*forming_)) return false;
-    team_.health().check_wait({"barrier", 1, 0.01}, 1, 1);
+    team_.status().check_wait({"barrier", 1, 0.01}, 1, 1);
     return false;
   } catch (const Error& error) {
     return std::string_view(error.what()).starts_with("barrier");
   }
 
  private:
-  static const Endpoint& master() {
-    static const Endpoint at =
+  static const IpAddress& master() {
+    static const IpAddress at =
         address_of_interface("lo").with_port(Listener(address_of_interface("lo")).port());
     static const std::shared_ptr<Listener> kept = Listener::open(at);
     return at;
@@ -56,7 +56,7 @@ class Meeting {
 
   uint64_t key_ = random_word();
   Team team_{default_platform(), options()};
-  Team::OwnedRequest forming_ = team_.new_chore(Job::Kind::form);
+  Team::OwnedRequest forming_ = team_.new_team_op(CollOp::Kind::form);
 
  public:
   Connection line{master(), {.key = key_, .from = 1}};
@@ -78,18 +78,18 @@ std::vector<std::string> conversation() {
   std::string said;
   const auto say = [&](std::string message) {
     std::memcpy(&message[sizeof envelope[0]], &envelope[1], sizeof envelope[1]);
-    said += Parcel::of<uint32_t>(message.size()).body + message;
+    said += OobMessage::of<uint32_t>(message.size()).body + message;
     meeting.line.send(message);
   };
-  say(Parcel::of(envelope).body.append(kStep) + Parcel::of(Contact{.host = 1}).body);
+  say(OobMessage::of(envelope).body.append(kStep) + OobMessage::of(PeerAddress{.host = 1}).body);
   for (int looks = 0, tries = 0; looks < 4 && tries < 1'000'000; ++tries) {
     looks += meeting.has_formed();
     meeting.line.pump();
     while (const auto message = meeting.line.receive()) say(*message);
   }
   const std::array<uint32_t, 6> answer = {envelope[0], 1, 2, 3, 0, 1};
-  say(Parcel::of(answer).body +
-      Parcel::of(Diary{.state = Diary::kPresent, .first = 1, .last = 2}).body);
+  say(OobMessage::of(answer).body +
+      OobMessage::of(RankRecord{.state = RankRecord::kPresent, .first = 1, .last = 2}).body);
   return {said};
 }
 

@@ -9,7 +9,7 @@
 namespace tutti::test {
 namespace {
 
-constexpr int kMostRanks = 16;
+constexpr int kMaxRanks = 16;
 
 class CudaStream final : public Stream {
  public:
@@ -95,7 +95,7 @@ class MpsFolder {
 };
 
 // Ranks can also take turns, slowly, which is how compute-sanitizer needs them.
-bool wants_mps() { return gpu_count() < kMostRanks && !std::getenv("TUTTI_TEST_WITHOUT_MPS"); }
+bool wants_mps() { return gpu_count() < kMaxRanks && !std::getenv("TUTTI_TEST_WITHOUT_MPS"); }
 
 const MpsFolder& mps() {
   static const MpsFolder folder(wants_mps());
@@ -200,8 +200,8 @@ void on_devices(int size, const Body& body) {
 }
 
 void expect_gather(const TeamPtr& team, int64_t bytes, const std::string& choice, Memory& memory) {
-  const Problem problem({.count = bytes}, tutti_team_rank(team.get()), tutti_team_size(team.get()),
-                        memory);
+  const TestCase problem({.count = bytes}, tutti_team_rank(team.get()), tutti_team_size(team.get()),
+                         memory);
   ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
   EXPECT_TRUE(problem.solved());
   EXPECT_EQ(tutti_team_last_choice(team.get()), choice);

@@ -60,7 +60,7 @@ TEST_F(GpuFaults, KillingAllRanksLeavesNothing) {
     const TeamPtr team = Rank::join(options);
     if (tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA) != TUTTI_OK) _exit(1);
     const auto stream = new_stream();
-    const Problem problem({.count = 1'000'000}, options.rank, 2, device_memory());
+    const TestCase problem({.count = 1'000'000}, options.rank, 2, device_memory());
     for (int call = 0; call < 100; ++call)
       tutti_call(team.get(), &problem.call(), stream->handle());
     raise(SIGKILL);
@@ -74,7 +74,7 @@ TEST_F(GpuFaults, WhereOneRankHasNoMemoryLeftAllBounce) {
     if (rank.rank == 1) setenv("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=1G", 1);
     must(cudaSetDevice(0));
     const TeamPtr team = rank.team("nccl=0");
-    const Problem problem({.count = 1'000'000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 1'000'000}, rank.rank, rank.size, device_memory());
     constexpr size_t kPiece = size_t{8} << 20;
     std::vector<void*> taken;
     for (void* data = nullptr; rank.rank == 1 && cudaMalloc(&data, kPiece) == cudaSuccess;) {

@@ -69,7 +69,7 @@ TEST_F(GpuMemory, EveryPairOfAllocatorsGathers) {
       const auto kind = static_cast<Allocator>(rank.rank == 0 ? pair / kKinds : pair % kKinds);
       AllocatorMemory memory(kind);
       for (const int64_t count : {1001, 700'001}) {
-        Problem problem({.count = count}, rank.rank, rank.size, memory);
+        TestCase problem({.count = count}, rank.rank, rank.size, memory);
         for (const TeamPtr& team : teams) {
           tutti_call_t call = problem.call();
           if (kind == Allocator::pinned && team != teams[2]) {
@@ -125,7 +125,7 @@ TEST_F(GpuMemory, AWarmCallAllocatesNothingOnTheHost) {
     const auto stream = new_stream();
     for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
       const TeamPtr team = Rank::join(options);
-      const Problem problem({.count = 5000}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 5000}, rank.rank, rank.size, device_memory());
       uint64_t before = 0;
       for (int round = 0; round < 400; ++round) {
         if (round == 200) before = allocations();
@@ -195,7 +195,7 @@ TEST_F(GpuMemory, CallsGoOnWhileAnotherThreadAllocatesAndFrees) {
     });
     for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
       const TeamPtr team = Rank::join(options);
-      const Problem problem({.count = 50'000}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = 50'000}, rank.rank, rank.size, device_memory());
       for (int round = 0; round < 100; ++round) {
         ASSERT_OK(
             tutti_call(team.get(), &problem.call(), round % 4 == 3 ? kNoStream : stream->handle()));

@@ -57,8 +57,8 @@ TEST_F(GpuRegistered, EveryCollectiveIsRightWhetherAllOrSomeUseTheirRegisteredBu
             spec.input_offset = 0;
           }
           arena.reset();
-          const Problem problem(spec, rank.rank, rank.size,
-                                round % 4 == 3 && rank.rank == 1 ? device_memory() : arena);
+          const TestCase problem(spec, rank.rank, rank.size,
+                                 round % 4 == 3 && rank.rank == 1 ? device_memory() : arena);
           tutti_call_t call = problem.call();
           call.output.memory = call.input.memory = TUTTI_MEMORY_CUDA;
           ASSERT_OK(tutti_call(team.get(), &call, kNoStream));

@@ -77,7 +77,7 @@ TEST_F(GpuSetUp, RanksMayBeThreads) {
       const auto stream = new_stream();
       for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& algorithm) {
         const TeamPtr team = Rank::join(options);
-        Problem problem({.count = 50'001}, rank.rank, rank.size, device_memory());
+        TestCase problem({.count = 50'001}, rank.rank, rank.size, device_memory());
         for (tutti_stream_t each : {kNoStream, stream->handle()}) {
           problem.refill();
           rank.meet();
@@ -96,7 +96,7 @@ TEST_F(GpuSetUp, TheDefaultStreamsTakeCalls) {
   on_devices(2, [](Rank& rank) {
     for_each_algorithm(rank, [&](tutti_team_options_t options, const std::string& /*algorithm*/) {
       const TeamPtr team = Rank::join(options);
-      Problem problem({.count = 999}, rank.rank, rank.size, device_memory());
+      TestCase problem({.count = 999}, rank.rank, rank.size, device_memory());
       for (cudaStream_t stream : {cudaStream_t{}, cudaStreamLegacy, cudaStreamPerThread}) {
         problem.refill();
         ASSERT_OK(tutti_call(team.get(), &problem.call(), stream));
@@ -221,7 +221,7 @@ TEST_F(GpuSetUp, AFirstCallThroughUcxEndsWhileTheCallerWaitsForTheWholeGpu) {
     use_gpu_of(rank);
     const auto stream = new_stream();
     for (const int64_t count : {16, 4'000'000}) {
-      const Problem problem({.count = count}, rank.rank, rank.size, device_memory());
+      const TestCase problem({.count = count}, rank.rank, rank.size, device_memory());
       const TeamPtr team = rank.team();
       stream->delay(100);
       ASSERT_OK(tutti_call(team.get(), &problem.call(), stream->handle()));
@@ -261,7 +261,7 @@ TEST_F(GpuSetUp, TheSurvivorsOfAKilledRankNameItAndCanStillUseTheGpu) {
     use_gpu_of(rank);
     const auto stream = new_stream();
     const TeamPtr teams[] = {rank.team("cuda=@direct"), rank.team("cuda=@bounce")};
-    const Problem problem({.count = 1'000'000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 1'000'000}, rank.rank, rank.size, device_memory());
     for (const TeamPtr& team : teams) ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     rank.meet();
     if (rank.rank == kKilled) raise(SIGKILL);

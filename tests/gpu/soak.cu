@@ -69,7 +69,7 @@ TEST_F(GpuSoak, WhileTheCopyEngineWaitsForAPeerEverySmIsFree) {
     const auto beside = new_stream();
     const TeamPtr team = rank.team("cuda=@copy_engine");
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
-    const Problem problem({.count = 1'000'000}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 1'000'000}, rank.rank, rank.size, device_memory());
     const auto arrived = device_memory().allocate(4);
     int sms = 0;
     int on_each = 0;
@@ -95,18 +95,18 @@ TEST_F(GpuSoak, WhileTheCopyEngineWaitsForAPeerEverySmIsFree) {
 TEST_F(GpuSoak, QueuedCallsWithNewDataAndRandomDelaysAreAllExact) {
   on_devices(4, [](Rank& rank) {
     constexpr uint32_t kCalls = 100'000;
-    constexpr uint32_t kMostCount = 4096;
+    constexpr uint32_t kMaxCount = 4096;
     const auto stream = new_stream();
     const TeamPtr team =
         rank.team("cuda=0-16k:@packet#16k-32k:@direct#32k-48k:@direct_push#48k-inf:@ring");
-    const auto memory = device_memory().allocate((1 + kMostCount * (1 + rank.size)) * 4);
+    const auto memory = device_memory().allocate((1 + kMaxCount * (1 + rank.size)) * 4);
     auto* const wrong = reinterpret_cast<uint32_t*>(memory.get());
     uint32_t* const input = wrong + 1;
-    uint32_t* const output = input + kMostCount;
+    uint32_t* const output = input + kMaxCount;
     must(cudaMemsetAsync(wrong, 0, 4, stream->handle()));
     std::mt19937 random(1);
     for (uint32_t call = 0, before = 0; call <= kCalls; ++call) {
-      const uint32_t most = random() % 4 == 0 ? kMostCount : 64;
+      const uint32_t most = random() % 4 == 0 ? kMaxCount : 64;
       const uint32_t count = 1 + random() % most;
       check_and_fill<<<1, 512, 0, stream->handle()>>>(input, output, wrong, call, rank.rank,
                                                       rank.size, before, count);
@@ -149,10 +149,10 @@ TEST_F(GpuSoak, AKernelLoadsLazilyWhileACallWaitsForALatePeer) {
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
     const TeamPtr team = rank.team();
-    const Problem small({.count = 10}, rank.rank, rank.size, device_memory());
-    const Problem large({.count = 1'000'000}, rank.rank, rank.size, device_memory());
+    const TestCase small({.count = 10}, rank.rank, rank.size, device_memory());
+    const TestCase large({.count = 1'000'000}, rank.rank, rank.size, device_memory());
     const auto word = device_memory().allocate(4);
-    for (const Problem* each : {&small, &large}) {
+    for (const TestCase* each : {&small, &large}) {
       if (rank.rank == 1) sleep_ms(each == &small ? 1000 : 300);
       ASSERT_OK(tutti_call(team.get(), &each->call(), stream->handle()));
     }
@@ -169,7 +169,7 @@ TEST_F(GpuSoak, NcclsDeadlinesHoldWhileTheCallerWaitsInsideCuda) {
   const ScopedVariable lazy("CUDA_MODULE_LOADING", "LAZY");
   on_devices(2, [](Rank& rank) {
     const auto stream = new_stream();
-    const Problem problem({.count = 10}, rank.rank, rank.size, device_memory());
+    const TestCase problem({.count = 10}, rank.rank, rank.size, device_memory());
     for (const std::string inside : {"a first launch", "cudaFree", "cudaFree after a replay"}) {
       const TeamPtr team = rank.team("nccl=inf#send:0");
       auto word = device_memory().allocate(4);

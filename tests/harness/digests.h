@@ -3,15 +3,15 @@
 
 #include <array>
 
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 
 // The lower half of the ranks scale a sum by 1 / `lower`, and the rest by 1 / `upper`.
 inline void expect_scales_mismatch(Rank& rank, const TeamPtr& team, int lower, int upper,
                                    Memory& memory = host_memory()) {
-  const Problem problem({TUTTI_ALLREDUCE, 1000, TUTTI_FLOAT32}, rank.rank, rank.size, memory);
+  const TestCase problem({TUTTI_ALLREDUCE, 1000, TUTTI_FLOAT32}, rank.rank, rank.size, memory);
   for (const bool differ : {false, true}) {
     tutti_call_t call = problem.call();
     call.op = TUTTI_SCALED_SUM;

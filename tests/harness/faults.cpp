@@ -61,7 +61,7 @@ tutti_status_t take_step(const TeamPtr& team, const Fault& fault, double timeout
     if (status == TUTTI_OK) EXPECT_TRUE(mail.delivered());
     return status;
   }
-  const Problem problem(
+  const TestCase problem(
       random_spec(random, static_cast<tutti_collective_t>(kind), rank, fault.size, most), rank,
       fault.size, memory);
   tutti_call_t call = problem.call();
@@ -82,8 +82,8 @@ void carry_on(const TeamPtr& team, const Fault& fault, Memory& memory) {
   options.members = survivors.data();
   options.timeout = 30;
   const TeamPtr rest = Rank::join(options);
-  const Problem problem({TUTTI_ALLREDUCE, 100, TUTTI_INT32}, tutti_team_rank(rest.get()),
-                        options.size, memory);
+  const TestCase problem({TUTTI_ALLREDUCE, 100, TUTTI_INT32}, tutti_team_rank(rest.get()),
+                         options.size, memory);
   ASSERT_OK(tutti_call(rest.get(), &problem.call(), kNoStream));
   EXPECT_TRUE(problem.solved());
 }
@@ -98,7 +98,7 @@ void play(Rank& rank, const Venue& venue, const Fault& fault, Scene& scene) {
     return made;
   };
   // Loading a library may take longer than the deadline that a stopped rank gets.
-  const Problem warm_up({TUTTI_ALLTOALLV, 100}, rank.rank, rank.size, memory);
+  const TestCase warm_up({TUTTI_ALLTOALLV, 100}, rank.rank, rank.size, memory);
   ASSERT_OK(tutti_call(Rank::join(options()).get(), &warm_up.call(), kNoStream));
   const bool doomed = rank.rank == fault.victim;
   if (doomed) scene.victim = getpid();

@@ -1,8 +1,8 @@
 // Rounds in which a random rank is killed or stopped at a random moment, set-up included.
 #pragma once
 
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 

@@ -16,8 +16,8 @@
 #include <string>
 #include <vector>
 
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 
@@ -70,7 +70,7 @@ inline std::multiset<std::string> all_variables() {
 }
 
 // Makes the call without blocking. It may fail, but not succeed with a wrong result.
-inline tutti_status_t try_request(const TeamPtr& team, const Problem& problem) {
+inline tutti_status_t try_request(const TeamPtr& team, const TestCase& problem) {
   tutti_request_t* raw = nullptr;
   tutti_status_t status = tutti_prepare(team.get(), &problem.call(), 1, &raw);
   const RequestPtr request(raw, tutti_request_free);

@@ -8,7 +8,7 @@
 
 namespace tutti::test {
 
-std::vector<Letter> random_letters(std::mt19937& random, int size, int64_t most_bytes,
+std::vector<Letter> random_letters(std::mt19937& random, int size, int64_t max_bytes,
                                    bool to_self) {
   std::vector<Letter> letters;
   const auto below = [&](int64_t end) { return static_cast<int>(random() % end); };
@@ -18,7 +18,7 @@ std::vector<Letter> random_letters(std::mt19937& random, int size, int64_t most_
     Letter letter{.from = i < size ? i : below(size), .tag = below(3)};
     letter.to = (letter.from + (i < size ? 1 : to_self ? below(size) : 1 + below(size - 1))) % size;
     letter.type = static_cast<tutti_type_t>(below(kTypeNames.size()));
-    const int64_t limits[] = {3, 100, 40'000, most_bytes};
+    const int64_t limits[] = {3, 100, 40'000, max_bytes};
     letter.count = below(limits[below(4)]) / kTypeSizes[letter.type];
     letters.push_back(letter);
   }

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 
@@ -18,8 +18,7 @@ struct Letter {
 };
 
 // The same on all ranks that pass the same `random`. Tags repeat, and some letters are empty.
-std::vector<Letter> random_letters(std::mt19937& random, int size, int64_t most_bytes,
-                                   bool to_self);
+std::vector<Letter> random_letters(std::mt19937& random, int size, int64_t max_bytes, bool to_self);
 
 // Data differs by letter, position and pass. Buffers lie at any alignment, between guard bytes.
 class Mail {

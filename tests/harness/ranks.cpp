@@ -76,9 +76,9 @@ TeamPtr Rank::team(const char* tune) {
 }
 
 void Rank::meet() {
-  ++shared_.meetings;
-  ++meetings_;
-  for (int waited = 0; shared_.meetings < meetings_ * size; ++waited) {
+  ++shared_.barrier;
+  ++barrier_;
+  for (int waited = 0; shared_.barrier < barrier_ * size; ++waited) {
     if (waited > kTimeoutSeconds * 1000) throw std::runtime_error("a rank did not come to meet");
     sleep_ms(1);
   }

@@ -40,7 +40,7 @@ class Rank {
  public:
   struct Shared {
     tutti_id_t ids[64];
-    std::atomic<int> meetings;
+    std::atomic<int> barrier;
   };
 
   Rank(int rank, int size, Shared& shared) : rank(rank), size(size), shared_(shared) {}
@@ -59,7 +59,7 @@ class Rank {
  private:
   Shared& shared_;
   int teams_ = 0;
-  int meetings_ = 0;
+  int barrier_ = 0;
 };
 
 using Body = std::function<void(Rank&)>;

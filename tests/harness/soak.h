@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "support/vocabulary.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 
@@ -39,8 +39,8 @@ inline void soak_calls(const TeamPtr& team, int calls, Memory& memory = host_mem
   const int size = tutti_team_size(team.get());
   std::mt19937 common(7);
   std::mt19937 own(rank);
-  std::list<Problem> problems;
-  std::vector<Problem*> deck;
+  std::list<TestCase> problems;
+  std::vector<TestCase*> deck;
   for (size_t each = 0; each < 8 * kCollectiveCount; ++each) {
     const auto collective = static_cast<tutti_collective_t>(each % kCollectiveCount);
     const Spec spec = random_spec(common, collective, rank, size, each % 37 == 0 ? 40'000 : 100);
@@ -48,7 +48,7 @@ inline void soak_calls(const TeamPtr& team, int calls, Memory& memory = host_mem
   }
   const auto run = [&](int count) {
     for (int call = 0; call < count; ++call) {
-      Problem& problem = *deck[common() % deck.size()];
+      TestCase& problem = *deck[common() % deck.size()];
       problem.refill();
       if (own() % 1000 == 0) std::this_thread::sleep_for(std::chrono::microseconds(own() % 2000));
       ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
@@ -70,7 +70,7 @@ inline void soak_teams(const TeamPtr& parent, int teams, Memory& memory = host_m
   options.members = members.data();
   options.size = size;
   options.timeout = 30;
-  Problem problem({.count = 100}, tutti_team_rank(parent.get()), size, memory);
+  TestCase problem({.count = 100}, tutti_team_rank(parent.get()), size, memory);
   const auto run = [&](int count) {
     for (int made = 0; made < count; ++made) {
       problem.refill();

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "tests/harness/environment.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -62,7 +62,7 @@ const Fault<Call> kCallFaults[] = {
 TEST(BadInput, ACallIsRefusedByNameAndTheTeamGoesOn) {
   on_threads(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem problem({.count = 4, .type = TUTTI_INT32}, rank.rank, rank.size);
+    const TestCase problem({.count = 4, .type = TUTTI_INT32}, rank.rank, rank.size);
     for (const auto& [words, make] : kCallFaults) {
       if (rank.rank == 1) break;
       tutti_call_t call = problem.call();

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "tests/harness/environment.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/process.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -17,7 +17,7 @@ TEST(Blame, ALateRankDrawsOneWarningWithItsLastCallAndTheTeamGoesOn) {
   on_processes(4, [&](Rank& rank) {
     setenv("TUTTI_LOG_LEVEL", "warn", 1);
     const TeamPtr team = rank.team();
-    const Problem problem({}, rank.rank, rank.size);
+    const TestCase problem({}, rank.rank, rank.size);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     rank.meet();
     dup2(said.fd(), STDERR_FILENO);
@@ -119,7 +119,7 @@ TEST(CheckingMode, PassesEveryCollectiveInFlightTogether) {
   on_threads(3, [](Rank& rank) {
     const TeamPtr team = rank.team();
     std::mt19937 random(1);
-    std::list<Problem> problems;
+    std::list<TestCase> problems;
     std::vector<RequestPtr> requests;
     for (int each = 0; each < 2 * TUTTI_SEND; ++each) {
       const auto collective = static_cast<tutti_collective_t>(each / 2);
@@ -129,7 +129,7 @@ TEST(CheckingMode, PassesEveryCollectiveInFlightTogether) {
       ASSERT_OK(tutti_start(requests.back().get(), kNoStream));
     }
     for (const RequestPtr& each : requests) ASSERT_OK(tutti_wait(each.get()));
-    for (const Problem& each : problems) EXPECT_TRUE(each.solved());
+    for (const TestCase& each : problems) EXPECT_TRUE(each.solved());
   });
 }
 
@@ -167,7 +167,7 @@ TEST(CheckingMode, FindsCountsThatDifferBeforeAByteMoves) {
     for (const auto collective : {TUTTI_ALLTOALLV, TUTTI_GATHERV, TUTTI_SCATTERV, TUTTI_ALLGATHERV,
                                   TUTTI_REDUCE_SCATTERV}) {
       const TeamPtr team = rank.team();
-      const Problem problem({collective, rank.rank == 1 ? 5000 : 70}, rank.rank, rank.size);
+      const TestCase problem({collective, rank.rank == 1 ? 5000 : 70}, rank.rank, rank.size);
       EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH,
                    "call 1 on team .* count.*rank 1");
       EXPECT_TRUE(problem.untouched());

@@ -1,8 +1,8 @@
 // What the real transports' tables choose on machines that are known only from a file.
 #include <gmock/gmock.h>
 
-#include "core/transport.h"
-#include "select/explain.h"
+#include "core/transport/transport.h"
+#include "report/explain.h"
 #include "tests/harness/paths.h"
 #include "topo/topology.h"
 

@@ -1,7 +1,7 @@
 // Ranks whose scales or counts differ never get two answers.
 #include <set>
 
-#include "core/call.h"
+#include "core/ops/args.h"
 #include "tests/harness/digests.h"
 #include "tests/harness/environment.h"
 

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "tests/harness/environment.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -30,7 +30,7 @@ TEST(HostFailure, AMismatchNamesTheRankAndTheField) {
   on_threads(2, [&](Rank& rank) {
     for (const Case& each : cases) {
       const TeamPtr team = rank.team();
-      const Problem problem(rank.rank == 1 ? each.odd : each.others, rank.rank, rank.size);
+      const TestCase problem(rank.rank == 1 ? each.odd : each.others, rank.rank, rank.size);
       EXPECT_ERROR(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH,
                    each.words);
       EXPECT_TRUE(problem.in_bounds());
@@ -42,8 +42,8 @@ TEST(HostFailure, AMismatchNamesTheRankAndTheField) {
 TEST(HostFailure, ACallThatIsMadeAgainIsStillComparedAndThenRefused) {
   on_threads(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem usual({.count = 100}, rank.rank, rank.size);
-    const Problem odd({.count = 200}, rank.rank, rank.size);
+    const TestCase usual({.count = 100}, rank.rank, rank.size);
+    const TestCase odd({.count = 200}, rank.rank, rank.size);
     for (int i = 0; i < 3; ++i) ASSERT_OK(tutti_call(team.get(), &usual.call(), kNoStream));
     for (int i = 0; i < 2; ++i) {
       EXPECT_ERROR(tutti_call(team.get(), &(rank.rank == 1 ? odd : usual).call(), kNoStream),
@@ -54,8 +54,8 @@ TEST(HostFailure, ACallThatIsMadeAgainIsStillComparedAndThenRefused) {
 
 TEST(HostFailure, ScalesThatDifferAreAMismatch) {
   on_threads(2, [](Rank& rank) {
-    const Problem problem({TUTTI_ALLREDUCE, 1, TUTTI_FLOAT32, TUTTI_SCALED_SUM}, rank.rank,
-                          rank.size);
+    const TestCase problem({TUTTI_ALLREDUCE, 1, TUTTI_FLOAT32, TUTTI_SCALED_SUM}, rank.rank,
+                           rank.size);
     tutti_call_t call = problem.call();
     call.scale = rank.rank + 1;
     EXPECT_ERROR(tutti_call(rank.team().get(), &call, kNoStream), TUTTI_ERROR_MISMATCH,
@@ -147,7 +147,7 @@ TEST(HostFailure, AVoteBehindAQueueThatMovesMeetsNoDeadline) {
     options.flags = TUTTI_TEAM_MIXED_MEMORY;
     const TeamPtr team = Rank::join(options);
     ASSERT_OK(tutti_barrier(team.get(), kNoStream));
-    const Problem problem({TUTTI_ALLTOALLV, 8}, rank.rank, rank.size);
+    const TestCase problem({TUTTI_ALLTOALLV, 8}, rank.rank, rank.size);
     for (int i = 0; i < 20; ++i) {
       if (rank.rank == 1) sleep_ms(100);
       ASSERT_OK(tutti_start(prepare(team, tutti_call_of(TUTTI_BARRIER)).get(), kNoStream));
@@ -209,7 +209,7 @@ TEST(HostFailure, TheSurvivorsOfAKilledRankNameItAndGoOnWithoutIt) {
   constexpr int kKilled = 1;
   const auto body = [](Rank& rank) {
     TeamPtr team = rank.team();
-    const Problem problem({.count = 1'000'000}, rank.rank, rank.size);
+    const TestCase problem({.count = 1'000'000}, rank.rank, rank.size);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     if (rank.rank == kKilled) {
       std::thread([] {
@@ -228,7 +228,7 @@ TEST(HostFailure, TheSurvivorsOfAKilledRankNameItAndGoOnWithoutIt) {
     options.size = 2;
     const TeamPtr rest = Rank::join(options);
     EXPECT_EQ(tutti_team_destroy(team.release()), TUTTI_ERROR_PEER);
-    const Problem smaller({.count = 10}, rank.rank / 2, 2);
+    const TestCase smaller({.count = 10}, rank.rank / 2, 2);
     ASSERT_OK(tutti_call(rest.get(), &smaller.call(), kNoStream));
     EXPECT_TRUE(smaller.solved());
   };

@@ -97,7 +97,7 @@ TEST(Guest, AFilterThatKillsForOptionalCallsIsNotMet) {
       CPU_SET(sched_getcpu(), &one_core);
       ASSERT_EQ(sched_setaffinity(0, sizeof one_core, &one_core), 0);
       const TeamPtr team = rank.team("shm=@direct");
-      Problem problem({TUTTI_ALLTOALL, 70'001}, rank.rank, rank.size);
+      TestCase problem({TUTTI_ALLTOALL, 70'001}, rank.rank, rank.size);
       for (int round = 0; round < 3; ++round) {
         if (rank.rank == 1 && round == from_round)
           kill_process_for({SYS_process_vm_readv, SYS_sched_setattr});
@@ -115,7 +115,7 @@ TEST(Guest, WithNoThreadToSpareABlockingCallRunsAndARequestFailsOnAllRanks) {
   on_processes(2, [&](Rank& rank) {
     become_user(test);
     const TeamPtr team = rank.team();
-    const Problem problem({}, rank.rank, rank.size);
+    const TestCase problem({}, rank.rank, rank.size);
     if (rank.rank == 0) set_limit(RLIMIT_NPROC, 1);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     if (rank.rank == 0) {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "tests/harness/mail.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -214,7 +214,7 @@ TEST_F(Lifetime, DestroyFromInsideTheTeamsOwnCallIsRefused) {
 TEST_F(Lifetime, AForkedChildIsRefusedItsParentsTeamAndLeavesItWhole) {
   on_processes(2, [this](Rank& rank) {
     const TeamPtr team = rank.team();
-    Problem problem({.collective = TUTTI_ALLREDUCE, .count = 10}, rank.rank, rank.size);
+    TestCase problem({.collective = TUTTI_ALLREDUCE, .count = 10}, rank.rank, rank.size);
     const RequestPtr request = prepare(team, problem.call());
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     problem.refill();

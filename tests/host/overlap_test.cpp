@@ -1,6 +1,6 @@
 // The blocks of a v-collective's output may lie in any order, and may not overlap.
 
-#include "core/call.h"
+#include "core/ops/args.h"
 #include "tests/harness/ranks.h"
 
 namespace tutti::test {

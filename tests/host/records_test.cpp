@@ -3,9 +3,9 @@
 
 #include "tests/harness/environment.h"
 #include "tests/harness/paths.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/process.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -38,8 +38,8 @@ TEST_F(Records, NameTheRankThatDivergedAndWhere) {
     options.name = "a \"b\"\n\xff";
     const TeamPtr team = Rank::join(options);
     for (int i = 0; i < 200; ++i) ASSERT_OK(tutti_barrier(team.get(), kNoStream));
-    const Problem problem({rank.rank == 2 ? TUTTI_BCAST : TUTTI_ALLREDUCE, 100, TUTTI_INT32},
-                          rank.rank, rank.size);
+    const TestCase problem({rank.rank == 2 ? TUTTI_BCAST : TUTTI_ALLREDUCE, 100, TUTTI_INT32},
+                           rank.rank, rank.size);
     rank.meet();
     EXPECT_EQ(tutti_call(team.get(), &problem.call(), kNoStream), TUTTI_ERROR_MISMATCH);
   });

@@ -63,7 +63,7 @@ TEST(Exhaustion, OfOneRanksDescriptorsGivesAllTheSameOutcome) {
         for (int i = 0; i < spare; ++i) close(hoard[hoard.size() - 1 - i]);
       }
       const TeamPtr team = rank.team();
-      const Problem problem({}, rank.rank, rank.size);
+      const TestCase problem({}, rank.rank, rank.size);
       const tutti_status_t status = tutti_call(team.get(), &problem.call(), kNoStream);
       if (spare == 8) {
         EXPECT_OK(status);

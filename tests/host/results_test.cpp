@@ -6,8 +6,8 @@
 #include "support/vocabulary.h"
 #include "tests/harness/allocations.h"
 #include "tests/harness/mail.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -24,8 +24,8 @@ void solve_at_random(Rank& rank) {
       const auto collective = static_cast<tutti_collective_t>(
           round % 4 == 0 ? size_t{TUTTI_ALLREDUCE} : random() % kCollectiveCount);
       const int64_t most = round % 7 == 0 ? 800'000 / rank.size : 5000;
-      Problem problem(random_spec(random, collective, rank.rank, rank.size, most), rank.rank,
-                      rank.size);
+      TestCase problem(random_spec(random, collective, rank.rank, rank.size, most), rank.rank,
+                       rank.size);
       const bool blocking = (random() + rank.rank) % 2 == 0;
       const RequestPtr request = prepare(team, problem.call());
       for (int pass = 0; pass < 2; ++pass) {
@@ -48,9 +48,9 @@ TEST_P(HostRanks, EveryCollectiveRunsInPlaceAndNot) {
   on_threads(GetParam(), [](Rank& rank) {
     const TeamPtr team = rank.team();
     for (size_t each = 0; each < 2 * kCollectiveCount; ++each) {
-      const Problem problem({static_cast<tutti_collective_t>(each / 2), 9001, TUTTI_INT64,
-                             TUTTI_SUM, rank.size - 1, each % 2 == 0},
-                            rank.rank, rank.size);
+      const TestCase problem({static_cast<tutti_collective_t>(each / 2), 9001, TUTTI_INT64,
+                              TUTTI_SUM, rank.size - 1, each % 2 == 0},
+                             rank.rank, rank.size);
       ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
       ASSERT_TRUE(problem.solved());
     }
@@ -93,8 +93,8 @@ TEST(HostResults, ARankWithNoCountsAndNoBuffersTakesPartInAlltoallv) {
 TEST(HostResults, ACallThatIsMadeAgainTakesItsPlaceInTheOrderAndSeesNewCounts) {
   on_threads(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    Problem sum({TUTTI_ALLREDUCE, 100}, rank.rank, rank.size);
-    const Problem large({TUTTI_ALLTOALL, 300'000}, rank.rank, rank.size);
+    TestCase sum({TUTTI_ALLREDUCE, 100}, rank.rank, rank.size);
+    const TestCase large({TUTTI_ALLTOALL, 300'000}, rank.rank, rank.size);
     RequestPtr first = prepare(team, large.call());  // the one in which a call is kept
     const RequestPtr request = prepare(team, large.call());
     first.reset();
@@ -119,7 +119,7 @@ TEST(HostResults, ACallThatIsMadeAgainTakesItsPlaceInTheOrderAndSeesNewCounts) {
 TEST(HostResults, MoreRequestsThanSlotsWaitForARankThatIsAsleep) {
   on_threads(3, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    std::list<Problem> problems;
+    std::list<TestCase> problems;
     std::vector<RequestPtr> requests;
     if (rank.rank == 1) rank.meet();
     for (int i = 0; i < 50; ++i) {
@@ -135,7 +135,7 @@ TEST(HostResults, MoreRequestsThanSlotsWaitForARankThatIsAsleep) {
     }
     ASSERT_OK(tutti_wait(requests.back().get()));
     for (const RequestPtr& each : requests) EXPECT_OK(tutti_test(each.get()));
-    for (const Problem& each : problems) EXPECT_TRUE(each.solved());
+    for (const TestCase& each : problems) EXPECT_TRUE(each.solved());
   });
 }
 
@@ -228,9 +228,9 @@ TEST(HostResults, AWarmTeamAllocatesNothing) {
   if (!kCountsAllocations) GTEST_SKIP() << "allocations are not counted under a sanitizer";
   on_processes(3, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem gather({TUTTI_ALLGATHER, 100}, rank.rank, rank.size);
-    const Problem sum({TUTTI_ALLREDUCE, 100'000}, rank.rank, rank.size);
-    const Problem uneven({TUTTI_ALLTOALLV, 1000}, rank.rank, rank.size);
+    const TestCase gather({TUTTI_ALLGATHER, 100}, rank.rank, rank.size);
+    const TestCase sum({TUTTI_ALLREDUCE, 100'000}, rank.rank, rank.size);
+    const TestCase uneven({TUTTI_ALLTOALLV, 1000}, rank.rank, rank.size);
     const Mail ring({{0, 1, 100}, {1, 2, 100'000}, {2, 0, 100}}, rank.rank);
     uint64_t before = 0;
     for (int round = 0; round < 300; ++round) {

@@ -4,8 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 #include "tl/shm/channel.h"
 
 namespace tutti::test {
@@ -23,14 +23,14 @@ bool forbid_reading_processes() {
 }
 
 TEST(Shm, APipeHoldsFourPiecesInOrderAsItsCountsWrap) {
-  const Mapping memory = map_pages(shm::Pipe::bytes(kKiB));
-  shm::Pipe to(memory.get(), kKiB);
-  shm::Pipe from(memory.get(), kKiB);
+  const Mapping memory = map_pages(shm::Fifo::bytes(kKiB));
+  shm::Fifo to(memory.get(), kKiB);
+  shm::Fifo from(memory.get(), kKiB);
   uint64_t posted = 0;
   for (uint64_t taken = 0; taken < 140'000; ++taken) {
     if (taken % 3 == 0) to.take_receipt(from.receipt() - taken % 2);
     while (to.has_room()) to.post({.bytes = posted++}, {});
-    ASSERT_EQ(posted, taken + shm::Pipe::kSlots);
+    ASSERT_EQ(posted, taken + shm::Fifo::kSlots);
     ASSERT_TRUE(from.has_piece());
     ASSERT_EQ(from.slot().header.bytes, taken);
     from.free();
@@ -61,7 +61,7 @@ TEST(Shm, DirectIsRightWhereOneRankMayNotReadFromTheStartOrLater) {
   for (const int from_round : {0, 2}) {
     on_processes(3, [&](Rank& rank) {
       const TeamPtr team = rank.team("shm=@direct");
-      Problem problem({TUTTI_ALLTOALL, 70'001}, rank.rank, rank.size);
+      TestCase problem({TUTTI_ALLTOALL, 70'001}, rank.rank, rank.size);
       for (int round = 0; round < 4; ++round) {
         if (rank.rank == 1 && round == from_round) ASSERT_TRUE(forbid_reading_processes());
         problem.refill();
@@ -75,7 +75,7 @@ TEST(Shm, DirectIsRightWhereOneRankMayNotReadFromTheStartOrLater) {
 
 TEST(Shm, DirectNamesCountsThatDifferAndStaysInBounds) {
   on_threads(2, [](Rank& rank) {
-    const Problem problem({TUTTI_ALLTOALLV, rank.rank == 0 ? 5000 : 70}, rank.rank, rank.size);
+    const TestCase problem({TUTTI_ALLTOALLV, rank.rank == 0 ? 5000 : 70}, rank.rank, rank.size);
     EXPECT_ERROR(tutti_call(rank.team("shm=@direct").get(), &problem.call(), kNoStream),
                  TUTTI_ERROR_MISMATCH, "counts differ.*rank 1");
     EXPECT_TRUE(problem.in_bounds());
@@ -85,7 +85,7 @@ TEST(Shm, DirectNamesCountsThatDifferAndStaysInBounds) {
 // Rank 0 has done all its part when it gives up, so only its word can tell rank 1.
 TEST(Shm, DirectDoesNotTrustABufferWhoseOwnerHasGivenUp) {
   constexpr size_t kBytes = 1000;
-  const size_t room = 2 * shm::Pipe::bytes(shm::Pipe::piece_bytes(2));
+  const size_t room = 2 * shm::Fifo::bytes(shm::Fifo::piece_bytes(2));
   const Descriptor segments[] = {create_segment(room), create_segment(room)};
   std::vector<shm::ShmChannel> channels;
   channels.reserve(2);
@@ -113,7 +113,7 @@ TEST(Shm, OutputsTooLargeForTheCachesAreRightAtOddAddresses) {
     const TeamPtr team = rank.team("shm=allgather:@pairwise");
     for (const Spec spec : {Spec{.count = 1'500'007, .input_offset = 5, .output_offset = 3},
                             Spec{TUTTI_ALLREDUCE, 530'003, TUTTI_INT64}}) {
-      const Problem problem(spec, rank.rank, rank.size);
+      const TestCase problem(spec, rank.rank, rank.size);
       ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
       ASSERT_TRUE(problem.solved());
     }

@@ -10,11 +10,11 @@
 #include <fstream>
 #include <thread>
 
-#include "core/transport.h"
+#include "core/transport/transport.h"
 #include "support/settings.h"
 #include "tests/harness/environment.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
@@ -22,7 +22,8 @@ namespace {
 using testing::HasSubstr;
 
 void expect_gather(const TeamPtr& team, int64_t count = 1000) {
-  const Problem problem({.count = count}, tutti_team_rank(team.get()), tutti_team_size(team.get()));
+  const TestCase problem({.count = count}, tutti_team_rank(team.get()),
+                         tutti_team_size(team.get()));
   ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
   EXPECT_TRUE(problem.solved());
 }
@@ -95,7 +96,7 @@ TEST(Teams, FormWithoutBlockingThroughTheCallersAllgatherOnTheCallersThread) {
   };
   std::vector<TeamPtr> teams;
   std::vector<RequestPtr> requests;
-  const Problem problems[] = {{{}, 0, 2}, {{}, 1, 2}};
+  const TestCase problems[] = {{{}, 0, 2}, {{}, 1, 2}};
   for (int rank = 0; rank < 2; ++rank) {
     tutti_team_options_t options = tutti_team_defaults();
     options.bootstrap = {start, test, &sides[rank]};
@@ -111,7 +112,7 @@ TEST(Teams, FormWithoutBlockingThroughTheCallersAllgatherOnTheCallersThread) {
     sleep_ms(10);
   }
   for (const RequestPtr& each : requests) ASSERT_OK(tutti_wait(each.get()));
-  for (const Problem& each : problems) EXPECT_TRUE(each.solved());
+  for (const TestCase& each : problems) EXPECT_TRUE(each.solved());
 }
 
 TEST(Teams, FormFromAListWithNoOtherRankInvolved) {
@@ -180,7 +181,7 @@ TEST(Teams, AreIndependent) {
   on_threads(2, [](Rank& rank) {
     const TeamPtr first = rank.team();
     const TeamPtr second = rank.team();
-    const Problem large({.count = 2'000'000}, rank.rank, rank.size);
+    const TestCase large({.count = 2'000'000}, rank.rank, rank.size);
     const RequestPtr request = prepare(first, large.call());
     ASSERT_OK(tutti_start(request.get(), kNoStream));
     if (rank.rank == 1) ASSERT_OK(tutti_wait(request.get()));
@@ -236,11 +237,11 @@ TEST(Fallback, ARankThatCannotReserveSharedMemoryGivesAllTheSameError) {
 }
 
 Task open_on_even_ranks(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  const Parcel mine = attempt([&] {
+  const OobMessage mine = attempt([&] {
     if (team.rank % 2 == 1) fail(TUTTI_ERROR_SYSTEM, "no handle here");
     channel = std::make_unique<Channel>();
   });
-  co_await team.control.agree("the flaky transport", mine);
+  co_await team.oob.agree("the flaky transport", mine);
 }
 
 constexpr Algorithm kFlaky[] = {{.traits = {.name = "any",
@@ -267,7 +268,7 @@ TEST(Selection, ASharedEdgeGoesToTheUpperRange) {
   on_threads(2, [](Rank& rank) {
     const TeamPtr team = rank.team("shm=allreduce:0-4k:@pairwise#allreduce:4k-inf:@split");
     for (const int64_t count : {4095, 4096, 4097}) {
-      const Problem problem({TUTTI_ALLREDUCE, count}, rank.rank, rank.size);
+      const TestCase problem({TUTTI_ALLREDUCE, count}, rank.rank, rank.size);
       ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
       EXPECT_STREQ(tutti_team_last_choice(team.get()), count < 4096 ? "shm/pairwise" : "shm/split");
     }

@@ -1,8 +1,8 @@
 // The parts of meeting across hosts, on loopback.
-#include "bootstrap/control.h"
+#include "bootstrap/oob.h"
 
 #include "bootstrap/launcher.h"
-#include "core/inquiry.h"
+#include "core/fault/hang_report.h"
 #include "tests/harness/process.h"
 #include "tests/harness/ranks.h"
 
@@ -27,16 +27,16 @@ bool all_end(std::vector<Task>& tasks) {
   });
 }
 
-Task gather_twice(Control& control, Membership& membership, std::string& heard) {
+Task gather_twice(Oob& oob, Membership& membership, std::string& heard) {
   const std::string interface = "lo";
-  co_await control.open(membership, interface);
-  std::vector<Parcel> all;
-  Parcel mine{std::string(membership.rank * 700, 'x') + std::to_string(membership.rank)};
-  co_await control.gather("first", mine, all);
-  for (const Parcel& each : all) heard += each.body.substr(each.body.rfind('x') + 1) + " ";
+  co_await oob.open(membership, interface);
+  std::vector<OobMessage> all;
+  OobMessage mine{std::string(membership.rank * 700, 'x') + std::to_string(membership.rank)};
+  co_await oob.gather("first", mine, all);
+  for (const OobMessage& each : all) heard += each.body.substr(each.body.rfind('x') + 1) + " ";
   mine = {.body = "no luck", .failed = membership.rank == 17};
   try {
-    co_await control.agree("second", mine);
+    co_await oob.agree("second", mine);
   } catch (const SetUpFailed& failure) {
     heard += failure.what();
   }
@@ -49,12 +49,12 @@ TEST(ControlAcrossHosts, GathersInRankOrderAndSharesAFailure) {
   Membership common{.size = kSize, .key = random_word(), .listener = listener};
   std::string expected;
   for (int rank = 0; rank < kSize; ++rank) {
-    common.contacts.push_back({rank / 2U, address_of_interface("lo").with_port(listener->port())});
+    common.addresses.push_back({rank / 2U, address_of_interface("lo").with_port(listener->port())});
     expected += std::to_string(rank) + " ";
   }
   std::vector<Membership> memberships(kSize, common);
   std::vector<std::string> heard(kSize);
-  std::deque<Control> controls;
+  std::deque<Oob> controls;
   std::vector<Task> tasks;
   for (int rank = 0; rank < kSize; ++rank) {
     memberships[rank].rank = rank;
@@ -71,10 +71,10 @@ TEST(ControlAcrossHosts, GathersInRankOrderAndSharesAFailure) {
   EXPECT_FALSE(controls[3].has_left(4));
 }
 
-Task form(Control& control, Journal& journal, Membership& membership) {
+Task form(Oob& oob, FlightRecorder& recorder, Membership& membership) {
   const std::string interface;
-  co_await control.open(membership, interface);
-  co_await journal.share(control);
+  co_await oob.open(membership, interface);
+  co_await recorder.share(oob);
 }
 
 struct TwoRanks {
@@ -88,15 +88,15 @@ struct TwoRanks {
   uint64_t key = random_word();
   Membership memberships[2] = {{.rank = 0, .size = 2, .key = key},
                                {.rank = 1, .size = 2, .key = key}};
-  Journal journals[2] = {{0, 2}, {1, 2}};
-  Control controls[2] = {{0, 2}, {1, 2}};
+  FlightRecorder journals[2] = {{0, 2}, {1, 2}};
+  Oob controls[2] = {{0, 2}, {1, 2}};
 };
 
 // It waits for nobody, as a late rank does.
-TEST(Inquiry, ARankThatHasJustFailedIsNotTakenForTheLateOne) {
+TEST(HangReport, ARankThatHasJustFailedIsNotTakenForTheLateOne) {
   TwoRanks two;
   StopLog stops;
-  Inquiry inquiry(0, 2, two.controls[0], two.journals[0], stops);
+  HangReport inquiry(0, 2, two.controls[0], two.journals[0], stops);
   EXPECT_EQ(inquiry.find_late(1, 1, false), 1);
   two.controls[1].announce({TUTTI_ERROR_TIMEOUT, "the cause"});
   EXPECT_THAT([&] { inquiry.find_late(1, 1, false); },
@@ -121,7 +121,7 @@ TEST(ControlAcrossHosts, AMessagePastTheLimitEndsItsConnection) {
   Listener listener(address_of_interface("lo"));
   Connection caller(address_of_interface("lo").with_port(listener.port()), {.key = 5});
   caller.send("fits");
-  caller.send(std::string(Connection::kMostBytes + 1, 'x'));
+  caller.send(std::string(Connection::kMaxBytes + 1, 'x'));
   std::list<Listener::Caller> taken;
   ASSERT_TRUE(eventually([&] { return caller.pump(), !(taken = listener.take(5, 0)).empty(); }));
   Connection answered(std::move(taken.front().socket));

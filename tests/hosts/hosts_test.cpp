@@ -28,8 +28,8 @@ tutti_status_t try_to_form(double timeout = 0) {
 }
 
 void expect_sum(const TeamPtr& team, const char* transport = "hier/") {
-  const Problem problem({TUTTI_ALLREDUCE, 1000, TUTTI_INT32}, tutti_team_rank(team.get()),
-                        tutti_team_size(team.get()));
+  const TestCase problem({TUTTI_ALLREDUCE, 1000, TUTTI_INT32}, tutti_team_rank(team.get()),
+                         tutti_team_size(team.get()));
   ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
   EXPECT_TRUE(problem.solved());
   EXPECT_THAT(tutti_team_last_choice(team.get()), testing::StartsWith(transport));
@@ -49,7 +49,7 @@ TEST_F(AcrossHosts, EveryCollectiveAndMessageIsRightOnEvenUnevenAndDealtHosts) {
       std::mt19937 random(rank.size);
       for (size_t each = 0; each < 2 * kCollectiveCount; ++each) {
         const auto collective = static_cast<tutti_collective_t>(each / 2);
-        const Problem problem(
+        const TestCase problem(
             random_spec(random, collective, rank.rank, rank.size, each % 2 == 0 ? 100 : 200'000),
             rank.rank, rank.size);
         ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
@@ -57,8 +57,8 @@ TEST_F(AcrossHosts, EveryCollectiveAndMessageIsRightOnEvenUnevenAndDealtHosts) {
       }
       for (const tutti_collective_t collective :
            {TUTTI_ALLGATHER, TUTTI_ALLREDUCE, TUTTI_BARRIER, TUTTI_BCAST, TUTTI_REDUCE_SCATTER}) {
-        const Problem problem({collective, 40'001, TUTTI_INT64, TUTTI_SUM, 3}, rank.rank,
-                              rank.size);
+        const TestCase problem({collective, 40'001, TUTTI_INT64, TUTTI_SUM, 3}, rank.rank,
+                               rank.size);
         ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
         EXPECT_TRUE(problem.solved());
         EXPECT_STREQ(tutti_team_last_choice(team.get()), "hier/rails");
@@ -220,7 +220,7 @@ TEST_F(AcrossHosts, NeitherStraysNorAnotherJobNorASecondClaimantDisturbATeam) {
 
     std::list<Connection> strays;
     if (rank.rank == 2) {
-      const Endpoint master = resolve(Hosts::address(0), 29501);
+      const IpAddress master = resolve(Hosts::address(0), 29501);
       strays.emplace_back(master, Greeting{});  // it is never pumped, and so stays silent
       Connection& noisy = strays.emplace_back(master, Greeting{.magic = 0x2f20544547});
       EXPECT_TRUE(eventually([&] { return noisy.pump(), noisy.ended(); }));

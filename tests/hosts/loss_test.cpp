@@ -85,7 +85,7 @@ TEST_F(LossAcrossHosts, AStoppedRankIsLateAndItsNeighbourTellsItsLastCall) {
 TEST_F(LossAcrossHosts, ALateRankIsNamedAndNotThoseThatWaitForIt) {
   on_hosts({0, 1, 2, 3}, [](Rank& rank) {
     const TeamPtr team = warm_world();
-    const Problem problem({TUTTI_ALLREDUCE, 300'000, TUTTI_INT32}, rank.rank, rank.size);
+    const TestCase problem({TUTTI_ALLREDUCE, 300'000, TUTTI_INT32}, rank.rank, rank.size);
     tutti_call_t call = problem.call();
     call.timeout = rank.rank == 0 ? 2 : 0;
     rank.meet();
@@ -103,7 +103,7 @@ TEST_F(LossAcrossHosts, RanksThatHaveFinishedAndGoneAreNotMissed) {
     // It runs after Tutti's handler, and before a leak check that would find UCX's own.
     std::atexit([] { _exit(HasFailure() ? 1 : 0); });
     const TeamPtr team = warm_world();
-    const Problem problem({TUTTI_GATHER, 1}, rank.rank, rank.size);
+    const TestCase problem({TUTTI_GATHER, 1}, rank.rank, rank.size);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     rank.meet();
     if (rank.rank == 3) sleep_ms(2000);

@@ -18,12 +18,12 @@ struct CpuBlock {
   uint32_t index() const { return place; }
   uint32_t count() const { return grid.blocks; }
   uint32_t threads() const { return grid.threads; }
-  template <class Work>
-  void each(Work work) const {
+  template <class Body>
+  void each(Body work) const {
     for (uint32_t thread = grid.threads; thread-- > 0;) work(thread);
   }
-  template <class Work>
-  uint32_t join(Work work) const {
+  template <class Body>
+  uint32_t join(Body work) const {
     uint32_t news = 0;
     each([&](uint32_t thread) { news |= work(thread); });
     return news;
@@ -33,7 +33,7 @@ struct CpuBlock {
     thread_local T one;
     return one;
   }
-  Board& board() const { return shared<Board>(); }
+  SharedMem& shared_mem() const { return shared<SharedMem>(); }
   void sync() const {}
   void admit_next() const {}
   // A report is due after thousands of spins, and a yield can take a whole time slice.

@@ -10,10 +10,10 @@
 
 namespace tutti::cuda_tl {
 
-inline std::jthread start_host(std::span<Signals> all) {
+inline std::jthread start_host(std::span<DeviceStatus> all) {
   return std::jthread([all](const std::stop_token& stop) {
     for (; !stop.stop_requested(); test::sleep_ms(1)) {
-      for (Signals& each : all) {
+      for (DeviceStatus& each : all) {
         if (Shared(each.mismatched).load() != 0) Shared(each.abort).store(1);
       }
     }

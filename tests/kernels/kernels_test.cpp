@@ -3,10 +3,10 @@
 
 #include <thread>
 
-#include "core/call.h"
+#include "core/ops/args.h"
 #include "support/os.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 #include "tests/kernels/cpu_block.h"
 #include "tests/kernels/fake_host.h"
 #include "tl/cuda/device/run.h"
@@ -18,22 +18,22 @@ using namespace test;
 
 constexpr Protocol kMovers[] = {Protocol::packet, Protocol::pull, Protocol::push, Protocol::ring};
 
-void run_block(uint32_t index, Grid grid, const Peers& peers, const Work& work,
+void run_block(uint32_t index, Grid grid, const Peers& peers, const KernelArgs& work,
                const Exchange& exchange) {
   const CpuBlock block{index, grid};
   if (contains(kUneven, work.signature.collective))
     return run_uneven(block, peers, work, tables_of(exchange));
-  if (exchange.fold && exchange.fold->type == TUTTI_BFLOAT16 &&
-      contains(set_of(TUTTI_SUM, TUTTI_AVG), exchange.fold->op)) {
+  if (exchange.reduction && exchange.reduction->type == TUTTI_BFLOAT16 &&
+      contains(set_of(TUTTI_SUM, TUTTI_AVG), exchange.reduction->op)) {
     if (work.protocol() == Protocol::packet && work.signature.collective == TUTTI_ALLREDUCE)
-      return run_packet_fold<Sums<TUTTI_BFLOAT16>>(block, peers, work, WholeExtents{work});
+      return run_packet_reduce<Sums<TUTTI_BFLOAT16>>(block, peers, work, WholeExtents{work});
     return run<Sums<TUTTI_BFLOAT16>>(block, peers, work, EvenExtents{work});
   }
-  if (exchange.fold) return run<AnyFold>(block, peers, work, EvenExtents{work});
+  if (exchange.reduction) return run<AnyReducer>(block, peers, work, EvenExtents{work});
   if (work.protocol() == Protocol::packet && work.signature.collective == TUTTI_ALLGATHER) {
     return run_packet(block, peers, work, GatherExtents{work});
   }
-  run<NoFold>(block, peers, work, EvenExtents{work});
+  run<NoReducer>(block, peers, work, EvenExtents{work});
 }
 
 // Those that the protocol runs.
@@ -52,7 +52,8 @@ tutti_collective_t random_collective(std::mt19937& random, Protocol protocol) {
 
 class Machine {
  public:
-  Machine(int size, int blocks, bool neighbours_only = false) : signals_(size), tickets_(size) {
+  Machine(int size, int blocks, bool neighbours_only = false)
+      : device_status_(size), tickets_(size) {
     // The stage is cut small, as for many ranks on a GPU, so that calls take several rounds.
     std::vector<int> ring;  // the even ranks, then the odd
     for (int place = 0; place < size; ++place) {
@@ -61,18 +62,18 @@ class Machine {
     }
     for (int rank = 0; rank < size; ++rank) {
       Peers& peers = peers_.emplace_back(plan_team(rank, size, blocks, 32, ring));
-      peers.signals = &signals_[rank];
+      peers.device_status = &device_status_[rank];
       for (int step = 0; step < size; ++step) {
         if (neighbours_only && step > 1 && step < size - 1) continue;
         peers.windows[peers.behind[step]] =
             reinterpret_cast<Window*>(windows_[peers.behind[step]].get());
       }
-      signals_[rank].failed_words[0] = &peers.windows[rank]->failed;
+      device_status_[rank].failed_words[0] = &peers.windows[rank]->failed;
     }
   }
 
-  Signals& signals(int rank) { return signals_[rank]; }
-  void doubt_next_launch(int rank) { doubts_[rank] = true; }
+  DeviceStatus& device_status(int rank) { return device_status_[rank]; }
+  void doubt_next_launch(int rank) { abort_polling_[rank] = true; }
   bool has_staged(int rank) const {
     const std::byte* const first = peers_[rank].windows[rank]->stage;
     const std::byte* const second = first + peers_[rank].stage_slice;
@@ -83,15 +84,16 @@ class Machine {
 
   // Runs one rank's kernel to its end, as a stream would. All memory counts as registered, if
   // asked.
-  void launch(int rank, Protocol protocol, const Problem& problem, bool registered = false,
+  void launch(int rank, Protocol protocol, const TestCase& problem, bool registered = false,
               const tutti_call_t* given = nullptr) {
     const Peers& peers = peers_[rank];
     Call call;
     read_call(given ? *given : problem.call(), rank, peers.size, call);
-    Work work{
-        .timeout = 7, .ticket = ++tickets_[rank], .doubtful = std::exchange(doubts_[rank], false)};
+    KernelArgs work{.timeout = 7,
+                    .ticket = ++tickets_[rank],
+                    .polls_abort = std::exchange(abort_polling_[rank], false)};
     const Grid grid = plan_call(peers, protocol, call.exchange, work);
-    work.registered = registered && can_go_straight(rank, protocol, call.exchange);
+    work.registered = registered && can_zero_copy(rank, protocol, call.exchange);
     // The ranks differ in their waves.
     const uint32_t wave = grid.blocks - (work.ticket + rank) % grid.blocks * (work.ticket % 3 == 0);
     std::vector<std::jthread> blocks;
@@ -102,7 +104,7 @@ class Machine {
       blocks.emplace_back(run_block, block, grid, peers, work, call.exchange);
     }
     // The ticket alone has to make the output visible, as it does for a blocking call.
-    while (Shared(signals_[rank].device_done).load(kAcquire) != work.ticket)
+    while (Shared(device_status_[rank].device_done).load(kAcquire) != work.ticket)
       std::this_thread::yield();
     last_solved_[rank] = problem.solved();
   }
@@ -111,12 +113,12 @@ class Machine {
 
  private:
   std::vector<Mapping> windows_;
-  std::vector<Signals> signals_;
+  std::vector<DeviceStatus> device_status_;
   std::vector<Peers> peers_;
   std::vector<uint64_t> tickets_;
-  bool doubts_[kMostGpuRanks] = {};
-  std::vector<testing::AssertionResult> last_solved_{kMostGpuRanks, testing::AssertionSuccess()};
-  std::jthread host_ = start_host(signals_);
+  bool abort_polling_[kMaxGpuRanks] = {};
+  std::vector<testing::AssertionResult> last_solved_{kMaxGpuRanks, testing::AssertionSuccess()};
+  std::jthread host_ = start_host(device_status_);
 };
 
 class KernelRanks : public testing::TestWithParam<int> {};
@@ -131,7 +133,7 @@ TEST_P(KernelRanks, EveryProtocolSolvesRandomCalls) {
       const tutti_collective_t collective = random_collective(random, protocol);
       const bool sums_blocks =
           collective == TUTTI_ALLGATHERV || collective == TUTTI_REDUCE_SCATTERV;
-      const int64_t most = protocol == Protocol::packet && !sums_blocks     ? kMostPacketBytes - 1
+      const int64_t most = protocol == Protocol::packet && !sums_blocks     ? kMaxPacketBytes - 1
                            : round % 4 == 0 && protocol != Protocol::packet ? 1'000'000 / rank.size
                                                                             : 20'000;
       Spec spec = random_spec(random, collective, rank.rank, rank.size, most);
@@ -146,7 +148,7 @@ TEST_P(KernelRanks, EveryProtocolSolvesRandomCalls) {
         spec.count -= spec.count % 16;
         spec.input_offset = 0;
       }
-      const Problem problem(spec, rank.rank, rank.size);
+      const TestCase problem(spec, rank.rank, rank.size);
       machine.launch(rank.rank, protocol, problem, registering > rank.rank % 2);
       EXPECT_TRUE(machine.last_solved(rank.rank)) << "protocol " << static_cast<int>(protocol);
     }
@@ -160,12 +162,12 @@ TEST(Kernels, TheRingNeedsOnlyItsNeighboursAndItsBarrierWaitsForAll) {
   Machine machine(6, 2, true);
   std::atomic<int> arrived = 0;
   on_threads(6, [&](Rank& rank) {
-    const Problem empty({.count = 0}, rank.rank, rank.size);
+    const TestCase empty({.count = 0}, rank.rank, rank.size);
     if (rank.rank == 3) sleep_ms(100);
     ++arrived;
     machine.launch(rank.rank, Protocol::ring, empty);
     EXPECT_EQ(arrived, 6);
-    machine.launch(rank.rank, Protocol::ring, Problem({.count = 300'001}, rank.rank, rank.size));
+    machine.launch(rank.rank, Protocol::ring, TestCase({.count = 300'001}, rank.rank, rank.size));
     EXPECT_TRUE(machine.last_solved(rank.rank));
   });
 }
@@ -187,16 +189,16 @@ TEST(Kernels, ACopyIsExactAtEveryPairOfAlignmentsAndStaysInItsSource) {
 }
 
 TEST(Kernels, EveryGridFitsItsSlicesAndCoversItsCall) {
-  for (int size = 2; size <= kMostGpuRanks; ++size) {
-    for (int blocks = 1; blocks <= kMostBlocks; ++blocks) {
+  for (int size = 2; size <= kMaxGpuRanks; ++size) {
+    for (int blocks = 1; blocks <= kMaxBlocks; ++blocks) {
       const Peers peers = plan_team(0, size, blocks, blocks % 2 == 0 ? size : 1, {});
-      for (const size_t bytes : {size_t{0}, size_t{4097}, kMostPacketBytes, size_t{1} << 35}) {
+      for (const size_t bytes : {size_t{0}, size_t{4097}, kMaxPacketBytes, size_t{1} << 35}) {
         Exchange exchange{{.count = bytes, .collective = TUTTI_ALLREDUCE}};
         exchange.sends = exchange.receives = std::vector(size, Extent{nullptr, bytes});
         const size_t rooms[] = {peers.packet_slice / 2, peers.stage_slice, peers.stage_slice / size,
                                 peers.stage_slice / (size + 1), peers.ring_slice};
-        for (int each = bytes > kMostPacketBytes ? 1 : 0; each < 5; ++each) {
-          Work work{};
+        for (int each = bytes > kMaxPacketBytes ? 1 : 0; each < 5; ++each) {
+          KernelArgs work{};
           const Grid grid = plan_call(peers, static_cast<Protocol>(each + 1), exchange, work);
           ASSERT_TRUE(grid.blocks >= 1 && grid.blocks <= uint32_t(blocks) &&
                       work.chunk <= rooms[each]);
@@ -204,9 +206,9 @@ TEST(Kernels, EveryGridFitsItsSlicesAndCoversItsCall) {
           ASSERT_TRUE(each > 0 || size_t{grid.blocks} * work.chunk >= bytes);
         }
       }
-      Exchange largest{{.count = kMostSplitPacketBytes, .collective = TUTTI_ALLREDUCE}};
-      largest.sends = largest.receives = std::vector(size, Extent{nullptr, kMostSplitPacketBytes});
-      Work work{};
+      Exchange largest{{.count = kMaxSplitPacketBytes, .collective = TUTTI_ALLREDUCE}};
+      largest.sends = largest.receives = std::vector(size, Extent{nullptr, kMaxSplitPacketBytes});
+      KernelArgs work{};
       plan_call(peers, Protocol::packet_split, largest, work);
       ASSERT_LE(4 * work.chunk, peers.packet_slice);  // two steps, and a flag for each word
     }
@@ -216,7 +218,7 @@ TEST(Kernels, EveryGridFitsItsSlicesAndCoversItsCall) {
 TEST(Kernels, AlltoallvReadsItsCountsItselfAndRefusesThoseThatDoNotFit) {
   Machine machine(3, 2);
   on_threads(3, [&](Rank& rank) {
-    Problem problem({TUTTI_ALLTOALLV, 30'000, TUTTI_INT32}, rank.rank, rank.size);
+    TestCase problem({TUTTI_ALLTOALLV, 30'000, TUTTI_INT32}, rank.rank, rank.size);
     tutti_call_t call = problem.call();
     call.flags = TUTTI_CALL_DEVICE_COUNTS;
     machine.launch(rank.rank, Protocol::pull, problem, false, &call);
@@ -224,7 +226,7 @@ TEST(Kernels, AlltoallvReadsItsCountsItselfAndRefusesThoseThatDoNotFit) {
     problem.refill();
     call.output.count = 1;
     machine.launch(rank.rank, Protocol::pull, problem, false, &call);
-    EXPECT_EQ(machine.signals(rank.rank).mismatched, Signals::kBadCounts);
+    EXPECT_EQ(machine.device_status(rank.rank).mismatched, DeviceStatus::kBadCounts);
     EXPECT_TRUE(problem.in_bounds());
   });
 }
@@ -232,7 +234,7 @@ TEST(Kernels, AlltoallvReadsItsCountsItselfAndRefusesThoseThatDoNotFit) {
 TEST(Kernels, AlltoallvRefusesDisplacementsByWhichItsOutputsOverlap) {
   Machine machine(2, 2);
   on_threads(2, [&](Rank& rank) {
-    const Problem problem({TUTTI_ALLTOALL, 10}, rank.rank, rank.size);
+    const TestCase problem({TUTTI_ALLTOALL, 10}, rank.rank, rank.size);
     const int64_t counts[] = {10, 10};
     const int64_t displacements[] = {0, 9};
     tutti_call_t call = problem.call();
@@ -241,7 +243,7 @@ TEST(Kernels, AlltoallvRefusesDisplacementsByWhichItsOutputsOverlap) {
     call.input.counts = call.output.counts = counts;
     call.output.displacements = displacements;
     machine.launch(rank.rank, Protocol::pull, problem, false, &call);
-    EXPECT_EQ(machine.signals(rank.rank).mismatched, Signals::kBadCounts);
+    EXPECT_EQ(machine.device_status(rank.rank).mismatched, DeviceStatus::kBadCounts);
   });
 }
 
@@ -254,14 +256,14 @@ TEST(Kernels, RanksThatDifferInSizeOrProtocolReportItAndLaterCallsStoreOnlyOnes)
 #endif
       Machine machine(2, 3);
       on_threads(2, [&](Rank& rank) {
-        const Problem problem({.count = rank.rank == 0 ? 100 : 20'000}, rank.rank, rank.size);
+        const TestCase problem({.count = rank.rank == 0 ? 100 : 20'000}, rank.rank, rank.size);
         machine.launch(rank.rank, rank.rank == 0 ? first : second, problem, first == second);
-        const Signals& signals = machine.signals(rank.rank);
-        EXPECT_EQ(signals.mismatched, 2 - rank.rank);
-        EXPECT_EQ(signals.mismatches[1 - rank.rank].sent.signature.count,
+        const DeviceStatus& device_status = machine.device_status(rank.rank);
+        EXPECT_EQ(device_status.mismatched, 2 - rank.rank);
+        EXPECT_EQ(device_status.mismatches[1 - rank.rank].sent.signature.count,
                   rank.rank == 0 ? 20'000 : 100);
         EXPECT_TRUE(problem.in_bounds());
-        const Problem later({.count = 100}, rank.rank, rank.size);
+        const TestCase later({.count = 100}, rank.rank, rank.size);
         machine.launch(rank.rank, first, later);
         EXPECT_TRUE(later.in_bounds());
         EXPECT_TRUE(is_all_ones(later.call().output.data, 200));
@@ -277,7 +279,7 @@ TEST(Kernels, ACallSkipsTheStageOnlyWhereAllRanksHaveRegistered) {
     Machine machine(2, 2);
     on_threads(2, [&](Rank& rank) {
       for (const bool all : {true, false}) {
-        const Problem problem({collective, 4096, TUTTI_FLOAT32}, rank.rank, rank.size);
+        const TestCase problem({collective, 4096, TUTTI_FLOAT32}, rank.rank, rank.size);
         machine.launch(rank.rank, protocol, problem, all || rank.rank == 0);
         EXPECT_TRUE(machine.last_solved(rank.rank));
         rank.meet();
@@ -290,9 +292,9 @@ TEST(Kernels, ACallSkipsTheStageOnlyWhereAllRanksHaveRegistered) {
 
 TEST(Kernels, ALateRankLeavesAloneTheRegisteredBufferOfOneThatGaveUp) {
   Machine machine(2, 2);
-  const Problem problems[] = {{{.count = 20'000}, 0, 2}, {{.count = 20'000}, 1, 2}};
+  const TestCase problems[] = {{{.count = 20'000}, 0, 2}, {{.count = 20'000}, 1, 2}};
   for (int rank = 0; rank < 2; ++rank) {
-    Shared(machine.signals(rank).abort).store(1);
+    Shared(machine.device_status(rank).abort).store(1);
     machine.launch(rank, Protocol::pull, problems[rank], true);
   }
   EXPECT_TRUE(is_all_ones(problems[0].call().output.data, 40'000));
@@ -301,11 +303,11 @@ TEST(Kernels, ALateRankLeavesAloneTheRegisteredBufferOfOneThatGaveUp) {
 TEST(Kernels, OneThatFindsTheAbortWordSetAtItsStartStopsThoseBehindIt) {
   for (const Protocol protocol : kMovers) {
     Machine machine(2, 2);
-    const Problem problem({.count = 20'000}, 0, 2);
-    machine.signals(0).abort = 1;
+    const TestCase problem({.count = 20'000}, 0, 2);
+    machine.device_status(0).abort = 1;
     machine.doubt_next_launch(0);
     machine.launch(0, protocol, problem);
-    EXPECT_EQ(*machine.signals(0).failed_words[0], 1);
+    EXPECT_EQ(*machine.device_status(0).failed_words[0], 1);
     machine.launch(0, Protocol::pull, problem);
     EXPECT_FALSE(machine.has_staged(0));
   }
@@ -314,12 +316,12 @@ TEST(Kernels, OneThatFindsTheAbortWordSetAtItsStartStopsThoseBehindIt) {
 TEST(Kernels, AWaitReportsItsPeerAndEndsAtTheAbortWord) {
   for (const Protocol protocol : kMovers) {
     Machine machine(2, 2);
-    const Problem problem({.count = 20'000}, 0, 2);
+    const TestCase problem({.count = 20'000}, 0, 2);
     const std::jthread stream([&] { machine.launch(0, protocol, problem); });
-    const Shared report(machine.signals(0).stalls[1]);
+    const Shared report(machine.device_status(0).stalls[1]);
     while (report.load() == 0) sleep_ms(1);
-    EXPECT_EQ(std::bit_cast<Signals::Stall>(report.load()).timeout, 7);
-    Shared(machine.signals(0).abort).store(1);
+    EXPECT_EQ(std::bit_cast<DeviceStatus::Stall>(report.load()).timeout, 7);
+    Shared(machine.device_status(0).abort).store(1);
   }
 }
 

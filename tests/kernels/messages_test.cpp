@@ -1,7 +1,7 @@
 // The message kernel's body on CPU threads.
-#include "tl/cuda/device/messages.h"
+#include "tl/cuda/p2p/send_recv.h"
 
-#include "core/request.h"
+#include "core/enqueue/request.h"
 #include "support/os.h"
 #include "tests/harness/mail.h"
 #include "tests/kernels/cpu_block.h"
@@ -12,15 +12,15 @@ namespace {
 
 using namespace test;
 
-class Mailrooms {
+class AllP2pBuffers {
  public:
   // Pairs differ in their stripes. Slots are cut small, so that messages wrap around them.
-  explicit Mailrooms(int size) : signals(size), plans_(size), tickets_(size) {
-    for (int rank = 0; rank < size; ++rank) rooms_.push_back(map_pages(sizeof(Mailroom)));
+  explicit AllP2pBuffers(int size) : device_status(size), plans_(size), tickets_(size) {
+    for (int rank = 0; rank < size; ++rank) rooms_.push_back(map_pages(sizeof(P2pBuffers)));
     for (int rank = 0; rank < size; ++rank) {
-      signals[rank].failed_words[1] = &room(rank)->failed;
+      device_status[rank].failed_words[1] = &room(rank)->failed;
       for (int peer = 0; peer < size; ++peer) {
-        plans_[rank].push_back(plan_leg(size, peer, 1 + (rank + peer) % 3, room(peer)));
+        plans_[rank].push_back(plan_op(size, peer, 1 + (rank + peer) % 3, room(peer)));
         plans_[rank].back().slot_bytes = 2 * kTileBytes;
       }
     }
@@ -29,55 +29,56 @@ class Mailrooms {
   // Empty messages take the host's route, and are left out.
   std::unique_ptr<Request> issue(int rank, const std::vector<tutti_call_t>& calls) {
     auto request = std::make_unique<Request>();
-    const Group::Rules rules{rank, static_cast<int>(rooms_.size()), 7, false, system_gpu_runtime()};
+    const P2pGroup::Rules rules{rank, static_cast<int>(rooms_.size()), 7, false,
+                                system_gpu_runtime()};
     for (tutti_call_t call : calls) {
       call.input.memory = call.output.memory = TUTTI_MEMORY_CUDA;
       if (call.input.count + call.output.count > 0) request->group.add(call, rules);
     }
-    request->group.form_legs(*request, rules);
-    for (Leg& leg : request->group.legs())
-      leg.ticket = ++tickets_[rank][way_index(leg.peer, leg.sends)];
+    request->group.form_ops(*request, rules);
+    for (P2pOp& op : request->group.ops())
+      op.ticket = ++tickets_[rank][way_index(op.peer, op.sends)];
     return request;
   }
 
   // True if all its legs have ended.
   bool launch(int rank, Request& request, bool may_wait = true) {
-    std::vector<const Leg*> legs;
-    for (const Leg& leg : request.group.legs()) legs.push_back(&leg);
-    RoundOf<kMostDeviceMessages> all{
-        {room(rank), &signals[rank], static_cast<uint8_t>(rank), 0, 0, 0, may_wait, !may_wait}};
-    const int stripes = plan_round(legs, plans_[rank], all.round, all.legs, all.messages);
+    std::vector<const P2pOp*> ops;
+    for (const P2pOp& op : request.group.ops()) ops.push_back(&op);
+    RoundOf<kMaxDeviceMessages> all{{room(rank), &device_status[rank], static_cast<uint8_t>(rank),
+                                     0, 0, 0, may_wait, !may_wait}};
+    const int stripes = plan_round(ops, plans_[rank], all.round, all.ops, all.messages);
     const int room = 1 + static_cast<int>(tickets_[rank][2] + rank) % 3;
     const Grid grid{static_cast<uint32_t>(deal_stripes(all.round, stripes, room)), 64};
     std::vector<std::jthread> blocks;
     blocks.reserve(grid.blocks);
     for (uint32_t block = 0; block < grid.blocks; ++block) {
       blocks.emplace_back(
-          [&, block] { run_messages(CpuBlock{block, grid}, all.round, all.legs, all.messages); });
+          [&, block] { run_messages(CpuBlock{block, grid}, all.round, all.ops, all.messages); });
     }
     blocks.clear();
     uint64_t unfinished = 0;
-    for (Signals::Outcome& each : signals[rank].outcomes) {
-      const Signals::Outcome outcome = std::exchange(each, {});
+    for (DeviceStatus::Outcome& each : device_status[rank].outcomes) {
+      const DeviceStatus::Outcome outcome = std::exchange(each, {});
       unfinished += outcome.awaits_turn + outcome.awaits_peer;
     }
     return unfinished == 0;
   }
 
-  std::vector<Signals> signals;
+  std::vector<DeviceStatus> device_status;
 
  private:
-  Mailroom* room(int rank) const { return reinterpret_cast<Mailroom*>(rooms_[rank].get()); }
+  P2pBuffers* room(int rank) const { return reinterpret_cast<P2pBuffers*>(rooms_[rank].get()); }
 
   std::vector<Mapping> rooms_;
-  std::vector<std::vector<KernelLeg>> plans_;
-  std::vector<std::array<uint64_t, kMostLegs>> tickets_;
-  std::jthread host_ = start_host(signals);
+  std::vector<std::vector<KernelOp>> plans_;
+  std::vector<std::array<uint64_t, kMaxP2pOps>> tickets_;
+  std::jthread host_ = start_host(device_status);
 };
 
 TEST(MessageKernel, DeliversRandomLettersWhetherItWaitsOrIsLaunchedAgain) {
   for (const int size : {2, 3, 6}) {
-    Mailrooms rooms(size);
+    AllP2pBuffers rooms(size);
     on_threads(size, [&](Rank& rank) {
       std::mt19937 random(size);
       std::mt19937 own(rank.rank);
@@ -93,7 +94,7 @@ TEST(MessageKernel, DeliversRandomLettersWhetherItWaitsOrIsLaunchedAgain) {
 }
 
 TEST(MessageKernel, ALegWaitsForTheOneBeforeItAndRunsOnce) {
-  Mailrooms rooms(2);
+  AllP2pBuffers rooms(2);
   const std::vector<Letter> letters = {{0, 1, 9000}, {0, 1, 9000}};
   const Mail sent(letters, 0);
   const Mail received(letters, 1);
@@ -112,13 +113,13 @@ TEST(MessageKernel, ALegWaitsForTheOneBeforeItAndRunsOnce) {
 TEST(MessageKernel, AnotherTagCountOrTypeFailsTheTeamAndWritesOnes) {
   for (const Letter& expected : {Letter{0, 1, 12'000, 1}, Letter{0, 1, 100}, Letter{0, 1, 50'000},
                                  Letter{0, 1, 12'000, 0, TUTTI_INT8}}) {
-    Mailrooms rooms(2);
+    AllP2pBuffers rooms(2);
     const Mail sent({{0, 1, 12'000}}, 0);
     const Mail received({expected}, 1);
     rooms.launch(0, *rooms.issue(0, sent.calls()));
     rooms.launch(1, *rooms.issue(1, received.calls()));
-    EXPECT_EQ(rooms.signals[1].mismatched, 1);
-    EXPECT_EQ(rooms.signals[1].mismatches[0].sent, message_header(0, TUTTI_UINT8, 12'000));
+    EXPECT_EQ(rooms.device_status[1].mismatched, 1);
+    EXPECT_EQ(rooms.device_status[1].mismatches[0].sent, message_header(0, TUTTI_UINT8, 12'000));
     EXPECT_TRUE(is_all_ones(received.calls()[0].output.data, expected.count));
 
     const Mail answer({{1, 0, 10}}, 1);
@@ -129,14 +130,14 @@ TEST(MessageKernel, AnotherTagCountOrTypeFailsTheTeamAndWritesOnes) {
 }
 
 TEST(MessageKernel, AWaitReportsItsPeerAndTagAndEndsAtTheAbortWord) {
-  Mailrooms rooms(2);
+  AllP2pBuffers rooms(2);
   const Mail mail({{1, 0, 20'000, 5}}, 0);
   const std::jthread stream([&] { rooms.launch(0, *rooms.issue(0, mail.calls())); });
-  const Shared report(rooms.signals[0].stalls[1]);
+  const Shared report(rooms.device_status[0].stalls[1]);
   while (report.load() == 0) sleep_ms(1);
-  EXPECT_EQ(std::bit_cast<Signals::Stall>(report.load()).timeout, 7);
-  Shared(rooms.signals[0].abort).store(1);
-  EXPECT_THAT(Shared(rooms.signals[0].stalled_call).load(), 5 * 256 + TUTTI_RECV);
+  EXPECT_EQ(std::bit_cast<DeviceStatus::Stall>(report.load()).timeout, 7);
+  Shared(rooms.device_status[0].abort).store(1);
+  EXPECT_THAT(Shared(rooms.device_status[0].stalled_call).load(), 5 * 256 + TUTTI_RECV);
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ TEST_F(Results, RandomCallsMatchTheReference) {
             std::array{TUTTI_SUM, TUTTI_MAX, TUTTI_PROD}[random() % 3],
             static_cast<int>(random() % size),
             collective == TUTTI_BCAST || (count == 100 && collective != TUTTI_REDUCE_SCATTER)};
-        const Problem problem(spec, rank, size, memory);
+        const TestCase problem(spec, rank, size, memory);
         ASSERT_MPI(call_mpi(spec, problem.call(), blocks, comm, rank, size));
         EXPECT_TRUE(problem.solved());
       }

@@ -202,7 +202,7 @@ TEST(PaceFlags, RefuseWhatIsAmbiguousAbsurdOrContradictory) {
       {{"--rate", "1k", "--skew", "2ms"}, "--skew is longer than the 1000 us"},
   };
   for (const auto& each : refusals) {
-    EXPECT_THAT([&] { pace_from(each.first); }, ThrowsMessage<Refusal>(HasSubstr(each.second)));
+    EXPECT_THAT([&] { pace_from(each.first); }, ThrowsMessage<UsageError>(HasSubstr(each.second)));
   }
 }
 

@@ -85,9 +85,10 @@ TEST(ResultsFile, IsRefusedWithLineAndCause) {
       {with(clean, "lower", "less"), R"(line 15: "better" must be "lower")"},
       {with(clean, R"("ranks")", R"("Bytes")"), R"(line 12: an object has the key "bytes" twice)"},
       {std::string(100, '['), "line 1: it is nested too deeply"},
-      {clean + std::string(kMostFileBytes, ' '), "larger than the limit of 8 MiB"}};
+      {clean + std::string(kMaxFileBytes, ' '), "larger than the limit of 8 MiB"}};
   for (const auto& each : cases) {
-    EXPECT_THAT([&] { read_document(each.first); }, ThrowsMessage<Refusal>(HasSubstr(each.second)));
+    EXPECT_THAT([&] { read_document(each.first); },
+                ThrowsMessage<UsageError>(HasSubstr(each.second)));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "select/advice.h"
+#include "report/advice.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -16,31 +16,31 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-Situation imagined(const std::string& sample, int ranks = 0, bool mps = false) {
-  Situation situation;
-  situation.facts = imagine_team(
-      situation.loaded_topology.emplace(load_topology(sample_path(sample))), ranks, mps);
-  situation.tuning = tuning_of({});
-  return situation;
+TeamDescription imagined(const std::string& sample, int ranks = 0, bool mps = false) {
+  TeamDescription description;
+  description.facts = imagine_team(
+      description.loaded_topology.emplace(load_topology(sample_path(sample))), ranks, mps);
+  description.tuning = tuning_of({});
+  return description;
 }
 
 // Each rank has the CPUs from `first` to `second`.
 std::vector<std::string> advice_on_binding(const std::vector<std::pair<int, int>>& ranges,
-                                           Situation situation = {}) {
+                                           TeamDescription description = {}) {
   for (const auto& [first, last] : ranges) {
-    Affinity each{static_cast<int>(situation.affinities.size())};
+    Affinity each{static_cast<int>(description.affinities.size())};
     for (int cpu = first; cpu <= last; ++cpu) CPU_SET(cpu, &each.cpus);
-    situation.affinities.push_back(each);
+    description.affinities.push_back(each);
   }
-  return advice_on_the_job(situation);
+  return advice_on_the_job(description);
 }
 
 std::vector<std::string> advice_on(const Variables& variables,
                                    const TeamFacts& facts = gpu_team()) {
-  Situation situation;
-  situation.facts = facts;
-  situation.tuning = tuning_of(variables);
-  return advice_on_the_map(tables(), situation);
+  TeamDescription description;
+  description.facts = facts;
+  description.tuning = tuning_of(variables);
+  return advice_on_the_map(tables(), description);
 }
 
 auto says(const char* words) { return ElementsAre(HasSubstr(words)); }
@@ -68,19 +68,19 @@ TEST(Advice, TellsUnboundRanksFromCrowdedOnes) {
 }
 
 TEST(Advice, NamesSlowSettings) {
-  Situation situation = imagined("nvswitch8");
-  situation.settings.check = situation.settings.trace = true;
-  situation.settings.max_sms = 4;
+  TeamDescription description = imagined("nvswitch8");
+  description.settings.check = description.settings.trace = true;
+  description.settings.max_sms = 4;
   EXPECT_THAT(
-      advice_on_the_job(situation),
+      advice_on_the_job(description),
       ElementsAre(HasSubstr("TUTTI_CHECK"), HasSubstr("TUTTI_COLL_TRACE"), HasSubstr("4 SMs")));
   EXPECT_THAT(advice_on({{"TUTTI_TLS", "^self"}}), IsEmpty());
   EXPECT_THAT(advice_on({{"TUTTI_TLS", "ucx,shm"}}),
               says("cuda/packet would run allgather on cuda"));
-  situation = imagined("nvswitch8");
-  situation.facts.reproducible = true;
-  situation.dropped = {{{2, 0}, "no room"}, {{2, 1}, "no room"}};
-  EXPECT_THAT(advice_on_the_map(tables(), situation),
+  description = imagined("nvswitch8");
+  description.facts.reproducible = true;
+  description.dropped = {{{2, 0}, "no room"}, {{2, 1}, "no room"}};
+  EXPECT_THAT(advice_on_the_map(tables(), description),
               ElementsAre(HasSubstr("without cuda/packet: no room"),
                           HasSubstr("shm/split would run allreduce of 32 KiB")));
 }
@@ -123,17 +123,17 @@ TEST(Advice, CountsATermThatServesOnlyASubTeam) {
 }
 
 TEST(Advice, JudgesATuningFileAsAWhole) {
-  const auto advice_with_file = [](Situation situation) {
-    load_tune_file(tables(), data_path("tuning/version1.tune"), situation.tuning);
-    return advice_on_the_map(tables(), situation);
+  const auto advice_with_file = [](TeamDescription description) {
+    load_tune_file(tables(), data_path("tuning/version1.tune"), description.tuning);
+    return advice_on_the_map(tables(), description);
   };
   EXPECT_THAT(advice_with_file(imagined("dgx1")), IsEmpty());
   EXPECT_THAT(advice_with_file(imagined("dgx1", 4)),
               ElementsAre(HasSubstr("another topology (ranks: 8 there, 4 here"),
                           HasSubstr("no term for 4 ranks")));
-  Situation situation = imagined("dgx1");
-  situation.dropped = {{{2, 2}, "no room"}};
-  EXPECT_THAT(advice_with_file(situation).back(),
+  TeamDescription description = imagined("dgx1");
+  description.dropped = {{{2, 2}, "no room"}};
+  EXPECT_THAT(advice_with_file(description).back(),
               AllOf(HasSubstr("At line 15 of"), HasSubstr("cuda/ring cannot run there: no room")));
 }
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "select/explain.h"
+#include "report/explain.h"
 #include "select/score_map.h"
 #include "tests/harness/environment.h"
 

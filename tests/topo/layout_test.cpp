@@ -81,7 +81,7 @@ TEST(Ring, IsTheBestOfAllOrders) {
     for (int a = 0; a < size; ++a) {
       for (int b = 0; b < a; ++b) links[a * size + b] = links[b * size + a] = kLinks[random() % 6];
     }
-    const GpuLayout layout = arrange(std::vector<Seat>(size), links);
+    const GpuLayout layout = arrange(std::vector<RankPlacement>(size), links);
     std::vector<int> order(size);
     std::iota(order.begin(), order.end(), 0);
     std::vector<int> best;
@@ -109,7 +109,7 @@ TEST(Ring, FindsTheOnlyRingOfSixteenPastFasterDecoys) {
     ring[i] = i * 5 % kSize;
     join(ring[i], (i + 1) * 5 % kSize, {LinkKind::pcie});
   }
-  EXPECT_EQ(arrange(std::vector<Seat>(kSize), links).ring, ring);
+  EXPECT_EQ(arrange(std::vector<RankPlacement>(kSize), links).ring, ring);
 }
 
 TEST(Arrange, TakesTheWorseOfTwoViewsEvenOnOneGpu) {
@@ -121,11 +121,11 @@ TEST(Arrange, TakesTheWorseOfTwoViewsEvenOnOneGpu) {
   EXPECT_EQ(apart.link(1, 0), apart.link(0, 1));
   const GpuLayout unmapped = arrange({{"a"}, {"a"}}, std::vector<Link>{same, same, {}, same});
   EXPECT_EQ(unmapped.link(0, 1).kind, LinkKind::none);
-  EXPECT_EQ(unmapped.most_on_one_gpu, 2);
+  EXPECT_EQ(unmapped.max_on_one_gpu, 2);
 }
 
 TEST(Arrange, SeesTimeSlicingWhereProcessesShareAGpuWithoutMps) {
-  const auto sliced = [](const Seat& a, const Seat& b) {
+  const auto sliced = [](const RankPlacement& a, const RankPlacement& b) {
     return arrange({a, b}, std::vector<Link>(4)).time_sliced;
   };
   EXPECT_TRUE(sliced({"a", 1}, {"a", 2}));
@@ -145,7 +145,7 @@ TEST(ImaginedTeam, DealsRanksRoundTheGpus) {
   ring: 0 1 2 3 4 (slowest link: pcie)
 )");
   EXPECT_TRUE(layout_on("pcie4", 5).time_sliced);
-  EXPECT_EQ(layout_on("pcie4", 9).most_on_one_gpu, 3);
+  EXPECT_EQ(layout_on("pcie4", 9).max_on_one_gpu, 3);
 }
 
 TEST(ImaginedTeam, GivesEachNodeABlockOfRanks) {
@@ -154,7 +154,7 @@ TEST(ImaginedTeam, GivesEachNodeABlockOfRanks) {
   EXPECT_EQ(imagine_team(cluster, 0, false).size, 12);
   const TeamFacts facts = imagine_team(cluster, 6, false);
   EXPECT_EQ(facts.nodes, 2);
-  EXPECT_EQ(facts.gpus->seats[4].gpu, cluster.nodes[1].gpus[0].uuid);
+  EXPECT_EQ(facts.gpus->placements[4].gpu, cluster.nodes[1].gpus[0].uuid);
   EXPECT_EQ(facts.gpus->link(3, 4).kind, LinkKind::none);
   EXPECT_THAT(facts.gpus->ring, IsEmpty());
 }

@@ -183,8 +183,8 @@ TEST_F(DropIn, EveryCollectiveIsRightFromTheHostAndOnAStream) {
       const bool on_device = each % 4 >= 2;
       const Spec spec{collective, 1001, TUTTI_INT32,
                       TUTTI_MAX,  1,    each % 2 == 0 || collective == TUTTI_BCAST};
-      const Problem problem(spec, rank.rank, rank.size,
-                            on_device ? device_memory() : host_memory());
+      const TestCase problem(spec, rank.rank, rank.size,
+                             on_device ? device_memory() : host_memory());
       const Arguments given(spec, problem.call(), rank,
                             on_device ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST);
       ASSERT_UCC(client.run(given.args, on_device ? stream.get() : nullptr)) << name_of(collective);

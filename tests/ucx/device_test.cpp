@@ -31,7 +31,7 @@ TEST_F(UcxOnDevices, EachAlgorithmSolvesRandomCallsInAnyForm) {
       if (algorithm.traits.memories != kDeviceMemory) continue;
       const std::string name(algorithm.traits.name);
       solve_random_calls(rank.team(("ucx=inf:@" + name).c_str()), rank,
-                         algorithm.traits.collectives, kAllFolds, 20'000, "ucx/" + name);
+                         algorithm.traits.collectives, kAllReductions, 20'000, "ucx/" + name);
     }
   });
 }
@@ -44,7 +44,7 @@ TEST_F(UcxOnDevices, LongCallsTakeSeveralRoundsAndMessagesArrive) {
     for (const Spec& spec : {Spec{TUTTI_ALLTOALLV, 400'000, TUTTI_INT64},
                              {TUTTI_SCATTERV, 400'000, TUTTI_INT64},
                              {TUTTI_ALLREDUCE, 540'000, TUTTI_INT64}}) {
-      const Problem problem(spec, rank.rank, rank.size, device_memory());
+      const TestCase problem(spec, rank.rank, rank.size, device_memory());
       ASSERT_OK(
           tutti_call(team.get(), &problem.call(), rank.rank == 1 ? kNoStream : stream->handle()));
       stream->finish();
@@ -61,16 +61,16 @@ TEST_F(UcxOnDevices, LongCallsTakeSeveralRoundsAndMessagesArrive) {
 }
 
 TEST_F(UcxOnDevices, TwoLevelsAreTheDefaultOnEvenAndUnevenNodes) {
-  const Folds folds =
+  const ReduceSet reductions =
       std::ranges::find(hier_transport().algorithms, kDeviceMemory, [](const Algorithm& each) {
         return each.traits.memories;
-      })->folds;
+      })->reductions;
   for (const std::vector<int>& sizes : {std::vector{2, 2}, {3, 2}}) {
     const ScopedNodes nodes(sizes, has_peer_access());
     run(nodes.ranks, [&](Rank& rank) {
       const TeamPtr team = rank.team();
-      solve_random_calls(team, rank, hier::kCollectives, folds, 100'000, "hier/rails");
-      Problem pipelined({TUTTI_ALLGATHER, 2'200'000}, rank.rank, rank.size, device_memory());
+      solve_random_calls(team, rank, hier::kCollectives, reductions, 100'000, "hier/rails");
+      TestCase pipelined({TUTTI_ALLGATHER, 2'200'000}, rank.rank, rank.size, device_memory());
       solve(team, pipelined, rank.rank == 0 ? Form::graph : Form::stream, *new_stream());
     });
   }
@@ -98,8 +98,8 @@ TEST_F(UcxOnDevices, AFailureInOneNodeReachesTheOtherAndNamesTheTeamsRank) {
   run(nodes.ranks, [](Rank& rank) {
     const auto stream = new_stream();
     for (const bool late : {false, true}) {
-      const Problem problem({TUTTI_ALLREDUCE, rank.rank == 3 ? 200 : 100}, rank.rank, rank.size,
-                            device_memory());
+      const TestCase problem({TUTTI_ALLREDUCE, rank.rank == 3 ? 200 : 100}, rank.rank, rank.size,
+                             device_memory());
       const TeamPtr team = rank.team();
       ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
       tutti_call_t call = problem.call();

@@ -82,7 +82,7 @@ TEST_F(UcxGuest, AHandlerMayExitDuringATransfer) {
   for (int round = 0; round < 8; ++round) {
     on_processes(2, [&](Rank& rank) {
       const TeamPtr team = rank.team();
-      const Problem problem({.count = 200'000}, rank.rank, rank.size);
+      const TestCase problem({.count = 200'000}, rank.rank, rank.size);
       const RequestPtr request = prepare(team, problem.call());
       const auto call = [&] {
         if (round % 4 < 3) return tutti_call(team.get(), &problem.call(), kNoStream);
@@ -127,12 +127,12 @@ void run_short_of(const std::function<void(const Rank&)>& deprive, bool plenty) 
   on_processes(2, [&](Rank& rank) {
     if (geteuid() == 0) become_user(test);
     const TeamPtr team = rank.team();
-    const Problem problem({}, rank.rank, rank.size);
+    const TestCase problem({}, rank.rank, rank.size);
     // The limit on threads counts this rank's too, so it starts them all beforehand.
     tutti_team_options_t options = tutti_team_defaults();
     options.tune = "ucx=inf";
     const TeamPtr alone = Rank::join(options);
-    if (rank.rank == 1) ASSERT_OK(try_request(alone, Problem({}, 0, 1)));
+    if (rank.rank == 1) ASSERT_OK(try_request(alone, TestCase({}, 0, 1)));
     rank.meet();
     if (rank.rank == 0) deprive(rank);
     const tutti_status_t status = try_request(team, problem);

@@ -15,7 +15,7 @@ TEST_P(TwoLevelsOn, RandomCallsAndPipelinedOnesAreRight) {
   const ScopedNodes nodes(GetParam());
   on_processes(nodes.ranks, [](Rank& rank) {
     const TeamPtr team = rank.team("hier=inf");
-    const Folds folds = hier_transport().algorithms[0].folds;
+    const ReduceSet reductions = hier_transport().algorithms[0].reductions;
     std::mt19937 random(rank.size);
     for (size_t each = 0; each < 10 * kCollectiveCount && !HasFailure(); ++each) {
       const auto collective = static_cast<tutti_collective_t>(each / 10);
@@ -30,7 +30,7 @@ TEST_P(TwoLevelsOn, RandomCallsAndPipelinedOnesAreRight) {
                                                           : 400'001;
       }
       solve_once(team, rank, spec);
-      const bool takes = !contains(kReductions, collective) || folds.has({spec.type, spec.op});
+      const bool takes = !contains(kReductions, collective) || reductions.has({spec.type, spec.op});
       EXPECT_THAT(tutti_team_last_choice(team.get()),
                   testing::StartsWith(takes ? "hier/" : "ucx/"));
     }

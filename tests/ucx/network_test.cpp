@@ -2,7 +2,7 @@
 #include <csignal>
 #include <thread>
 
-#include "select/explain.h"
+#include "report/explain.h"
 #include "tests/harness/mail.h"
 #include "tests/harness/paths.h"
 #include "tests/ucx/ucx.h"
@@ -124,7 +124,7 @@ TEST_F(Ucx, DataThatComesAfterACallHasFailedLeavesItsBufferAndOtherTeamsAlone) {
     const TeamPtr team = rank.team();
     const TeamPtr other = rank.team();
     solve_once(team, rank, {TUTTI_BARRIER});
-    Problem problem({TUTTI_ALLGATHER, 900'000}, rank.rank, rank.size);
+    TestCase problem({TUTTI_ALLGATHER, 900'000}, rank.rank, rank.size);
     tutti_call_t call = problem.call();
     call.timeout = 0.05;
     if (rank.rank == 0) {
@@ -143,7 +143,7 @@ TEST_F(Ucx, DataThatComesAfterACallHasFailedLeavesItsBufferAndOtherTeamsAlone) {
 TEST_F(Ucx, TheSurvivorsOfAKilledRankNameItAndGoOnWithoutIt) {
   const auto body = [](Rank& rank) {
     const TeamPtr team = rank.team();
-    const Problem problem({.count = 1'000'000}, rank.rank, rank.size);
+    const TestCase problem({.count = 1'000'000}, rank.rank, rank.size);
     ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
     if (rank.rank == 1) {
       std::thread([] {
@@ -161,7 +161,7 @@ TEST_F(Ucx, TheSurvivorsOfAKilledRankNameItAndGoOnWithoutIt) {
     options.members = survivors;
     options.size = 2;
     const TeamPtr rest = Rank::join(options);
-    const Problem smaller({.count = 100'000}, rank.rank / 2, 2);
+    const TestCase smaller({.count = 100'000}, rank.rank / 2, 2);
     ASSERT_OK(tutti_call(rest.get(), &smaller.call(), kNoStream));
     EXPECT_TRUE(smaller.solved());
   };

@@ -4,8 +4,8 @@
 #include <deque>
 #include <list>
 
-#include "core/call.h"
-#include "tests/harness/problem.h"
+#include "core/ops/args.h"
+#include "tests/harness/test_case.h"
 #include "tl/ucx/algorithms.h"
 
 namespace tutti::test {
@@ -92,7 +92,7 @@ Cost run_in_memory(ucx::Method method, const std::vector<tutti_call_t>& given) {
 }
 
 Cost solve_in_memory(ucx::Method method, const Spec& spec, int size) {
-  std::deque<Problem> problems;
+  std::deque<TestCase> problems;
   std::vector<tutti_call_t> calls(size);
   for (int rank = 0; rank < size; ++rank)
     calls[rank] = problems.emplace_back(spec, rank, size).call();

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 
 #include "tests/harness/environment.h"
-#include "tests/harness/problem.h"
 #include "tests/harness/ranks.h"
+#include "tests/harness/test_case.h"
 #include "tl/ucx/worker.h"
 
 namespace tutti::test {
@@ -29,7 +29,7 @@ class UcxTest : public testing::Test {
 };
 
 inline void solve_once(const TeamPtr& team, const Rank& rank, const Spec& spec) {
-  const Problem problem(spec, rank.rank, rank.size);
+  const TestCase problem(spec, rank.rank, rank.size);
   ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
   ASSERT_TRUE(problem.solved());
 }
@@ -37,7 +37,7 @@ inline void solve_once(const TeamPtr& team, const Rank& rank, const Spec& spec) 
 // A rank that needs nothing from the odd one may finish, and then with the right result.
 inline void expect_mismatch(Rank& rank, const Spec& spec, const char* words) {
   const TeamPtr team = rank.team();
-  const Problem problem(spec, rank.rank, rank.size);
+  const TestCase problem(spec, rank.rank, rank.size);
   tutti_status_t status = tutti_call(team.get(), &problem.call(), kNoStream);
   if (status == TUTTI_OK) {
     EXPECT_TRUE(problem.solved());

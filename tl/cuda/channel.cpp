@@ -16,14 +16,14 @@ namespace {
 const void* kernel_for(Protocol protocol, const Exchange& exchange) {
   const int collective = exchange.signature.collective;
   if (contains(kUneven, collective)) return uneven_kernel();
-  if (exchange.fold) {
-    const bool sums = contains(set_of(TUTTI_SUM, TUTTI_AVG), exchange.fold->op);
+  if (exchange.reduction) {
+    const bool sums = contains(set_of(TUTTI_SUM, TUTTI_AVG), exchange.reduction->op);
     const bool whole = protocol == Protocol::packet && collective == TUTTI_ALLREDUCE;
     const Summing how = whole                  ? Summing::packet_allreduce
                         : by_packets(protocol) ? Summing::packets
                                                : Summing::chunks;
-    const void* own = sums ? summing_kernel(exchange.fold->type, how) : nullptr;
-    return own ? own : folding_kernel();
+    const void* own = sums ? summing_kernel(exchange.reduction->type, how) : nullptr;
+    return own ? own : reducing_kernel();
   }
   if (protocol == Protocol::packet && collective == TUTTI_ALLGATHER)
     return packet_allgather_kernel();
@@ -40,18 +40,18 @@ class Windows final : public Channel {
   }
 
   Task open() {
-    std::vector<Parcel> all;
+    std::vector<OobMessage> all;
     co_await site_.step("its window", all, [&] {
       own_ = allocate_shareable(sharing_, site_.context.device(), sizeof(Window));
       check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, stage), team_.gpu->stream()),
             "clear the window");
-      return Parcel::of(launcher_.load(*team_.facts.gpus, team_.facts.gpus->most_on_one_gpu));
+      return OobMessage::of(launcher_.load(*team_.facts.gpus, team_.facts.gpus->max_on_one_gpu));
     });
-    int blocks = kMostBlocks;
-    for (const Parcel& each : all) blocks = std::min(blocks, each.as<int>());
+    int blocks = kMaxBlocks;
+    for (const OobMessage& each : all) blocks = std::min(blocks, each.as<int>());
     const GpuLayout& gpus = *team_.facts.gpus;
-    peers_ = plan_team(team_.rank, team_.size, blocks, gpus.most_on_one_gpu, gpus.ring);
-    peers_.signals = team_.timeline.signals_on_device();
+    peers_ = plan_team(team_.rank, team_.size, blocks, gpus.max_on_one_gpu, gpus.ring);
+    peers_.device_status = team_.stream_order.status_on_device();
 
     mapped_.emplace(site_, Extent{static_cast<std::byte*>(own_.get()), sizeof(Window)});
     Addresses shifts{};
@@ -65,7 +65,8 @@ class Windows final : public Channel {
     for (const ProbeStep step : kProbeSteps) {
       co_await site_.step("the links' probe", all, [&] { probe(step, *team_.gpu, links); });
     }
-    std::atomic_ref(team_.timeline.signals().failed_words[0]) = &peers_.windows[team_.rank]->failed;
+    std::atomic_ref(team_.stream_order.device_status().failed_words[0]) =
+        &peers_.windows[team_.rank]->failed;
   }
 
   // A peer may still be reading this rank's window after this rank's kernel has ended.
@@ -82,10 +83,10 @@ class Windows final : public Channel {
   Task unshare(const Registration* shared) override { return registry_.remove(shared); }
 
   void launch(Protocol protocol, const Exchange& exchange, const Launch& launch) {
-    Work work{.timeout = static_cast<float>(launch.label.timeout),
-              .ticket = launch.announces ? launch.ticket : 0,
-              .number = launch.label.number,
-              .doubtful = launch.doubtful};
+    KernelArgs work{.timeout = static_cast<float>(launch.label.timeout),
+                    .ticket = launch.announces ? launch.ticket : 0,
+                    .number = launch.label.number,
+                    .polls_abort = launch.polls_abort};
     const Grid grid = plan_call(peers_, protocol, exchange, work);
     registry_.look_up(exchange, work);
     const void* const kernel = kernel_for(protocol, exchange);
@@ -99,10 +100,10 @@ class Windows final : public Channel {
                          arguments.data(), launch.stream);
       }
     };
-    Timeline& timeline = team_.whole->timeline;
+    StreamOrder& stream_order = team_.whole->stream_order;
     const int room =
-        launcher_.lease(timeline.order().eager_end(), timeline.last_stream(), launch.context,
-                        launch.ticket == 0, static_cast<int>(grid.blocks));
+        launcher_.lease(stream_order.order().eager_end(), stream_order.last_stream(),
+                        launch.context, launch.ticket == 0, static_cast<int>(grid.blocks));
     if (room > 0) return in_waves(room);
     launcher_.without_lease(launch.stream, [&] { in_waves(1); });
   }

@@ -1,7 +1,7 @@
 // The ranks' windows, mapped into each other, and the launch of a kernel on them.
 #pragma once
 
-#include "core/transport.h"
+#include "core/transport/transport.h"
 #include "tl/cuda/window.h"
 
 namespace tutti::cuda_tl {
@@ -9,7 +9,7 @@ namespace tutti::cuda_tl {
 #ifdef TUTTI_WITH_CUDA
 
 Task open_windows(TeamContext& team, std::unique_ptr<Channel>& channel);
-std::unique_ptr<Carrier> make_carrier(TeamContext& team);
+std::unique_ptr<P2pTransport> make_p2p(TeamContext& team);
 void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
                    const Launch& launch);
 
@@ -27,7 +27,7 @@ Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemor
 
 // No team finds a GPU, so nothing is opened. The table still serves tune strings and tutti_info.
 inline constexpr OpenChannel open_windows = nullptr;
-inline constexpr decltype(Algorithm::make_carrier) make_carrier = nullptr;
+inline constexpr decltype(Algorithm::make_p2p) make_p2p = nullptr;
 template <Protocol>
 inline constexpr decltype(Algorithm::enqueue) enqueue = nullptr;
 inline constexpr decltype(Platform::load_kernels) load_kernels = nullptr;

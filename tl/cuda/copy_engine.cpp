@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "core/epilogue.h"
-#include "core/mismatch.h"
-#include "core/own_stream.h"
+#include "core/ops/mismatch.h"
+#include "core/progress/own_stream.h"
+#include "core/transport/epilogue.h"
 
 namespace tutti::cuda_tl {
 namespace {
@@ -29,29 +29,29 @@ std::byte* CopyEngine::slot(int rank, size_t round) const {
 }
 
 Task CopyEngine::share_table() {
-  const Parcel mine = attempt([&] {
-    return team_.rank == 0 ? Parcel{.descriptor = create_segment(sizeof(Table))} : Parcel{};
+  const OobMessage mine = attempt([&] {
+    return team_.rank == 0 ? OobMessage{.descriptor = create_segment(sizeof(Table))} : OobMessage{};
   });
-  std::vector<Parcel> all;
-  co_await team_.control.gather("shared flags", mine, all);
-  const Parcel pinned = attempt([&] {
+  std::vector<OobMessage> all;
+  co_await team_.oob.gather("shared flags", mine, all);
+  const OobMessage pinned = attempt([&] {
     table_ = map_segment((team_.rank == 0 ? mine : all[0]).received_descriptor(), sizeof(Table));
     pin_ = team_.gpu->pin(table_.get(), sizeof(Table));
   });
-  co_await team_.control.agree("shared flags", pinned);
+  co_await team_.oob.agree("shared flags", pinned);
 }
 
 // Each rank marks its stage, and fetches all marks as it would data.
 Task CopyEngine::probe() {
   constexpr uint64_t kMark = 0x7475747469000000;
   Gpu& gpu = *team_.gpu;
-  std::array<uint64_t, kMostGpuRanks> marks{kMark + team_.rank};
-  const Parcel marked =
+  std::array<uint64_t, kMaxGpuRanks> marks{kMark + team_.rank};
+  const OobMessage marked =
       attempt([&] { gpu.copy(gpu.stream(), slot(team_.rank, 0), marks.data(), sizeof kMark); });
   co_await until_idle(gpu);
-  co_await team_.control.agree("the links' probe", marked);
+  co_await team_.oob.agree("the links' probe", marked);
   std::byte* const fetched = slot(team_.rank, 1);
-  Parcel probed = attempt([&] {
+  OobMessage probed = attempt([&] {
     for (int peer = 0; peer < team_.size; ++peer)
       gpu.copy(gpu.stream(), fetched + peer * sizeof kMark, slot(peer, 0), sizeof kMark);
     gpu.copy(gpu.stream(), marks.data(), fetched, team_.size * sizeof kMark);
@@ -62,7 +62,7 @@ Task CopyEngine::probe() {
     probed = {.body = fmt::format("copies from the GPU of rank {} do not arrive", peer),
               .failed = true};
   }
-  co_await team_.control.agree("the links' probe", probed);
+  co_await team_.oob.agree("the links' probe", probed);
 }
 
 Task CopyEngine::open() {
@@ -70,44 +70,44 @@ Task CopyEngine::open() {
   co_await probe();
   co_await share_table();
   // A stream that is released goes on with garbage, also on a rank that has yet to hear why.
-  team_.health.share_alarm({table_, &on_host().alarm});
+  team_.status.share_alarm({table_, &on_host().alarm});
 }
 
 void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
-  Seat& own = on_device(team_.rank);
-  const auto raised = Vigil::raise(own.vigil, launch.label);
+  RankPlacement& own = on_device(team_.rank);
+  const auto raised = StreamWatch::raise(own.stream_watch, launch.label);
   const auto signature = std::bit_cast<SignatureWords>(exchange.signature);
   const Bounds bounds = bounds_of(exchange.signature);
-  const WordOp ops[] = {{WordOp::write, &own.signature[0], signature[0]},
-                        {WordOp::write, &own.signature[1], signature[1]},
-                        {WordOp::write, &own.signature[2], signature[2]},
-                        {WordOp::write, &own.bounds[0], bounds[0]},
-                        {WordOp::write, &own.bounds[1], bounds[1]},
-                        {WordOp::write, &own.bounds[2], bounds[2]},
-                        {WordOp::write, &own.bounds[3], bounds[3]},
-                        raised[0],
-                        raised[1]};
+  const StreamMemOp ops[] = {{StreamMemOp::write, &own.signature[0], signature[0]},
+                             {StreamMemOp::write, &own.signature[1], signature[1]},
+                             {StreamMemOp::write, &own.signature[2], signature[2]},
+                             {StreamMemOp::write, &own.bounds[0], bounds[0]},
+                             {StreamMemOp::write, &own.bounds[1], bounds[1]},
+                             {StreamMemOp::write, &own.bounds[2], bounds[2]},
+                             {StreamMemOp::write, &own.bounds[3], bounds[3]},
+                             raised[0],
+                             raised[1]};
   team_.gpu->signal(launch.stream, ops);
 }
 
 // All peers have come to the round before, so none still waits on the flag of the one before that.
 void CopyEngine::arrive(tutti_stream_t stream, size_t round) const {
-  Seat& own = on_device(team_.rank);
-  const WordOp ops[] = {{WordOp::write, &own.arrived[(round + 1) % kCycle], 0},
-                        {WordOp::write, &own.arrived[round % kCycle], 1}};
+  RankPlacement& own = on_device(team_.rank);
+  const StreamMemOp ops[] = {{StreamMemOp::write, &own.arrived[(round + 1) % kCycle], 0},
+                             {StreamMemOp::write, &own.arrived[round % kCycle], 1}};
   team_.gpu->signal(stream, ops);
 }
 
 template <class Word>
 void CopyEngine::await_peers(tutti_stream_t stream, Word word, uint64_t least) const {
-  std::array<WordOp, kMostGpuRanks> ops{};
+  std::array<StreamMemOp, kMaxGpuRanks> ops{};
   for (int step = 1; step < team_.size; ++step) {
-    ops[step - 1] = {WordOp::wait, word(on_device((team_.rank + step) % team_.size)), least};
+    ops[step - 1] = {StreamMemOp::wait, word(on_device((team_.rank + step) % team_.size)), least};
   }
   team_.gpu->signal(stream, std::span(ops).first(team_.size - 1));
 }
 
-// A round is staged before the one before it is fetched, which hides its meeting. Its slot is free
+// A round is staged before the one before it is fetched, which hides its barrier. Its slot is free
 // by then: a rank arrives at a round after it has fetched the last but one.
 void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
   const int rank = team_.rank;
@@ -135,10 +135,12 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
   stage(0);
   move(exchange.receives[rank].data, exchange.sends[rank].data, exchange.receives[rank].bytes);
   for (size_t round = 0; round < rounds; ++round) {
-    await_peers(launch.stream, [&](Seat& seat) { return &seat.arrived[round % kCycle]; }, 1);
+    await_peers(
+        launch.stream, [&](RankPlacement& placement) { return &placement.arrived[round % kCycle]; },
+        1);
     for (size_t side = 0; round == 0 && side < Bounds().size(); ++side) {
       await_peers(
-          launch.stream, [&](Seat& seat) { return &seat.bounds[side]; },
+          launch.stream, [&](RankPlacement& placement) { return &placement.bounds[side]; },
           bounds_of(exchange.signature)[side]);
     }
     if (round + 1 < rounds) stage(round + 1);
@@ -148,32 +150,33 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
       move(part.data, staged(peer, rank, round), part.bytes);
     }
   }
-  const WordOp clear = Vigil::clear(on_device(rank).vigil);
+  const StreamMemOp clear = StreamWatch::clear(on_device(rank).stream_watch);
   team_.gpu->signal(launch.stream, {&clear, 1});
   queue_epilogue(team_, launch.stream, exchange, {}, &static_cast<Table*>(pin_.get())->alarm);
 }
 
 // Throws where a peer has come with another call.
 int CopyEngine::find_late() const {
-  Seat* const seats = on_host().seats;
+  RankPlacement* const placements = on_host().placements;
   const auto is_at = [&](int rank, size_t flag) {
-    return load_word(seats[rank].arrived[flag]) == 1 &&
-           load_word(seats[rank].arrived[(flag + 1) % kCycle]) == 0;
+    return load_word(placements[rank].arrived[flag]) == 1 &&
+           load_word(placements[rank].arrived[(flag + 1) % kCycle]) == 0;
   };
   const auto header = [&](int rank) {
     SignatureWords words{};
-    std::ranges::transform(seats[rank].signature, words.begin(), load_word);
+    std::ranges::transform(placements[rank].signature, words.begin(), load_word);
     return Header{std::bit_cast<Signature>(words)};
   };
   const int rank = team_.rank;
   for (size_t flag = 0; flag < kCycle; ++flag) {
     if (!is_at(rank, flag)) continue;
     for (int peer = 0; peer < team_.size; ++peer) {
-      if (load_word(seats[peer].arrived[flag]) == 0) return peer;
+      if (load_word(placements[peer].arrived[flag]) == 0) return peer;
       const Header mine = header(rank);
       const Header theirs = header(peer);
       // No peer gets to its next call while this rank stays at a cycle's first round of this one.
-      if (flag == 0 && mine != theirs && is_at(rank, 0) && Vigil::lasts(seats[rank].vigil))
+      if (flag == 0 && mine != theirs && is_at(rank, 0) &&
+          StreamWatch::lasts(placements[rank].stream_watch))
         throw Mismatch(rank, mine, peer, theirs);
     }
   }
@@ -184,9 +187,9 @@ int CopyEngine::find_late() const {
 // needed.
 bool CopyEngine::release() const {
   bool needed = false;
-  for (Seat& seat : std::span(on_host().seats, team_.size)) {
+  for (RankPlacement& placement : std::span(on_host().placements, team_.size)) {
     for (const std::span<uint64_t> words :
-         {std::span<uint64_t>(seat.arrived), std::span<uint64_t>(seat.bounds)}) {
+         {std::span<uint64_t>(placement.arrived), std::span<uint64_t>(placement.bounds)}) {
       for (uint64_t& word : words) needed |= std::atomic_ref(word).exchange(kReleased) != kReleased;
     }
   }
@@ -194,14 +197,14 @@ bool CopyEngine::release() const {
 }
 
 Need CopyEngine::serve() {
-  if (team_.health.failed()) return release() ? Need::spin : Need::watch;
+  if (team_.status.failed()) return release() ? Need::spin : Need::watch;
   if (!interval_.due()) return Need::watch;
   try {
-    team_.health.check();
-    Vigil::Words& words = on_host().seats[team_.rank].vigil;
-    vigil_.look(words, team_.health, Vigil::lasts(words) ? find_late() : kOwnWork);
+    team_.status.check();
+    StreamWatch::Words& words = on_host().placements[team_.rank].stream_watch;
+    stream_watch_.look(words, team_.status, StreamWatch::lasts(words) ? find_late() : kOwnWork);
   } catch (...) {
-    team_.health.fail_by_current();
+    team_.status.fail_by_current();
     return Need::spin;
   }
   return Need::watch;

@@ -1,8 +1,8 @@
 // `copy_engine`: copies and stream memory operations, so that no SM waits for a peer.
 #pragma once
 
-#include "core/transport.h"
-#include "core/vigil.h"
+#include "core/fault/stream_watch.h"
+#include "core/transport/transport.h"
 
 namespace tutti::cuda_tl {
 
@@ -29,20 +29,22 @@ class CopyEngine final : public Channel {
 
  private:
   // What a rank's stream shows the others'.
-  struct alignas(kCacheLine) Seat {
+  struct alignas(kCacheLine) RankPlacement {
     uint64_t arrived[kCycle];
     Bounds bounds;
     SignatureWords signature;
-    Vigil::Words vigil;
+    StreamWatch::Words stream_watch;
   };
   // In pinned memory that all ranks share, where the host can end their waits.
   struct Table {
-    Seat seats[kMostGpuRanks];
+    RankPlacement placements[kMaxGpuRanks];
     uint64_t alarm;
   };
 
   Table& on_host() const { return *reinterpret_cast<Table*>(table_.get()); }
-  Seat& on_device(int rank) const { return static_cast<Table*>(pin_.get())->seats[rank]; }
+  RankPlacement& on_device(int rank) const {
+    return static_cast<Table*>(pin_.get())->placements[rank];
+  }
   std::byte* slot(int rank, size_t round) const;
 
   Task share_table();
@@ -57,9 +59,9 @@ class CopyEngine final : public Channel {
   TeamContext& team_;
   std::unique_ptr<PeerMemory> stages_;
   std::shared_ptr<std::byte> table_;
-  Pin pin_;
-  Patience interval_;
-  Vigil vigil_;
+  HostRegistration pin_;
+  WaitTimer interval_;
+  StreamWatch stream_watch_;
 };
 
 inline Task open_copy_engine(TeamContext& team, std::unique_ptr<Channel>& channel) {

@@ -1,5 +1,5 @@
 // The kernel of core/epilogue.h.
-#include "core/epilogue_body.h"
+#include "core/transport/epilogue_body.h"
 #include "tl/cuda/kernels.h"
 
 namespace tutti::cuda_tl {

@@ -1,35 +1,35 @@
 // The kernels that move even blocks as they are, those for messages, and the probe.
 #include "tl/cuda/device/gpu_block.cuh"
-#include "tl/cuda/device/messages.h"
 #include "tl/cuda/device/run.h"
 #include "tl/cuda/kernels.h"
+#include "tl/cuda/p2p/send_recv.h"
 
 namespace tutti::cuda_tl {
 namespace {
 
-TUTTI_KERNEL tutti_packet(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
+TUTTI_KERNEL tutti_packet(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
   run_packet(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
-TUTTI_KERNEL tutti_packet_allgather(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
+TUTTI_KERNEL tutti_packet_allgather(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
   run_packet(GpuBlock::begin(work), peers, work, GatherExtents{work});
 }
 
-TUTTI_KERNEL tutti_packet_bcast(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_packet_fold<NoFold>(GpuBlock::begin(work), peers, work, EvenExtents{work});
+TUTTI_KERNEL tutti_packet_bcast(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
+  run_packet_reduce<NoReducer>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
-TUTTI_KERNEL tutti_direct(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_direct<NoFold>(GpuBlock::begin(work), peers, work, EvenExtents{work});
+TUTTI_KERNEL tutti_direct(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
+  run_direct<NoReducer>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
-TUTTI_KERNEL tutti_ring(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
+TUTTI_KERNEL tutti_ring(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
   run_ring(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 
 template <size_t kSize>
 TUTTI_KERNEL tutti_messages(TUTTI_PARAMETER RoundOf<kRoundSizes[kSize]> all) {
-  run_messages(GpuBlock::begin(), all.round, all.legs, all.messages);
+  run_messages(GpuBlock::begin(), all.round, all.ops, all.messages);
 }
 
 // It never spins, so it is as quick on a time-sliced GPU as anywhere.

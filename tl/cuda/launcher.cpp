@@ -4,19 +4,19 @@
 #include <set>
 #include <vector>
 
-#include "core/epilogue.h"
-#include "core/survey.h"
+#include "core/transport/epilogue.h"
+#include "core/transport/team_topology.h"
 #include "support/error.h"
 #include "tl/cuda/channel.h"
 #include "tl/cuda/kernels.h"
-#include "tl/cuda/mailroom.h"
+#include "tl/cuda/p2p/buffers.h"
 
 namespace tutti::cuda_tl {
 
 namespace {
 
 std::vector<const void*> all_kernels() {
-  std::vector<const void*> all = {packet_allgather_kernel(), folding_kernel(), uneven_kernel(),
+  std::vector<const void*> all = {packet_allgather_kernel(), reducing_kernel(), uneven_kernel(),
                                   probe_kernel(), epilogue_kernel()};
   for (const Protocol each :
        {Protocol::packet, Protocol::packet_split, Protocol::pull, Protocol::ring}) {
@@ -74,7 +74,7 @@ int blocks_on_one_sm() {
   int least = std::numeric_limits<int>::max();
   for (const void* kernel : all_kernels()) {
     int fit = 0;
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kMostThreads, 0),
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kMaxThreads, 0),
           "size the grid");
     least = std::min(least, fit);
   }
@@ -86,7 +86,7 @@ int mps_clients(const GpuLayout& gpus) {
   int visible = 0;
   check(cudaGetDeviceCount(&visible), "count the GPUs");
   std::set<std::string_view> in_team;
-  for (const Seat& each : gpus.seats) in_team.insert(each.gpu);
+  for (const RankPlacement& each : gpus.placements) in_team.insert(each.gpu);
   return static_cast<int>(divide_up(ranks_on_host(), std::max<size_t>(visible, in_team.size())));
 }
 
@@ -113,10 +113,10 @@ int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
     sms_ = context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     for (const void* kernel : all_kernels()) functions_[kernel] = function_of(kernel);
     on_one_sm_ = blocks_on_one_sm();
-    is_thread_ = std::ranges::count_if(gpus.seats, [&](const Seat& each) {
+    is_thread_ = std::ranges::count_if(gpus.placements, [&](const RankPlacement& each) {
                    return each.process == process_key() && each.gpu == uuid;
                  }) > 1;
-    share_ = GpuShare::of(team_.gpu->ordinal(), is_thread_ ? team_.whole->rank : -1);
+    share_ = BlockBudget::of(team_.gpu->ordinal(), is_thread_ ? team_.whole->rank : -1);
   }
   if (team_.gpu->under_mps()) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
   sharers_ = std::max(sharers_.load(), ranks_on_gpu);
@@ -124,7 +124,7 @@ int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
   return settings.max_sms > 0 ? std::min(blocks, settings.max_sms) : blocks;
 }
 
-int Launcher::lease(const std::shared_ptr<WorkEnd>& end, uint64_t stream_id,
+int Launcher::lease(const std::shared_ptr<CompletionEvent>& end, uint64_t stream_id,
                     const StreamInfo& context, bool captured, int wanted) const {
   const int sms = context.green_sms > 0 ? context.green_sms : sms_;
   int capacity = sms * on_one_sm_ / sharers_.load(std::memory_order_relaxed);

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <map>
 
-#include "core/gpu_share.h"
-#include "core/transport.h"
+#include "core/progress/block_budget.h"
+#include "core/transport/transport.h"
 #include "memory/cuda_driver.h"
 #include "tl/cuda/plan.h"
 
@@ -20,9 +20,10 @@ class Launcher {
   // `ranks_on_gpu` share its GPU. Gives the most blocks that a rank may have in a grid.
   int load(const GpuLayout& gpus, int ranks_on_gpu);
 
-  // For a launch in `context`: how many of the blocks `wanted` may be resident, as GpuShare::lease.
-  int lease(const std::shared_ptr<WorkEnd>& end, uint64_t stream_id, const StreamInfo& context,
-            bool captured, int wanted) const;
+  // For a launch in `context`: how many of the blocks `wanted` may be resident, as
+  // BlockBudget::lease.
+  int lease(const std::shared_ptr<CompletionEvent>& end, uint64_t stream_id,
+            const StreamInfo& context, bool captured, int wanted) const;
   // Runs `launches`, of one block each, where that gave none. A GPU of the rank's own just queues
   // them, but on a shared one they would take the room of a late peer.
   template <class Launches>
@@ -38,7 +39,7 @@ class Launcher {
   const TeamContext& team_;
   const PrimaryContext& context_;
   // From the first load.
-  std::shared_ptr<GpuShare> share_;
+  std::shared_ptr<BlockBudget> share_;
   bool is_thread_ = false;  // another rank of its process is on this GPU
   std::map<const void*, CUfunction> functions_;
   int sms_ = 0;

@@ -7,7 +7,7 @@ MappedBuffers::~MappedBuffers() {
   mappings_.clear();
 }
 
-Parcel MappedBuffers::map_peers(std::span<const Parcel> offers) {
+OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
   const int rank = site_.team.rank;
   const GpuLayout& gpus = *site_.team.facts.gpus;
   Addresses addresses{};
@@ -15,13 +15,14 @@ Parcel MappedBuffers::map_peers(std::span<const Parcel> offers) {
   peers[rank] = own_.data;
   for (int peer = 0; peer < site_.team.size; ++peer) {
     if (peer != rank && gpus.link(rank, peer).kind != LinkKind::none) {
-      const auto offer = offers[peer].as<Offer>();
+      const auto offer = offers[peer].as<IpcHandle>();
       const Descriptor& descriptor = offer.how == Sharing::descriptor
                                          ? offers[peer].received_descriptor()
                                          : offers[peer].descriptor;
       try {
-        mappings_.push_back(map_offer(offer, descriptor, site_.context.device(),
-                                      gpus.seats[peer].process == gpus.seats[rank].process));
+        mappings_.push_back(
+            map_offer(offer, descriptor, site_.context.device(),
+                      gpus.placements[peer].process == gpus.placements[rank].process));
       } catch (const Error& error) {
         fail(error.status(),
              "{} (that of rank {}). Where Slurm hides the other ranks' GPUs, ask for them with "
@@ -32,19 +33,19 @@ Parcel MappedBuffers::map_peers(std::span<const Parcel> offers) {
     }
     addresses[peer] = reinterpret_cast<uintptr_t>(peers[peer]);
   }
-  return Parcel::of(addresses);
+  return OobMessage::of(addresses);
 }
 
 Task MappedBuffers::map(Addresses& shifts) {
-  std::vector<Parcel> offers;
+  std::vector<OobMessage> offers;
   co_await site_.step("GPU memory", offers, [&] {
     Descriptor descriptor;
-    Parcel parcel =
-        Parcel::of(offer_range(site_.context.device(), own_.data, own_.bytes, descriptor));
-    parcel.descriptor = std::move(descriptor);
-    return parcel;
+    OobMessage oob_message =
+        OobMessage::of(offer_range(site_.context.device(), own_.data, own_.bytes, descriptor));
+    oob_message.descriptor = std::move(descriptor);
+    return oob_message;
   });
-  std::vector<Parcel> all;
+  std::vector<OobMessage> all;
   co_await site_.step("the peers' GPU memory", all, [&] { return map_peers(offers); });
   for (size_t peer = 0; peer < all.size(); ++peer) {
     shifts[peer] =
@@ -53,7 +54,7 @@ Task MappedBuffers::map(Addresses& shifts) {
 }
 
 Task MappedBuffers::unmap() {
-  std::vector<Parcel> all;
+  std::vector<OobMessage> all;
   co_await site_.step("the end of sharing GPU memory", all, [&] { mappings_.clear(); });
 }
 

@@ -5,14 +5,14 @@
 #include <array>
 #include <vector>
 
-#include "core/own_stream.h"
-#include "core/transport.h"
+#include "core/progress/own_stream.h"
+#include "core/transport/transport.h"
 #include "memory/cuda_sharing.h"
 
 namespace tutti::cuda_tl {
 
 // One for each rank.
-using Addresses = std::array<uintptr_t, kMostGpuRanks>;
+using Addresses = std::array<uintptr_t, kMaxGpuRanks>;
 
 // A team's GPU, for set-up.
 class Site {
@@ -21,13 +21,13 @@ class Site {
 
   // Does `work` on this rank's GPU, waits for it there, and gathers how it went on all ranks.
   template <class Step>
-  Task step(std::string_view name, std::vector<Parcel>& all, Step work) {
-    const Parcel mine = attempt([&] {
+  Task step(std::string_view name, std::vector<OobMessage>& all, Step work) {
+    const OobMessage mine = attempt([&] {
       const auto scope = context.enter();
       return work();
     });
     co_await until_idle(*team.gpu);
-    co_await team.control.gather(name, mine, all);
+    co_await team.oob.gather(name, mine, all);
   }
 
   TeamContext& team;
@@ -52,7 +52,7 @@ class MappedBuffers : public Registration {
   }
 
  private:
-  Parcel map_peers(std::span<const Parcel> offers);
+  OobMessage map_peers(std::span<const OobMessage> offers);
 
   Site& site_;
   Extent own_;

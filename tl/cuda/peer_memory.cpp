@@ -17,7 +17,7 @@ struct MappedMemory final : PeerMemory {
 
 Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
   auto made = std::make_unique<MappedMemory>(team);
-  std::vector<Parcel> all;
+  std::vector<OobMessage> all;
   co_await made->site.step("memory for its peers", all, [&] {
     made->own = team.platform.runtime->allocate(team.gpu->ordinal(), bytes);
   });

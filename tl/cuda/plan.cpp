@@ -5,22 +5,22 @@
 namespace tutti::cuda_tl {
 namespace {
 
-constexpr size_t kWarps = kMostThreads / kLanes;
+constexpr size_t kWarps = kMaxThreads / kLanes;
 constexpr EnumSet kOneInput = set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV, TUTTI_ALLREDUCE,
                                      TUTTI_BCAST, TUTTI_GATHER, TUTTI_GATHERV, TUTTI_REDUCE);
 
-static_assert(sizeof(Window::packets) / 2 / kMostGpuRanks >=
-                  2 * (kMostPacketBytes + kMostBlocks * kPacketTileBytes),
+static_assert(sizeof(Window::packets) / 2 / kMaxGpuRanks >=
+                  2 * (kMaxPacketBytes + kMaxBlocks * kPacketTileBytes),
               "the slices hold the largest call however they are rounded");
 
-// A fold reads nothing less.
+// A reduction reads nothing less.
 bool in_whole_vectors(Extent extent) {
   return (reinterpret_cast<uintptr_t>(extent.data) | extent.bytes) % kVectorBytes == 0;
 }
 
 // A block takes one chunk. Latency counts here, so the tiles are spread over as many SMs as may be,
 // and the header gets a warp of its own.
-Grid plan_packets(const Peers& peers, Work& work) {
+Grid plan_packets(const Peers& peers, KernelArgs& work) {
   const size_t tiles = divide_up(work.longest, kPacketTileBytes);
   const size_t each = std::max<size_t>(1, divide_up(tiles, peers.blocks));
   const size_t warps = std::min(std::min(each, tiles) * peers.size + 1, kWarps);
@@ -30,7 +30,7 @@ Grid plan_packets(const Peers& peers, Work& work) {
 }
 
 // The largest chunk. Where only the root stages, it takes some of the others' room in L2.
-size_t largest_chunk(const Peers& peers, const Work& work) {
+size_t largest_chunk(const Peers& peers, const KernelArgs& work) {
   if (work.protocol() == Protocol::ring) return peers.ring_slice;
   const bool root_stages =
       contains(set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV), work.signature.collective);
@@ -51,16 +51,16 @@ Blocks blocks_of(std::span<const Extent> extents, int8_t& only) {
 }
 
 // As few rounds as fit, and the chunks even, so that no block has a round more than the others.
-Grid plan_chunks(const Peers& peers, Work& work) {
+Grid plan_chunks(const Peers& peers, KernelArgs& work) {
   const size_t most = largest_chunk(peers, work);
   work.chunk = most;
-  if (work.open_ended) return {static_cast<uint32_t>(peers.blocks), kMostThreads};
+  if (work.open_ended) return {static_cast<uint32_t>(peers.blocks), kMaxThreads};
   const size_t rounds = std::max<size_t>(1, divide_up(work.longest, most * peers.blocks));
   work.chunk =
       std::max(kTileBytes, round_up(divide_up(work.longest, rounds * peers.blocks), kTileBytes));
   return {static_cast<uint32_t>(
               std::clamp<size_t>(divide_up(work.longest, work.chunk), 1, peers.blocks)),
-          kMostThreads};
+          kMaxThreads};
 }
 
 }  // namespace
@@ -84,7 +84,7 @@ Peers plan_team(int rank, int size, int blocks, int ranks_on_gpu, std::span<cons
   return peers;
 }
 
-Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, Work& work) {
+Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, KernelArgs& work) {
   const Signature& signature = exchange.signature;
   const bool splits = protocol == Protocol::split || protocol == Protocol::packet_split;
   work.signature = signature;
@@ -97,13 +97,13 @@ Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, 
   work.receives = blocks_of(exchange.receives, work.only_receive);
   work.keeps_own =
       !work.one_input &&
-      (!exchange.fold || in_whole_vectors(splits ? work.input() : exchange.sends[peers.rank]));
+      (!exchange.reduction || in_whole_vectors(splits ? work.input() : exchange.sends[peers.rank]));
   // All ranks reading one input would each fetch it anew, while its owner fetches it once.
   work.writes_peers =
       protocol == Protocol::split ||
       contains(set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV, TUTTI_GATHER, TUTTI_GATHERV),
                signature.collective);
-  work.scale = exchange.fold ? exchange.fold->scale : 0;
+  work.scale = exchange.reduction ? exchange.reduction->scale : 0;
   if (splits) {
     work.longest = round_up(divide_up(work.longest, peers.size), kLanes * kVectorBytes);
     work.sends.stride = work.receives.stride = work.longest;
@@ -122,11 +122,11 @@ Tables tables_of(const Exchange& exchange) {
   return tables;
 }
 
-bool can_go_straight(int rank, Protocol protocol, const Exchange& exchange) {
+bool can_zero_copy(int rank, Protocol protocol, const Exchange& exchange) {
   if (by_packets(protocol) || protocol == Protocol::ring) return false;
   for (int peer = 0; peer < std::ssize(exchange.sends); ++peer) {
     const Extent send = exchange.sends[peer];
-    if (exchange.fold && !in_whole_vectors(send)) return false;
+    if (exchange.reduction && !in_whole_vectors(send)) return false;
     // This rank would overwrite what the peer is reading. In `split`, it is the peer that writes.
     if (protocol != Protocol::split && peer != rank && send.bytes > 0 &&
         send == exchange.receives[peer])
@@ -135,48 +135,48 @@ bool can_go_straight(int rank, Protocol protocol, const Exchange& exchange) {
   return true;
 }
 
-KernelLeg plan_leg(int size, int peer, int stripes, Mailroom* theirs) {
+KernelOp plan_op(int size, int peer, int stripes, P2pBuffers* theirs) {
   // Larger pieces would pipeline less, and spill from L2.
-  constexpr size_t kMostPiece = 128 * kKiB;
-  const size_t share = round_down(sizeof(Mailroom::slots) / (size - 1), kTileBytes);
+  constexpr size_t kMaxPiece = 128 * kKiB;
+  const size_t share = round_down(sizeof(P2pBuffers::slots) / (size - 1), kTileBytes);
   const size_t slot = round_down(share / stripes / kMessageSlots, kTileBytes);
   return {.theirs = theirs,
           .share = static_cast<uint32_t>(share),
-          .slot_bytes = static_cast<uint32_t>(std::min(slot, kMostPiece)),
+          .slot_bytes = static_cast<uint32_t>(std::min(slot, kMaxPiece)),
           .peer = static_cast<uint8_t>(peer),
           .stripes = static_cast<uint8_t>(stripes)};
 }
 
-int plan_round(std::span<const Leg* const> legs, std::span<const KernelLeg> plans, Round& round,
-               KernelLeg* listed, KernelMessage* messages) {
+int plan_round(std::span<const P2pOp* const> ops, std::span<const KernelOp> plans, Round& round,
+               KernelOp* listed, KernelMessage* messages) {
   constexpr size_t kLeastPiece = kWarps / 2 * kTileBytes;
   int stripes = 1;
   uint16_t count = 0;
   for (const bool sends : {true, false}) {
-    for (const Leg* leg : legs) {
-      if (leg->sends != sends) continue;
-      KernelLeg& plan = listed[round.legs++] = plans[leg->peer];
-      plan.ticket = leg->ticket;
-      plan.timeout = static_cast<float>(leg->label.timeout);
+    for (const P2pOp* op : ops) {
+      if (op->sends != sends) continue;
+      KernelOp& plan = listed[round.ops++] = plans[op->peer];
+      plan.ticket = op->ticket;
+      plan.timeout = static_cast<float>(op->label.timeout);
       plan.first = count;
-      plan.count = leg->messages.size();
+      plan.count = op->messages.size();
       stripes = std::max<int>(stripes, plan.stripes);
-      for (const auto& [extent, tag, type, on_device] : leg->messages) {
+      for (const auto& [extent, tag, type, on_device] : op->messages) {
         const size_t even = std::max(divide_up(extent.bytes, plan.stripes), kLeastPiece);
         const size_t tiles = divide_up(std::min<size_t>(even, plan.slot_bytes), kTileBytes);
         messages[count++] = {extent.data, extent.bytes, tag, static_cast<uint16_t>(tiles),
                              static_cast<uint8_t>(type)};
       }
     }
-    if (sends) round.sending = round.legs;
+    if (sends) round.sending = round.ops;
   }
   return stripes;
 }
 
 // A block's board has room for so many copies each way.
 int deal_stripes(Round& round, int stripes, int room) {
-  const int legs_one_way = std::max({1, int{round.sending}, round.legs - round.sending});
-  round.stripes_a_block = std::min<size_t>(divide_up(stripes, room), kMostGpuRanks / legs_one_way);
+  const int legs_one_way = std::max({1, int{round.sending}, round.ops - round.sending});
+  round.stripes_a_block = std::min<size_t>(divide_up(stripes, room), kMaxGpuRanks / legs_one_way);
   return static_cast<int>(divide_up(stripes, round.stripes_a_block));
 }
 

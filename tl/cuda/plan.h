@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "core/message.h"
-#include "tl/cuda/mailroom.h"
+#include "core/transport/p2p_op.h"
+#include "tl/cuda/p2p/buffers.h"
 #include "tl/cuda/window.h"
 
 namespace tutti::cuda_tl {
@@ -18,22 +18,22 @@ struct Grid {
 };
 
 // Fills `work`, but for what concerns the launch and registration.
-Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, Work& work);
+Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, KernelArgs& work);
 
 // For a v-collective.
 Tables tables_of(const Exchange& exchange);
 
 // Whether this rank's buffers, if they are registered, let its peers do without the stage.
-bool can_go_straight(int rank, Protocol protocol, const Exchange& exchange);
+bool can_zero_copy(int rank, Protocol protocol, const Exchange& exchange);
 
-// What all legs to or from `peer` have in common.
-KernelLeg plan_leg(int size, int peer, int stripes, Mailroom* theirs);
+// What all ops to or from `peer` have in common.
+KernelOp plan_op(int size, int peer, int stripes, P2pBuffers* theirs);
 
-// Lists `legs` for a kernel, each by its peer's plan, and gives the most stripes that one has.
-int plan_round(std::span<const Leg* const> legs, std::span<const KernelLeg> plans, Round& round,
-               KernelLeg* listed, KernelMessage* messages);
+// Lists `ops` for a kernel, each by its peer's plan, and gives the most stripes that one has.
+int plan_round(std::span<const P2pOp* const> ops, std::span<const KernelOp> plans, Round& round,
+               KernelOp* listed, KernelMessage* messages);
 // Deals those to at most `room` blocks, and gives their number. It exceeds `room` only so far that
-// no leg has more than one block to itself.
+// no op has more than one block to itself.
 int deal_stripes(Round& round, int stripes, int room);
 
 }  // namespace tutti::cuda_tl

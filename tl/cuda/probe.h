@@ -20,13 +20,13 @@ inline void probe(ProbeStep step, Gpu& gpu, ProbeLinks links) {
     bool checks = step == ProbeStep::read;
     std::array<void*, 2> arguments = {&links, &checks};
     return check(
-        cudaLaunchKernel(probe_kernel(), 1, kMostGpuRanks, arguments.data(), 0, gpu.stream()),
+        cudaLaunchKernel(probe_kernel(), 1, kMaxGpuRanks, arguments.data(), 0, gpu.stream()),
         "probe the links");
   }
-  std::array<uint64_t, kMostGpuRanks> dead{};
+  std::array<uint64_t, kMaxGpuRanks> dead{};
   // A copy to pageable memory has ended when it returns.
   gpu.copy(gpu.stream(), dead.data(), links.probes[links.rank]->dead, sizeof dead);
-  for (int peer = 0; peer < kMostGpuRanks; ++peer) {
+  for (int peer = 0; peer < kMaxGpuRanks; ++peer) {
     if (!links.probes[peer] || dead[peer] == 0) continue;
     fail(TUTTI_ERROR_SYSTEM,
          "its GPU claims peer access to that of rank {}, but data does not arrive; check the "

@@ -8,13 +8,13 @@ namespace tutti::cuda_tl {
 
 Task Registry::add(Extent buffer, Window* window, Registration*& added) {
   const size_t index = std::find(entries_.begin(), entries_.end(), nullptr) - entries_.begin();
-  if (index == kMostRegistrations) {
-    throw SetUpFailed(fmt::format("a team holds at most {} registrations", kMostRegistrations));
+  if (index == kMaxRegistrations) {
+    throw SetUpFailed(fmt::format("a team holds at most {} registrations", kMaxRegistrations));
   }
   auto entry = std::make_unique<MappedBuffers>(site_, buffer);
   Addresses shifts{};
   co_await entry->map(shifts);
-  std::vector<Parcel> all;
+  std::vector<OobMessage> all;
   Gpu& gpu = *site_.team.gpu;
   co_await site_.step("a registration", all, [&] {
     gpu.copy(gpu.stream(), window->shifts[index], shifts.data(), sizeof shifts);
@@ -29,8 +29,8 @@ Task Registry::remove(const Registration* registration) {
     if (!entries_[index] || (registration && entries_[index].get() != registration)) continue;
     // The step's name holds the index, so ranks that end different registrations are told.
     const std::string step = fmt::format("the end of registration {}", index);
-    const Parcel nothing;
-    co_await site_.team.control.agree(step, nothing);
+    const OobMessage nothing;
+    co_await site_.team.oob.agree(step, nothing);
     co_await entries_[index]->unmap();
     entries_[index].reset();
   }
@@ -45,8 +45,8 @@ int Registry::find(Extent all) const {
 
 // A rank that has none of what the peers use has to guess what they do, and goes by its other
 // buffer.
-void Registry::look_up(const Exchange& exchange, Work& work) const {
-  if (entries_.empty() || !can_go_straight(site_.team.rank, work.protocol(), exchange)) return;
+void Registry::look_up(const Exchange& exchange, KernelArgs& work) const {
+  if (entries_.empty() || !can_zero_copy(site_.team.rank, work.protocol(), exchange)) return;
   const int input = find(bounds(exchange.sends));
   const int output = find(bounds(exchange.receives));
   const bool has_output = work.receives.bytes > 0;

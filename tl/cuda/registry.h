@@ -18,7 +18,7 @@ class Registry {
   Task remove(const Registration* registration);
 
   // Sets `work.registered`, and where its buffers are in the window's `shifts`.
-  void look_up(const Exchange& exchange, Work& work) const;
+  void look_up(const Exchange& exchange, KernelArgs& work) const;
 
  private:
   // -1 where no registered buffer holds it.

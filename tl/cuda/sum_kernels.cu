@@ -1,5 +1,5 @@
-// The kernels for the sums and averages that training uses. With the type fixed, the fold is inline
-// and the kernel short, which a small call notices.
+// The kernels for the sums and averages that training uses. With the type fixed, the reduction is
+// inline and the kernel short, which a small call notices.
 #include "tl/cuda/device/gpu_block.cuh"
 #include "tl/cuda/device/run.h"
 #include "tl/cuda/kernels.h"
@@ -8,12 +8,12 @@ namespace tutti::cuda_tl {
 namespace {
 
 template <tutti_type_t kType, class Shape>
-TUTTI_KERNEL tutti_packet_sum(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
-  run_packet_fold<Sums<kType>>(GpuBlock::begin(work), peers, work, Shape{work});
+TUTTI_KERNEL tutti_packet_sum(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
+  run_packet_reduce<Sums<kType>>(GpuBlock::begin(work), peers, work, Shape{work});
 }
 
 template <tutti_type_t kType>
-TUTTI_KERNEL tutti_sum(TUTTI_PARAMETER Work work, TUTTI_PARAMETER Peers peers) {
+TUTTI_KERNEL tutti_sum(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
   run_direct<Sums<kType>>(GpuBlock::begin(work), peers, work, EvenExtents{work});
 }
 

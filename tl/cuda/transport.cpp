@@ -1,8 +1,8 @@
 // Device memory on one node: kernels over peer access, or else a bounce through the host.
 #include <algorithm>
 
-#include "core/relay.h"
-#include "core/staging.h"
+#include "core/transport/host_staging.h"
+#include "core/transport/host_staging_p2p.h"
 #include "tl/cuda/channel.h"
 #include "tl/cuda/copy_engine.h"
 #include "tl/list.h"
@@ -20,8 +20,8 @@ std::string gpus_on_one_node(const TeamFacts& facts) {
 }
 
 std::string fits_kernels(const TeamFacts& facts) {
-  if (facts.size >= 2 && facts.size <= kMostGpuRanks) return "";
-  return fmt::format("its kernels are for 2 to {} ranks", kMostGpuRanks);
+  if (facts.size >= 2 && facts.size <= kMaxGpuRanks) return "";
+  return fmt::format("its kernels are for 2 to {} ranks", kMaxGpuRanks);
 }
 
 // Names the first two ranks whose link is worse than `least`.
@@ -29,8 +29,8 @@ std::string first_without(const GpuLayout& gpus, LinkKind least, std::string_vie
   for (int a = 0; a < gpus.size(); ++a) {
     for (int b = a + 1; b < gpus.size(); ++b) {
       if (gpus.link(a, b).kind < least)
-        return fmt::format("ranks {} and {} have no {}", gpus.seats[a].rank, gpus.seats[b].rank,
-                           what);
+        return fmt::format("ranks {} and {} have no {}", gpus.placements[a].rank,
+                           gpus.placements[b].rank, what);
     }
   }
   return "";
@@ -67,7 +67,7 @@ constexpr Algorithm kCudaAlgorithms[] = {
           .tune = "0-512k:70#allreduce,bcast:[5-inf]:32k-512k:0#reduce_scatter:[5-inf]:60k-512k:0",
           .needs = all_pairs_linked,
           .avoids = time_sliced,
-          .most_bytes_a_rank = cuda_tl::kMostPacketBytes},
+          .max_bytes_per_rank = cuda_tl::kMaxPacketBytes},
      .open = open_windows,
      .enqueue = enqueue<Protocol::packet>,
      .is_kernel = true},
@@ -78,7 +78,7 @@ constexpr Algorithm kCudaAlgorithms[] = {
                         "allreduce:[3-4]:0-384k:68#allreduce:[5-inf]:0-256k:68",
                 .needs = all_pairs_linked,
                 .avoids = time_sliced,
-                .most_bytes_a_rank = cuda_tl::kMostSplitPacketBytes},
+                .max_bytes_per_rank = cuda_tl::kMaxSplitPacketBytes},
      .open = open_windows,
      .enqueue = enqueue<Protocol::packet_split>,
      .is_kernel = true},
@@ -91,7 +91,7 @@ constexpr Algorithm kCudaAlgorithms[] = {
                 .avoids = time_sliced},
      .open = open_windows,
      .enqueue = enqueue<Protocol::pull>,
-     .make_carrier = cuda_tl::make_carrier,
+     .make_p2p = cuda_tl::make_p2p,
      .reads_device_counts = true,
      .is_kernel = true},
     {.traits = {.name = "direct_push",
@@ -128,7 +128,8 @@ constexpr Algorithm kCudaAlgorithms[] = {
      .open = open_staging,
      .run = run_staged<>,
      .enqueue = enqueue_staged<>,
-     .make_carrier = [](TeamContext& team) { return make_relay(team, team.platform.open_wire); },
+     .make_p2p =
+         [](TeamContext& team) { return make_staged_p2p(team, team.platform.open_host_p2p); },
      .mixes_memory = true},
     {.traits = {.name = "copy_engine",
                 .collectives = set_of(TUTTI_ALLGATHER, TUTTI_ALLTOALL, TUTTI_BCAST),

@@ -4,14 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/exchange.h"
-#include "core/signals.h"
+#include "core/fault/device_status.h"
+#include "core/ops/exchange.h"
 #include "support/arithmetic.h"
 
 namespace tutti::cuda_tl {
 
-inline constexpr int kMostBlocks = 32;
-inline constexpr int kMostThreads = 512;
+inline constexpr int kMaxBlocks = 32;
+inline constexpr int kMaxThreads = 512;
 inline constexpr int kLanes = 32;
 inline constexpr size_t kVectorBytes = 16;
 
@@ -24,10 +24,10 @@ struct alignas(16) Packets {
 // What a warp moves at a time: as data, and as packets of four bytes and a flag.
 inline constexpr size_t kTileBytes = 2 * kKiB;
 inline constexpr size_t kPacketTileBytes = 512;
-inline constexpr size_t kMostPacketBytes = 64 * kKiB;        // from one rank in one call
-inline constexpr size_t kMostSplitPacketBytes = 512 * kKiB;  // in the whole vector
+inline constexpr size_t kMaxPacketBytes = 64 * kKiB;        // from one rank in one call
+inline constexpr size_t kMaxSplitPacketBytes = 512 * kKiB;  // in the whole vector
 inline constexpr size_t kRingSlots = 4;
-inline constexpr int kMostRegistrations = 256;
+inline constexpr int kMaxRegistrations = 256;
 
 // What a rank tells each peer's block of its registered buffers, in that peer's addresses.
 struct Note {
@@ -38,13 +38,13 @@ struct Note {
 
 // For the test of the links at set-up.
 struct alignas(128) Probes {
-  uint64_t marks[kMostGpuRanks];  // each peer writes its own
-  uint64_t dead[kMostGpuRanks];   // the result
+  uint64_t marks[kMaxGpuRanks];  // each peer writes its own
+  uint64_t dead[kMaxGpuRanks];   // the result
 };
 
 // The probe kernel's parameter.
 struct ProbeLinks {
-  Probes* probes[kMostGpuRanks];  // null where there is no link to try
+  Probes* probes[kMaxGpuRanks];  // null where there is no link to try
   int rank;
 };
 
@@ -54,26 +54,26 @@ struct Window {
   // This rank's kernels alone use these. The counters live here, and not on the host, because
   // replayed graphs and eager calls interleave.
   uint64_t failed;
-  uint64_t ended;     // as blocks end, each call adds kMostBlocks in all
+  uint64_t ended;     // as blocks end, each call adds kMaxBlocks in all
   uint64_t poisoner;  // 1 + the latest failed call in which a block has taken on the output
   uint64_t blocks_done;
   struct alignas(128) Counters {
     uint64_t packet_calls;
-    uint64_t meetings;
+    uint64_t barrier;
     uint64_t ring_steps;
-  } counters[kMostBlocks];
+  } counters[kMaxBlocks];
   // For each registered buffer: what to add to an address in it, to get a peer's address for it.
-  uintptr_t shifts[kMostRegistrations][kMostGpuRanks];
+  uintptr_t shifts[kMaxRegistrations][kMaxGpuRanks];
 
   // Peers write these, each to the entry of its own rank.
   Probes probes;
-  Packets headers[2][kMostGpuRanks][2];
-  uint64_t meetings[kMostBlocks][2][kMostGpuRanks];
-  Note notes[kMostBlocks][kMostGpuRanks];
+  Packets headers[2][kMaxGpuRanks][2];
+  uint64_t barrier[kMaxBlocks][2][kMaxGpuRanks];
+  Note notes[kMaxBlocks][kMaxGpuRanks];
   struct alignas(128) RingFlags {
     uint64_t filled;  // by the rank before
     uint64_t freed;   // by the rank after
-  } ring_flags[kMostBlocks];
+  } ring_flags[kMaxBlocks];
 
   alignas(4 * kKiB) std::byte packets[8 * kMiB];
   // The rest needs no zeroing.
@@ -81,10 +81,10 @@ struct Window {
   std::byte ring[8 * kMiB];
 };
 
-// The same for every call of a team. It follows the Work in a kernel's parameters, with its arrays
-// last: reading past the parameters' first 240 bytes costs a small call about 0.3 us.
+// The same for every call of a team. It follows the KernelArgs in a kernel's parameters, with its
+// arrays last: reading past the parameters' first 240 bytes costs a small call about 0.3 us.
 struct Peers {
-  Signals* signals;
+  DeviceStatus* device_status;
   int rank;
   int size;
 
@@ -94,8 +94,8 @@ struct Peers {
   uint32_t stage_room;    // the part of that which stays in L2
   uint32_t ring_slice;    // for one block and slot
 
-  Window* windows[kMostGpuRanks];  // null where there is no link
-  uint8_t behind[kMostGpuRanks];   // the rank that is so many places before this one in the ring
+  Window* windows[kMaxGpuRanks];  // null where there is no link
+  uint8_t behind[kMaxGpuRanks];   // the rank that is so many places before this one in the ring
 };
 
 inline constexpr EnumSet kUneven = kOpenEnded | set_of(TUTTI_ALLGATHERV, TUTTI_REDUCE_SCATTERV);
@@ -107,8 +107,8 @@ constexpr bool by_packets(Protocol protocol) {
 }
 
 struct Extents {
-  Extent sends[kMostGpuRanks];
-  Extent receives[kMostGpuRanks];
+  Extent sends[kMaxGpuRanks];
+  Extent receives[kMaxGpuRanks];
 };
 
 // Rank p's block begins p strides into the buffer, and ends with the buffer at the latest.
@@ -128,7 +128,7 @@ struct Tables {
 
 // An Exchange, for a kernel. Block b takes chunks b, b + grid, ... of every extent. In both splits,
 // the extents are each rank's share of the input and of the output.
-struct Work {
+struct KernelArgs {
   size_t longest;  // extent; in an open-ended call, only of this rank's
   uint32_t chunk;
   float timeout;
@@ -149,10 +149,10 @@ struct Work {
   // The one rank that has a block in each; -1 where all have.
   int8_t only_send;
   int8_t only_receive;
-  bool open_ended;  // no rank knows the others' sizes, so they go on while any has more
-  bool one_input;   // a rank sends all peers the same, so it may stage that once
-  bool keeps_own;   // the rank's block for itself does not go through the stage
-  bool doubtful;    // it looks at the abort word before its first store
+  bool open_ended;   // no rank knows the others' sizes, so they go on while any has more
+  bool one_input;    // a rank sends all peers the same, so it may stage that once
+  bool keeps_own;    // the rank's block for itself does not go through the stage
+  bool polls_abort;  // it looks at the abort word before its first store
 
   // The buffers' places in `shifts`, where this rank's part of the call can do without the stage.
   bool registered;

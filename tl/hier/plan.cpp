@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/mismatch.h"
+#include "core/ops/mismatch.h"
 
 namespace tutti::hier {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 // Below this, a further rail costs more in messages than it saves in bytes.
 constexpr size_t kLeastShare = 4 * kKiB;
 // A deeper pipeline would hide little more.
-constexpr size_t kMostChunks = 16;
+constexpr size_t kMaxChunks = 16;
 
 // Alike on all ranks of a step, as their blocks lie at the same offsets.
 bool is_even(std::span<const Extent> blocks) {
@@ -60,9 +60,9 @@ EnumSet Plan::node_collectives() const {
   return (rail_collectives() & ~set_of(TUTTI_ALLREDUCE)) | layered;
 }
 
-Folds Plan::folds_from(const Folds& within, const Folds& across) {
-  Folds both;
-  for (const auto [type, op, scale] : kAllFolds.list()) {
+ReduceSet Plan::reductions_from(const ReduceSet& within, const ReduceSet& across) {
+  ReduceSet both;
+  for (const auto [type, op, scale] : kAllReductions.list()) {
     if (within.has({type, op_in(Stage::inward, op)}) &&
         across.has({type, op_in(Stage::across, op)}))
       both.ops[type] |= set_of(op);
@@ -77,9 +77,9 @@ void Plan::begin(const Exchange& call, std::byte* scratch) {
   if (call.signature.collective == TUTTI_REDUCE_SCATTER) {
     chunk_ = round_down(kScratchBytes / 2 / rows_.size(), kCacheLine);
   } else if (call.signature.collective == TUTTI_ALLGATHER) {
-    chunk_ = round_up(std::max(piece_ / 2, bytes / kMostChunks), kLeastShare);
+    chunk_ = round_up(std::max(piece_ / 2, bytes / kMaxChunks), kLeastShare);
   } else {
-    chunk_ = round_up(std::max(piece_ * rails_, bytes / kMostChunks), kLeastShare * rails_);
+    chunk_ = round_up(std::max(piece_ * rails_, bytes / kMaxChunks), kLeastShare * rails_);
   }
   chunks_ = std::max<size_t>(1, divide_up(bytes, chunk_));
 }
@@ -120,13 +120,14 @@ Extent Plan::slot(Row row, size_t chunk) const {
 
 void Plan::sign(Exchange& step, tutti_collective_t collective, int root) const {
   step.signature =
-      step_of(call_->signature, collective, root, step.fold ? step.fold->op : TUTTI_SUM);
+      step_of(call_->signature, collective, root, step.reduction ? step.reduction->op : TUTTI_SUM);
 }
 
-void Plan::add_fold(Exchange& step, Stage stage) const {
-  const auto [type, op, scale] = *call_->fold;
-  step.fold = {type, op_in(stage, op),
-               op == TUTTI_AVG ? scale_of_average(static_cast<int>(node_by_rank_.size())) : scale};
+void Plan::add_reduction(Exchange& step, Stage stage) const {
+  const auto [type, op, scale] = *call_->reduction;
+  step.reduction = {
+      type, op_in(stage, op),
+      op == TUTTI_AVG ? scale_of_average(static_cast<int>(node_by_rank_.size())) : scale};
 }
 
 // With no `input`, it is in place.
@@ -141,7 +142,7 @@ template <class BlockOf>
 void Plan::reduce_scatter(Exchange& step, Stage stage, Extent output, BlockOf block_of) const {
   for (int i = 0; i < std::ssize(step.sends); ++i) step.sends[i] = block_of(i);
   std::ranges::fill(step.receives, output);
-  add_fold(step, stage);
+  add_reduction(step, stage);
   sign(step, is_even(step.sends) ? TUTTI_REDUCE_SCATTER : TUTTI_REDUCE_SCATTERV);
 }
 
@@ -165,7 +166,8 @@ bool Plan::step_of_allgather(Stage stage, size_t chunk, int index, Exchange& ste
   return stage != Stage::outward || rows_[index].node != node_;
 }
 
-// Each node folds a share for each rail, the rails fold those, and each node shares the results.
+// Each node reduces a share for each rail, the rails reduce those, and each node shares the
+// results.
 bool Plan::step_of_allreduce(Stage stage, size_t chunk, Exchange& step) const {
   const auto in = [&](int j) { return share(call_->sends[0], chunk, j); };
   const auto out = [&](int j) { return share(call_->receives[0], chunk, j); };
@@ -174,7 +176,7 @@ bool Plan::step_of_allreduce(Stage stage, size_t chunk, Exchange& step) const {
   } else if (stage == Stage::across) {
     std::ranges::fill(step.sends, out(local_));
     std::ranges::fill(step.receives, out(local_));
-    add_fold(step, stage);
+    add_reduction(step, stage);
     sign(step, TUTTI_ALLREDUCE);
   } else {
     allgather(step, local_, {}, out);
@@ -204,8 +206,8 @@ bool Plan::step_of_bcast(Stage stage, size_t chunk, Exchange& step) const {
   return true;
 }
 
-// Each node folds every block, and the rails fold those sums. The first layer then has its results,
-// and hands the other layers theirs.
+// Each node reduces every block, and the rails reduce those sums. The first layer then has its
+// results, and hands the other layers theirs.
 bool Plan::step_of_reduce_scatter(Stage stage, size_t chunk, int index, Exchange& step) const {
   const Extent output = part(call_->receives[rank_], chunk);
   if (stage == Stage::inward) {
@@ -229,7 +231,7 @@ bool Plan::describe(Stage stage, size_t chunk, int index, Exchange& step) const 
   const size_t size = stage == Stage::across ? nodes_.size() : node().size();
   step.sends.assign(size, {});
   step.receives.assign(size, {});
-  step.fold.reset();
+  step.reduction.reset();
   bool takes_part = false;
   switch (call_->signature.collective) {
     case TUTTI_ALLGATHER: takes_part = step_of_allgather(stage, chunk, index, step); break;

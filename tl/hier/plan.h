@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "core/exchange.h"
+#include "core/ops/exchange.h"
 #include "support/arithmetic.h"
 #include "topo/layout.h"
 
@@ -29,8 +29,8 @@ class Plan {
   // What the two have to run.
   EnumSet node_collectives() const;
   static EnumSet rail_collectives();
-  // What a team can fold, where those two can fold these.
-  static Folds folds_from(const Folds& within, const Folds& across);
+  // What a team can reduce, where those two can reduce these.
+  static ReduceSet reductions_from(const ReduceSet& within, const ReduceSet& across);
 
   // `call` has to outlive its steps. Only a reduce_scatter uses `scratch`. It alternates between
   // the halves, so a chunk's inward stage follows the outward stage of the chunk two before it.
@@ -59,7 +59,7 @@ class Plan {
   void reduce_scatter(Exchange& step, Stage stage, Extent output, BlockOf block_of) const;
   void bcast(Exchange& step, int own, int root, Extent input, Extent output) const;
   void sign(Exchange& step, tutti_collective_t collective, int root = 0) const;
-  void add_fold(Exchange& step, Stage stage) const;
+  void add_reduction(Exchange& step, Stage stage) const;
 
   bool step_of_allgather(Stage stage, size_t chunk, int index, Exchange& step) const;
   bool step_of_allreduce(Stage stage, size_t chunk, Exchange& step) const;

@@ -4,8 +4,8 @@
 // carry chunk t - 1.
 #include <optional>
 
-#include "core/epilogue.h"
-#include "core/sub_team.h"
+#include "core/route/sub_team.h"
+#include "core/transport/epilogue.h"
 #include "tl/hier/plan.h"
 #include "tl/list.h"
 
@@ -17,14 +17,14 @@ constexpr size_t kHostPiece = 512 * kKiB;
 constexpr size_t kDevicePiece = 2 * kMiB;
 
 // Those that two levels compute as one would, but for the order.
-constexpr Folds kHostFolds = Folds::of([](tutti_type_t type) {
+constexpr ReduceSet kHostReductions = ReduceSet::of([](tutti_type_t type) {
   const bool rounds_once = is_integer(type) || kTypeSizes[type] >= sizeof(float);
   return rounds_once ? ~set_of(TUTTI_AVG) : set_of(TUTTI_MIN, TUTTI_MAX);
 });
 
 // On a GPU, 16-bit floats are worth a second rounding.
-constexpr Folds kDeviceFolds = Folds::of([](tutti_type_t type) {
-  return is_integer(type) || kTypeSizes[type] == 1 ? kHostFolds.ops[type] : kAllOps;
+constexpr ReduceSet kDeviceReductions = ReduceSet::of([](tutti_type_t type) {
+  return is_integer(type) || kTypeSizes[type] == 1 ? kHostReductions.ops[type] : kAllOps;
 });
 
 class Levels final : public Channel {
@@ -39,19 +39,19 @@ class Levels final : public Channel {
 
   // A sub-team that fails still lets its ranks set up their other one, for which others wait.
   Task open() {
-    Folds within = on_host_ ? kHostFolds : kDeviceFolds;
-    Folds across = within;
-    Parcel mine = attempt([&] { reserve(); });
+    ReduceSet within = on_host_ ? kHostReductions : kDeviceReductions;
+    ReduceSet across = within;
+    OobMessage mine = attempt([&] { reserve(); });
     const std::string_view step = on_host_ ? "two levels on the host" : "two levels on GPUs";
-    co_await team_.control.agree(step, mine);
+    co_await team_.oob.agree(step, mine);
     co_await open_level(node_, plan_.node_collectives(), within, mine);
     if (rail_) {
       co_await open_level(*rail_, Plan::rail_collectives(), across, mine);
     }
-    if (!mine.failed) mine = Parcel::of(Plan::folds_from(within, across));
-    std::vector<Parcel> all;
-    co_await team_.control.gather(step, mine, all);
-    for (const Parcel& each : all) folds_ = folds_ & each.as<Folds>();
+    if (!mine.failed) mine = OobMessage::of(Plan::reductions_from(within, across));
+    std::vector<OobMessage> all;
+    co_await team_.oob.gather(step, mine, all);
+    for (const OobMessage& each : all) reductions_ = reductions_ & each.as<ReduceSet>();
   }
 
   Task run(const Exchange& call) {
@@ -77,10 +77,10 @@ class Levels final : public Channel {
         enqueue_stage(Stage::outward, turn - 2, launch);
         enqueue_stage(Stage::inward, turn, launch);
       } catch (...) {
-        team_.health.fail_by_current();
+        team_.status.fail_by_current();
       }
       if (aside_now) order(aside.stream, launch.stream);
-      if (team_.health.failed()) break;
+      if (team_.status.failed()) break;
     }
     queue_epilogue(team_, launch.stream, call);
   }
@@ -99,15 +99,16 @@ class Levels final : public Channel {
     }
   }
 
-  Folds folds() const override { return folds_; }
+  ReduceSet reductions() const override { return reductions_; }
   std::string statistics() const override {
     return node_.statistics() + (rail_ ? rail_->statistics() : "");
   }
 
  private:
-  static Task open_level(SubTeam& level, EnumSet collectives, Folds& folds, Parcel& outcome) {
+  static Task open_level(SubTeam& level, EnumSet collectives, ReduceSet& reductions,
+                         OobMessage& outcome) {
     try {
-      co_await level.open(collectives, folds);
+      co_await level.open(collectives, reductions);
     } catch (const SetUpFailed& failure) {
       if (!outcome.failed) outcome = {.body = failure.what(), .failed = true};
     }
@@ -118,7 +119,7 @@ class Levels final : public Channel {
       scratch_ = map_pages(kScratchBytes);
     } else {
       scratch_ = team_.platform.runtime->allocate_scratch(team_.gpu->ordinal(), kScratchBytes);
-      marker_ = team_.gpu->marker();
+      event_ = team_.gpu->event();
     }
   }
   std::byte* scratch() const { return static_cast<std::byte*>(scratch_.get()); }
@@ -150,18 +151,18 @@ class Levels final : public Channel {
   }
 
   void order(tutti_stream_t earlier, tutti_stream_t later) {
-    marker_->set(earlier);
-    marker_->hold(later);
+    event_->record(earlier);
+    event_->make_wait(later);
   }
 
   TeamContext& team_;
   bool on_host_;
   Plan plan_;
   std::shared_ptr<void> scratch_;
-  std::unique_ptr<Marker> marker_;
+  std::unique_ptr<Event> event_;
   SubTeam node_;
   std::optional<SubTeam> rail_;
-  Folds folds_ = kAllFolds;
+  ReduceSet reductions_ = kAllReductions;
   Exchange steps_[2];
 };
 
@@ -194,7 +195,7 @@ constexpr Algorithm kHierAlgorithms[] = {
                 .reproducible = false},
      .open = open_levels<TUTTI_MEMORY_HOST>,
      .run = run_levels,
-     .folds = kHostFolds},
+     .reductions = kHostReductions},
     {.traits = {.name = "rails",
                 .collectives = kCollectives,
                 .memories = kDeviceMemory,
@@ -203,7 +204,7 @@ constexpr Algorithm kHierAlgorithms[] = {
                 .reproducible = false},
      .open = open_levels<TUTTI_MEMORY_CUDA>,
      .enqueue = enqueue_levels,
-     .folds = kDeviceFolds},
+     .reductions = kDeviceReductions},
 };
 
 }  // namespace

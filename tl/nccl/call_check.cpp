@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/own_stream.h"
+#include "core/progress/own_stream.h"
 
 namespace tutti::nccl {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view kStep = "a table of NCCL's calls";
 constexpr std::span<const Extent> kNoOutputs;
 // Each rank reads all of a shared table across PCIe.
-constexpr int kMostSharingRanks = 128;
+constexpr int kMaxSharingRanks = 128;
 
 // Each pair's bytes are added by the sender and taken away by the receiver.
 uint64_t balance_of(const Exchange& exchange, int rank) {
@@ -29,9 +29,9 @@ uint64_t balance_of(const Exchange& exchange, int rank) {
 
 Task CallCheck::open() {
   const size_t bytes = sizeof(RankCheck::State) + table_bytes();
-  const Parcel made = attempt(
+  const OobMessage made = attempt(
       [&] { own_ = team_.platform.runtime->allocate_scratch(team_.gpu->ordinal(), bytes); });
-  co_await team_.control.agree(kStep, made);
+  co_await team_.oob.agree(kStep, made);
   co_await clear(own_.get(), bytes);
   auto* const state = static_cast<RankCheck::State*>(own_.get());
   const RankCheck by_allreduce{.state = state,
@@ -39,19 +39,19 @@ Task CallCheck::open() {
                                .size = team_.size,
                                .table = reinterpret_cast<uint64_t*>(state + 1)};
   common_ = by_allreduce;
-  const bool on_one_host = team_.facts.nodes == 1 && team_.control.hosts() == 1;
+  const bool on_one_host = team_.facts.nodes == 1 && team_.oob.hosts() == 1;
   try {
-    if (on_one_host && team_.size <= kMostGpuRanks) {
+    if (on_one_host && team_.size <= kMaxGpuRanks) {
       co_await use_peers_memory();
     }
   } catch (const SetUpFailed&) {
     common_ = by_allreduce;
   }
-  if (common_.copy_count == 0 && on_one_host && team_.size <= kMostSharingRanks) {
+  if (common_.copy_count == 0 && on_one_host && team_.size <= kMaxSharingRanks) {
     co_await use_pinned_memory();
   }
   // The first two are those of Tutti's own kernels.
-  const std::span words = std::span(team_.timeline.signals().failed_words).subspan(2);
+  const std::span words = std::span(team_.stream_order.device_status().failed_words).subspan(2);
   std::atomic_ref(*std::ranges::find(words, nullptr)) = &state->failed;
 }
 
@@ -59,16 +59,17 @@ Task CallCheck::open() {
 Task CallCheck::clear(void* on_device, size_t bytes) {
   Gpu& gpu = *team_.gpu;
   const std::vector<std::byte> zeros(bytes);
-  const Parcel queued = attempt([&] { gpu.copy(gpu.stream(), on_device, zeros.data(), bytes); });
+  const OobMessage queued =
+      attempt([&] { gpu.copy(gpu.stream(), on_device, zeros.data(), bytes); });
   co_await until_idle(gpu);
-  co_await team_.control.agree(kStep, queued);
+  co_await team_.oob.agree(kStep, queued);
 }
 
 Task CallCheck::use_peers_memory() {
   co_await team_.platform.open_peer_memory(team_, table_bytes(), peers_);
   const std::vector<void*>& tables = peers_->by_rank;
-  const Parcel linked{.failed = std::ranges::count(tables, nullptr) > 0};
-  co_await team_.control.agree(kStep, linked);
+  const OobMessage linked{.failed = std::ranges::count(tables, nullptr) > 0};
+  co_await team_.oob.agree(kStep, linked);
   co_await clear(tables[team_.rank], table_bytes());
   common_.table = static_cast<uint64_t*>(tables[team_.rank]);
   for (void* each : tables) common_.copies[common_.copy_count++] = static_cast<uint64_t*>(each);
@@ -80,36 +81,37 @@ Task CallCheck::try_out() {
   Gpu& gpu = *team_.gpu;
   RankCheck check = common_;
   check.posts = true;
-  const Parcel posted = attempt([&] { queue_epilogue(team_, gpu.stream(), kNoOutputs, check); });
+  const OobMessage posted =
+      attempt([&] { queue_epilogue(team_, gpu.stream(), kNoOutputs, check); });
   co_await until_idle(gpu);
-  co_await team_.control.agree(kStep, posted);
+  co_await team_.oob.agree(kStep, posted);
   // The first round has the second half.
   std::vector<uint64_t> half(half_words());
-  Parcel read = attempt(
+  OobMessage read = attempt(
       [&] { gpu.copy(gpu.stream(), half.data(), check.table + half_words(), table_bytes() / 2); });
   co_await until_idle(gpu);
   read.failed |= std::ranges::count(half, 0) > 0;
-  co_await team_.control.agree(kStep, read);
+  co_await team_.oob.agree(kStep, read);
   co_await clear(check.table, table_bytes());
 }
 
 Task CallCheck::use_pinned_memory() {
-  const Parcel mine = attempt([&] {
-    return team_.rank == 0 ? Parcel{.descriptor = create_segment(table_bytes())} : Parcel{};
+  const OobMessage mine = attempt([&] {
+    return team_.rank == 0 ? OobMessage{.descriptor = create_segment(table_bytes())} : OobMessage{};
   });
-  std::vector<Parcel> all;
-  co_await team_.control.gather(kStep, mine, all);
-  const Parcel pinned = attempt([&] {
+  std::vector<OobMessage> all;
+  co_await team_.oob.gather(kStep, mine, all);
+  const OobMessage pinned = attempt([&] {
     shared_ = map_segment((team_.rank == 0 ? mine : all[0]).received_descriptor(), table_bytes());
     pin_ = team_.gpu->pin(shared_.get(), table_bytes());
   });
-  co_await team_.control.agree(kStep, pinned);
+  co_await team_.oob.agree(kStep, pinned);
   common_.table = common_.copies[common_.copy_count++] = static_cast<uint64_t*>(pin_.get());
 }
 
 RankCheck CallCheck::check_of(const Exchange& exchange, const Launch& launch) const {
   RankCheck check = common_;
-  check.look_lasts = launch.doubtful ? 0 : std::chrono::nanoseconds(kHeadStart / 2).count();
+  check.look_lasts = launch.polls_abort ? 0 : std::chrono::nanoseconds(kHeadStart / 2).count();
   check.posts = check.compares = true;
   check.balances = contains(kOpenEnded, exchange.signature.collective);
   const uint64_t balance = check.balances ? balance_of(exchange, team_.rank) : 0;

@@ -5,7 +5,7 @@
 // on one host, and else an allreduce fills it.
 #pragma once
 
-#include "core/epilogue.h"
+#include "core/transport/epilogue.h"
 #include "tl/nccl/communicator.h"
 
 namespace tutti::nccl {
@@ -36,7 +36,7 @@ class CallCheck {
   std::shared_ptr<void> own_;  // the state, and a table for the allreduce
   std::unique_ptr<PeerMemory> peers_;
   Mapping shared_;
-  Pin pin_;
+  HostRegistration pin_;
 };
 
 }  // namespace tutti::nccl

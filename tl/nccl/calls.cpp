@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "core/epilogue.h"
+#include "core/transport/epilogue.h"
 
 namespace tutti::nccl {
 namespace {
@@ -37,17 +37,17 @@ Op op_of(tutti_op_t op) {
 // It may end as soon as its call is queued.
 class Operation {
  public:
-  Operation(const Handle& nccl, const Fold& fold) : nccl_(nccl) {
-    if (fold.op != TUTTI_SCALED_SUM) {
-      op_ = op_of(fold.op);
+  Operation(const Handle& nccl, const ReduceSpec& reduction) : nccl_(nccl) {
+    if (reduction.op != TUTTI_SCALED_SUM) {
+      op_ = op_of(reduction.op);
       return;
     }
-    double wide = fold.scale;
+    double wide = reduction.scale;
     float single = narrow_scale(wide);
-    void* const scale = fold.type == TUTTI_FLOAT32 ? static_cast<void*>(&single) : &wide;
-    nccl.check(
-        nccl.library.create_scaled_sum(&op_, scale, type_of(fold.type), kScalarOnHost, nccl.comm),
-        "make a scaled sum");
+    void* const scale = reduction.type == TUTTI_FLOAT32 ? static_cast<void*>(&single) : &wide;
+    nccl.check(nccl.library.create_scaled_sum(&op_, scale, type_of(reduction.type), kScalarOnHost,
+                                              nccl.comm),
+               "make a scaled sum");
   }
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
@@ -63,13 +63,13 @@ class Operation {
 };
 
 // `input` is where the bounds of the sends begin.
-void queue_fold(const Handle& nccl, const Exchange& exchange, const std::byte* input,
-                std::byte* output, tutti_stream_t stream) {
+void queue_reduce_call(const Handle& nccl, const Exchange& exchange, const std::byte* input,
+                       std::byte* output, tutti_stream_t stream) {
   auto [library, comm, rank, size] = nccl;
-  const Type type = type_of(exchange.fold->type);
-  const size_t element = kTypeSizes[exchange.fold->type];
+  const Type type = type_of(exchange.reduction->type);
+  const size_t element = kTypeSizes[exchange.reduction->type];
   const size_t count = exchange.longest() / element;
-  const Operation op(nccl, *exchange.fold);
+  const Operation op(nccl, *exchange.reduction);
   switch (exchange.signature.collective) {
     case TUTTI_ALLREDUCE:
       return nccl.check(library.allreduce(input, output, count, type, op.get(), comm, stream),
@@ -102,7 +102,7 @@ void queue_reduction(const Handle& nccl, const Exchange& exchange, Scratch& scra
   const Extent output = exchange.receives[nccl.rank];
   const auto room_for = [&](Extent extent) {
     const bool aligned =
-        reinterpret_cast<uintptr_t>(extent.data) % kTypeSizes[exchange.fold->type] == 0;
+        reinterpret_cast<uintptr_t>(extent.data) % kTypeSizes[exchange.reduction->type] == 0;
     return aligned ? 0 : round_up(extent.bytes, kCacheLine);
   };
   const size_t input_room = room_for(input);
@@ -111,7 +111,7 @@ void queue_reduction(const Handle& nccl, const Exchange& exchange, Scratch& scra
   std::byte* const from = input_room > 0 ? room : input.data;
   std::byte* const to = output_room > 0 ? room + input_room : output.data;
   if (from != input.data) scratch.gpu().copy(stream, from, input.data, input.bytes);
-  queue_fold(nccl, exchange, from, to, stream);
+  queue_reduce_call(nccl, exchange, from, to, stream);
   if (to != output.data) scratch.gpu().copy(stream, output.data, to, output.bytes);
 }
 
@@ -131,7 +131,7 @@ void queue_collective(const Handle& nccl, const Exchange& exchange, Scratch& scr
     nccl.check(library.allreduce(token, token, 1, kUint8, kSum, nccl.comm, stream), kAction);
   } else if (exchange.longest() == 0) {
     return;
-  } else if (exchange.fold) {
+  } else if (exchange.reduction) {
     queue_reduction(nccl, exchange, scratch, stream);
   } else if (collective == TUTTI_ALLGATHER) {
     const auto [input, bytes] = exchange.sends[0];
@@ -228,6 +228,6 @@ std::byte* Scratch::reserve(size_t bytes) {
 
 const Method kByCollectives{queue_collective, {32 * kMiB, warm_up_collectives}};
 const Method kByMessages{queue_messages,
-                         {sizeof(uint64_t) * RankCheck::kWords * kMostRanks, warm_up_messages}};
+                         {sizeof(uint64_t) * RankCheck::kWords * kMaxRanks, warm_up_messages}};
 
 }  // namespace tutti::nccl

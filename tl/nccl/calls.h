@@ -15,7 +15,7 @@ inline constexpr EnumSet kPairwise = kAllCollectives & ~kReductions & ~set_of(TU
 // NCCL lacks the rest, or gives other results than docs/api.md promises: its min and max of floats
 // drop a NaN, its average of integers wraps, it rounds fp8 at every step, and it rounds a
 // scale to the type of the data.
-inline constexpr Folds kFolds = Folds::of([](tutti_type_t type) -> EnumSet {
+inline constexpr ReduceSet kReduces = ReduceSet::of([](tutti_type_t type) -> EnumSet {
   if (type == TUTTI_INT16 || type == TUTTI_UINT16 || type > TUTTI_FLOAT64) return 0;
   const EnumSet common = set_of(TUTTI_SUM, TUTTI_PROD);
   if (is_integer(type)) return common | set_of(TUTTI_MIN, TUTTI_MAX);

@@ -14,10 +14,10 @@ class NcclChannel final : public Channel {
   NcclChannel(const Method& method, TeamContext& team)
       : method_(method),
         team_(team),
-        pin_(team.gpu->pin(page_.get(), sizeof(Vigil::Words))),
+        pin_(team.gpu->pin(page_.get(), sizeof(StreamWatch::Words))),
         scratch_(team),
         check_(team),
-        backlog_(*team.gpu, team.whole->timeline),
+        backlog_(*team.gpu, team.whole->stream_order),
         replays_(*team.gpu),
         communicator_(team, team.rank, team.size, team.settings.max_sms) {
     scratch_.reserve(1);
@@ -30,7 +30,7 @@ class NcclChannel final : public Channel {
 
   void enqueue(const Exchange& exchange, const Launch& launch) {
     const bool captured = launch.ticket == 0;
-    captured ? replays_.begin(*static_cast<Vigil::Words*>(pin_.get()), launch)
+    captured ? replays_.begin(*static_cast<StreamWatch::Words*>(pin_.get()), launch)
              : backlog_.begin(launch);
     // That handle would mean the stream of NCCL's own thread.
     const bool forks = reinterpret_cast<uintptr_t>(launch.stream) == kPerThreadStream &&
@@ -49,10 +49,10 @@ class NcclChannel final : public Channel {
   Need serve() override {
     if (!interval_.due()) return Need::watch;
     try {
-      backlog_.look(team_.health);
-      replays_.look(*reinterpret_cast<Vigil::Words*>(page_.get()), team_.health);
+      backlog_.look(team_.status);
+      replays_.look(*reinterpret_cast<StreamWatch::Words*>(page_.get()), team_.status);
     } catch (...) {
-      team_.health.fail_by_current();
+      team_.status.fail_by_current();
     }
     communicator_.watch();
     return Need::watch;
@@ -70,35 +70,35 @@ class NcclChannel final : public Channel {
   tutti_stream_t fork(tutti_stream_t from, bool captured) {
     std::unique_ptr<Gpu>& aside = asides_[captured ? 1 : 0];
     if (!aside) aside = team_.platform.runtime->open(team_.gpu->ordinal());
-    if (!joint_) joint_ = team_.gpu->marker();
+    if (!joint_) joint_ = team_.gpu->event();
     order(from, aside->stream());
     return aside->stream();
   }
   void order(tutti_stream_t earlier, tutti_stream_t later) {
-    joint_->set(earlier);
-    joint_->hold(later);
+    joint_->record(earlier);
+    joint_->make_wait(later);
   }
 
   const Method& method_;
   TeamContext& team_;
-  Mapping page_ = map_pages(sizeof(Vigil::Words));
-  Pin pin_;
+  Mapping page_ = map_pages(sizeof(StreamWatch::Words));
+  HostRegistration pin_;
   Scratch scratch_;
   CallCheck check_;
   Backlog backlog_;
   Replays replays_;
   std::unique_ptr<Gpu> asides_[2];
-  std::unique_ptr<Marker> joint_;
-  Patience interval_;
+  std::unique_ptr<Event> joint_;
+  WaitTimer interval_;
   Communicator communicator_;
 };
 
 }  // namespace
 
 Task open_channel_for(const Method& method, TeamContext& team, std::unique_ptr<Channel>& channel) {
-  const Parcel made = attempt([&] { channel = std::make_unique<NcclChannel>(method, team); });
-  co_await team.control.agree("memory for NCCL", made);
-  const Gather gather = std::bind_front(&Control::gather, &team.control);
+  const OobMessage made = attempt([&] { channel = std::make_unique<NcclChannel>(method, team); });
+  co_await team.oob.agree("memory for NCCL", made);
+  const Gather gather = std::bind_front(&Oob::gather, &team.oob);
   co_await static_cast<NcclChannel&>(*channel).open(gather);
 }
 

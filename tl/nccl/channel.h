@@ -9,6 +9,6 @@ namespace tutti::nccl {
 Task open_channel_for(const Method& method, TeamContext& team, std::unique_ptr<Channel>& channel);
 void enqueue(Channel& channel, const Exchange& exchange, const Launch& launch);
 
-std::unique_ptr<Carrier> make_carrier(TeamContext& team);
+std::unique_ptr<P2pTransport> make_p2p(TeamContext& team);
 
 }  // namespace tutti::nccl

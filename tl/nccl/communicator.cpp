@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "core/survey.h"
+#include "core/transport/team_topology.h"
 #include "support/resources.h"
 
 namespace tutti::nccl {
@@ -75,7 +75,7 @@ void Handle::check(Result result, std::string_view action) const {
 // Shared with the thread that starts and ends the communicator.
 struct Communicator::State {
   enum class Phase { starting, ready, failed, ended };
-  enum class Wish { go_on, destroy, abort };
+  enum class Command { go_on, destroy, abort };
 
   Library library = find_library();
   std::unique_ptr<Gpu> gpu;
@@ -87,7 +87,7 @@ struct Communicator::State {
   std::mutex mutex;
   std::condition_variable changed;
   Phase phase = Phase::starting;
-  std::atomic<Wish> wish = Wish::go_on;
+  std::atomic<Command> command = Command::go_on;
   Clock::time_point wished_at;
   std::atomic<int> calls_inside = 0;
 
@@ -112,10 +112,10 @@ struct Communicator::State {
   }
 
   // The first wish stands.
-  void ask(Wish next) {
+  void ask(Command next) {
     const std::scoped_lock lock(mutex);
-    if (wish != Wish::go_on) return;
-    wish = next;
+    if (command != Command::go_on) return;
+    command = next;
     wished_at = Clock::now();
     changed.notify_all();
   }
@@ -126,20 +126,20 @@ struct Communicator::State {
     if (found != kInProgress) library.check(found, "go on");
   }
 
-  void start(UniqueId id, int rank, int size, int most_blocks, WarmUp warm_up, Extent scratch) {
+  void start(UniqueId id, int rank, int size, int max_blocks, WarmUp warm_up, Extent scratch) {
     Config config;
-    if (most_blocks > 0) config.max_blocks = most_blocks;
+    if (max_blocks > 0) config.max_blocks = max_blocks;
     const Result began = library.init(&comm, size, id, rank, &config);
     is_non_blocking = began == kInProgress;
     const Handle nccl{library, comm, rank, size};
     nccl.check(began, "start");
     if (is_first) run_both_kinds(nccl, scratch.data, gpu->stream());
     warm_up.queue(nccl, scratch, gpu->stream());
-    while (wish == Wish::go_on && !gpu->idle()) {
+    while (command == Command::go_on && !gpu->idle()) {
       check_async_error();
       std::this_thread::sleep_for(200us);
     }
-    if (wish == Wish::go_on) WarmGpus::all().add(gpu->ordinal());
+    if (command == Command::go_on) WarmGpus::all().add(gpu->ordinal());
   }
 
   bool lets_calls_leave() const {
@@ -162,13 +162,14 @@ struct Communicator::State {
   // launch queue leaves only once the kernels before it have ended.
   void end() {
     std::unique_lock lock(mutex);
-    changed.wait(lock, [&] { return wish != Wish::go_on; });
-    const bool aborts = wish == Wish::abort || phase == Phase::failed;
+    changed.wait(lock, [&] { return command != Command::go_on; });
+    const bool aborts = command == Command::abort || phase == Phase::failed;
     lock.unlock();
     if (!comm) return;
     if (aborts) std::this_thread::sleep_for(kHeadStart);
     // Its frees would wait for other teams' kernels, and hold up the launches that those wait for.
-    while (!aborts && !WorkEnd::gpu_is_quiet(gpu->ordinal())) std::this_thread::sleep_for(1ms);
+    while (!aborts && !CompletionEvent::gpu_is_quiet(gpu->ordinal()))
+      std::this_thread::sleep_for(1ms);
     if (!lets_calls_leave() && aborts) {
       end_kernels();
       lets_calls_leave();
@@ -176,15 +177,15 @@ struct Communicator::State {
     (aborts ? library.abort : library.destroy)(comm);
   }
 
-  void live(GpuRuntime& runtime, UniqueId id, int rank, int size, int most_blocks, WarmUp warm_up) {
+  void live(GpuRuntime& runtime, UniqueId id, int rank, int size, int max_blocks, WarmUp warm_up) {
     pthread_setname_np(pthread_self(), "tutti-nccl");
     gpu->with_current([&] {
       std::shared_ptr<void> scratch;
       try {
         scratch = runtime.allocate_scratch(gpu->ordinal(), warm_up.bytes);
-        start(id, rank, size, most_blocks, warm_up,
+        start(id, rank, size, max_blocks, warm_up,
               {static_cast<std::byte*>(scratch.get()), warm_up.bytes});
-        if (wish == Wish::go_on) scratch.reset();
+        if (command == Command::go_on) scratch.reset();
         enter(Phase::ready);
       } catch (const std::exception& error) {
         failure = error.what();
@@ -201,11 +202,11 @@ struct Communicator::State {
   }
 };
 
-Communicator::Communicator(TeamContext& team, int rank, int size, int most_blocks)
-    : team_(team), rank_(rank), size_(size), most_blocks_(most_blocks) {}
+Communicator::Communicator(TeamContext& team, int rank, int size, int max_blocks)
+    : team_(team), rank_(rank), size_(size), max_blocks_(max_blocks) {}
 
 void Communicator::close() {
-  if (state_) state_->ask(team_.health.failed() ? State::Wish::abort : State::Wish::destroy);
+  if (state_) state_->ask(team_.status.failed() ? State::Command::abort : State::Command::destroy);
 }
 
 // NCCL's end waits until no graph holds one of its calls, which may be after the team's end.
@@ -227,18 +228,19 @@ Task Communicator::await_quiet(const Gather& gather, bool may_put_off, bool& is_
     bool is_late;
   };
   const int ordinal = team_.gpu->ordinal();
-  const double patience = std::min(kLongestWaitForQuiet, team_.settings.timeout / 4);
+  const double longest_wait = std::min(kLongestWaitForQuiet, team_.settings.timeout / 4);
   const Clock::time_point began = Clock::now();
-  for (std::vector<Parcel> all;;) {
+  for (std::vector<OobMessage> all;;) {
     const bool is_cold = !WarmGpus::all().has(ordinal);
-    const auto is_busy = [&] { return is_cold && !WorkEnd::gpu_is_quiet(ordinal); };
+    const auto is_busy = [&] { return is_cold && !CompletionEvent::gpu_is_quiet(ordinal); };
     const Clock::time_point next = Clock::now() + kReportInterval;
     co_await until(kOwnWork, [&] { return !is_busy() || Clock::now() > next; });
-    const Parcel mine =
-        Parcel::of(Report{is_cold, is_busy(), Seconds(Clock::now() - began).count() > patience});
+    const OobMessage mine = OobMessage::of(
+        Report{is_cold, is_busy(), Seconds(Clock::now() - began).count() > longest_wait});
     co_await gather("an idle GPU for NCCL", mine, all);
     const auto any = [&](bool Report::* flag) {
-      return std::ranges::any_of(all, [&](const Parcel& each) { return each.as<Report>().*flag; });
+      return std::ranges::any_of(all,
+                                 [&](const OobMessage& each) { return each.as<Report>().*flag; });
     };
     is_first = any(&Report::is_first);
     if (!any(&Report::is_busy)) co_return;
@@ -253,26 +255,26 @@ Task Communicator::await_quiet(const Gather& gather, bool may_put_off, bool& is_
 Task Communicator::open(const Gather& gather, WarmUp warm_up, bool may_put_off) {
   GpuRuntime& runtime = *team_.platform.runtime;
   std::shared_ptr<State> state;
-  const Parcel loaded = attempt([&] {
+  const OobMessage loaded = attempt([&] {
     state = std::make_shared<State>();
     state->gpu = runtime.open(team_.gpu->ordinal());
-    return Parcel::of(process_key());
+    return OobMessage::of(process_key());
   });
-  std::vector<Parcel> all;
+  std::vector<OobMessage> all;
   co_await gather("NCCL", loaded, all);
   co_await await_quiet(gather, may_put_off, state->is_first);
   // An id starts a thread that listens until all ranks have come, so first all need the library.
-  const Parcel offer = attempt([&] {
-    if (std::ranges::count(all, process_key(), &Parcel::as<uint64_t>) > 1)
+  const OobMessage offer = attempt([&] {
+    if (std::ranges::count(all, process_key(), &OobMessage::as<uint64_t>) > 1)
       check_threads(state->library);
     UniqueId id{};
-    if (rank_ != 0) return Parcel{};
+    if (rank_ != 0) return OobMessage{};
     state->gpu->with_current([&] { state->library.check(state->library.unique_id(&id), "start"); });
-    return Parcel::of(id);
+    return OobMessage::of(id);
   });
   co_await gather("NCCL's id", offer, all);
   start_thread(std::bind_front(&State::live, state, std::ref(runtime), all[0].as<UniqueId>(), rank_,
-                               size_, most_blocks_, warm_up))
+                               size_, max_blocks_, warm_up))
       .detach();
   state_ = state;
 
@@ -284,22 +286,22 @@ Task Communicator::open(const Gather& gather, WarmUp warm_up, bool may_put_off) 
       co_await until(kOwnWork, [&] {
         return state->current() != State::Phase::starting || Clock::now() > next;
       });
-      const Parcel report = attempt([&] {
+      const OobMessage report = attempt([&] {
         const State::Phase phase = state->current();
         if (phase == State::Phase::failed) throw std::runtime_error(state->failure);
         if (phase == State::Phase::starting &&
-            team_.health.time_running(Seconds(Clock::now() - began).count()) >
+            team_.status.time_running(Seconds(Clock::now() - began).count()) >
                 team_.settings.timeout) {
           fail(TUTTI_ERROR_TIMEOUT, "NCCL did not start in {:g} s; NCCL_DEBUG=INFO shows where",
                team_.settings.timeout);
         }
-        return Parcel::of(phase == State::Phase::ready);
+        return OobMessage::of(phase == State::Phase::ready);
       });
       co_await gather("NCCL's start", report, all);
-      all_ready = std::ranges::all_of(all, &Parcel::as<bool>);
+      all_ready = std::ranges::all_of(all, &OobMessage::as<bool>);
     }
   } catch (const SetUpFailed&) {
-    std::exchange(state_, nullptr)->ask(State::Wish::abort);
+    std::exchange(state_, nullptr)->ask(State::Command::abort);
     throw;
   }
 }
@@ -310,7 +312,7 @@ void Communicator::use_by_reference(bool captured,
                                     const std::function<void(const Handle&)>& calls) {
   const State::Inside inside(*state_);
   // The team fails before an abort is wished for.
-  team_.health.check();
+  team_.status.check();
   std::optional<NoGraphRegistration> unregistered;
   if (captured) unregistered.emplace();
   const Handle handle{state_->library, state_->comm, rank_, size_};
@@ -318,14 +320,14 @@ void Communicator::use_by_reference(bool captured,
 }
 
 void Communicator::watch() {
-  team_.health.listen();
+  team_.status.listen();
   try {
     const State::Inside inside(*state_);
-    if (state_->wish == State::Wish::go_on) state_->check_async_error();
+    if (state_->command == State::Command::go_on) state_->check_async_error();
   } catch (...) {
-    team_.health.fail_by_current();
+    team_.status.fail_by_current();
   }
-  if (team_.health.failed()) close();
+  if (team_.status.failed()) close();
 }
 
 }  // namespace tutti::nccl

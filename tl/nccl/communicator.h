@@ -8,7 +8,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/transport.h"
+#include "core/transport/transport.h"
 #include "tl/nccl/library.h"
 
 namespace tutti::nccl {
@@ -49,7 +49,7 @@ struct WarmUp {
 
 class Communicator {
  public:
-  Communicator(TeamContext& team, int rank, int size, int most_blocks);
+  Communicator(TeamContext& team, int rank, int size, int max_blocks);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -65,7 +65,7 @@ class Communicator {
   // Whether NCCL launches from a thread of its own.
   bool is_non_blocking() const;
 
-  // For the service thread. Fails the team on an error that NCCL has met by itself. Once the team
+  // For the proxy thread. Fails the team on an error that NCCL has met by itself. Once the team
   // has failed, ends NCCL's kernels.
   void watch();
 
@@ -80,7 +80,7 @@ class Communicator {
   TeamContext& team_;
   int rank_;
   int size_;
-  int most_blocks_;
+  int max_blocks_;
   std::shared_ptr<State> state_;
 };
 

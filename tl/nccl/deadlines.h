@@ -1,7 +1,7 @@
-// Deadlines for NCCL's collectives, which tell the host nothing. A marker behind each shows its
+// Deadlines for NCCL's collectives, which tell the host nothing. An event behind each shows its
 // end, as that costs the stream no time. Nothing as cheap shows when one begins.
 //
-// `look` is for the service thread, now and then. It throws if a wait is to be given up.
+// `look` is for the proxy thread, now and then. It throws if a wait is to be given up.
 #pragma once
 
 #include <deque>
@@ -9,97 +9,98 @@
 #include <mutex>
 #include <vector>
 
-#include "core/transport.h"
-#include "core/vigil.h"
+#include "core/fault/stream_watch.h"
+#include "core/transport/transport.h"
 
 namespace tutti::nccl {
 
 // For calls outside graphs. A wait counts from the end of the team's work before it.
 class Backlog {
  public:
-  Backlog(Gpu& gpu, Timeline& timeline) : gpu_(gpu), timeline_(timeline) {}
+  Backlog(Gpu& gpu, StreamOrder& stream_order) : gpu_(gpu), stream_order_(stream_order) {}
 
-  // Around each call. Its launch and the marker's may both block, which must not hold up a look.
+  // Around each call. Its launch and the event's may both block, which must not hold up a look.
   void begin(const Launch& launch) {
     const std::scoped_lock lock(mutex_);
     calls_.push_back({launch.ticket, launch.label});
   }
   void end(tutti_stream_t stream) {
-    std::unique_ptr<Marker> marker = take_marker();
-    marker->set(stream);
+    std::unique_ptr<Event> event = take_event();
+    event->record(stream);
     const std::scoped_lock lock(mutex_);
-    calls_.back().end = std::move(marker);
+    calls_.back().end = std::move(event);
   }
 
-  void look(Health& health) {
+  void look(TeamStatus& status) {
     std::unique_lock lock(mutex_);
     drop_ended();
     if (calls_.empty()) return;
     const Label label = calls_.front().label;
-    const std::pair state(calls_.front().ticket, timeline_.progress());
+    const std::pair state(calls_.front().ticket, stream_order_.progress());
     lock.unlock();
     if (std::exchange(seen_, state) != state) since_ = Clock::now();
-    health.check_wait(label, kSomePeer, Seconds(Clock::now() - since_).count());
+    status.check_wait(label, kSomePeer, Seconds(Clock::now() - since_).count());
   }
 
  private:
   struct Queued {
     uint64_t ticket;
     Label label;
-    std::unique_ptr<Marker> end;
+    std::unique_ptr<Event> end;
   };
 
-  std::unique_ptr<Marker> take_marker() {
+  std::unique_ptr<Event> take_event() {
     const std::scoped_lock lock(mutex_);
     if (spare_.empty()) drop_ended();
-    if (spare_.empty()) return gpu_.marker();
-    std::unique_ptr<Marker> marker = std::move(spare_.back());
+    if (spare_.empty()) return gpu_.event();
+    std::unique_ptr<Event> event = std::move(spare_.back());
     spare_.pop_back();
-    return marker;
+    return event;
   }
 
   void drop_ended() {
-    for (; !calls_.empty(); calls_.pop_front(), timeline_.note_end()) {
+    for (; !calls_.empty(); calls_.pop_front(), stream_order_.note_end()) {
       Queued& call = calls_.front();
-      if (!call.end || (!timeline_.device_reached(call.ticket) && !call.end->reached())) return;
+      if (!call.end || (!stream_order_.device_reached(call.ticket) && !call.end->reached())) return;
       spare_.push_back(std::move(call.end));
     }
   }
 
   Gpu& gpu_;
-  Timeline& timeline_;
+  StreamOrder& stream_order_;
   std::mutex mutex_;
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::deque<Queued> calls_{&memory_};
-  std::vector<std::unique_ptr<Marker>> spare_;
+  std::vector<std::unique_ptr<Event>> spare_;
   std::pair<uint64_t, uint64_t> seen_;
   Clock::time_point since_;
 };
 
-// For calls in graphs. The marker shows only the latest launch, so a Vigil shows that earlier ones
-// move on. A run of calls of one collective and timeout raises it once, and so shares a deadline.
+// For calls in graphs. The event shows only the latest launch, so a StreamWatch shows that earlier
+// ones move on. A run of calls of one collective and timeout raises it once, and so shares a
+// deadline.
 class Replays {
  public:
-  explicit Replays(Gpu& gpu) : gpu_(gpu), end_(gpu.marker()) {}
+  explicit Replays(Gpu& gpu) : gpu_(gpu), end_(gpu.event()) {}
 
   // Around each captured call. `words` is at the GPU's address for them.
-  void begin(Vigil::Words& words, const Launch& launch) {
+  void begin(StreamWatch::Words& words, const Launch& launch) {
     const std::tuple run(launch.capture, launch.label.what, launch.label.timeout);
     if (std::exchange(run_, run) != run)
-      gpu_.signal(launch.stream, Vigil::raise(words, launch.label));
+      gpu_.signal(launch.stream, StreamWatch::raise(words, launch.label));
   }
-  void end(tutti_stream_t stream) { end_->set_by_replays(stream); }
+  void end(tutti_stream_t stream) { end_->record_in_replays(stream); }
 
-  void look(Vigil::Words& words, Health& health) {
-    if (Vigil::lasts(words) && end_->reached()) return Vigil::dismiss(words);
-    vigil_.look(words, health, kSomePeer);
+  void look(StreamWatch::Words& words, TeamStatus& status) {
+    if (StreamWatch::lasts(words) && end_->reached()) return StreamWatch::dismiss(words);
+    stream_watch_.look(words, status, kSomePeer);
   }
 
  private:
   Gpu& gpu_;
-  std::unique_ptr<Marker> end_;
+  std::unique_ptr<Event> end_;
   std::tuple<uint64_t, std::string_view, double> run_;
-  Vigil vigil_;
+  StreamWatch stream_watch_;
 };
 
 }  // namespace tutti::nccl

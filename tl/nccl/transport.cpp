@@ -16,8 +16,8 @@ std::string several_gpu_ranks(const TeamFacts& facts) {
 }
 
 std::string shares_a_gpu(const TeamFacts& facts) {
-  return facts.gpus->most_on_one_gpu > 1 ? "ranks share a GPU, which NCCL allows only on request"
-                                         : "";
+  return facts.gpus->max_on_one_gpu > 1 ? "ranks share a GPU, which NCCL allows only on request"
+                                        : "";
 }
 
 // Switches have reduced since Hopper, whose GPUs have 18 links to them.
@@ -30,8 +30,9 @@ std::string no_reducing_switch(const TeamFacts& facts) {
              : "no NVSwitch that reduces joins the GPUs";
 }
 
-constexpr Folds kSwitchFolds = Folds::of(
-    [](tutti_type_t type) { return is_integer(type) ? 0 : kFolds.ops[type] & set_of(TUTTI_SUM); });
+constexpr ReduceSet kSwitchReductions = ReduceSet::of([](tutti_type_t type) {
+  return is_integer(type) ? 0 : kReduces.ops[type] & set_of(TUTTI_SUM);
+});
 
 // A stream's write takes 1 us, and 13 where eight ranks share a GPU. It tells the host that a long
 // queue is moving.
@@ -48,7 +49,7 @@ constexpr Algorithm kNcclAlgorithms[] = {
                 .reproducible = false},
      .open = open_for<kByCollectives>,
      .enqueue = enqueue,
-     .folds = kFolds},
+     .reductions = kReduces},
     {.traits = {.name = "pairwise",
                 .aliases = "p2p",
                 .collectives = kPairwise | set_of(TUTTI_SEND),
@@ -57,7 +58,7 @@ constexpr Algorithm kNcclAlgorithms[] = {
                 .avoids = shares_a_gpu},
      .open = open_for<kByMessages>,
      .enqueue = enqueue,
-     .make_carrier = make_carrier},
+     .make_p2p = make_p2p},
     {.traits = {.name = "in_switch",
                 .collectives = set_of(TUTTI_ALLREDUCE),
                 .memories = kDeviceMemory,
@@ -66,7 +67,7 @@ constexpr Algorithm kNcclAlgorithms[] = {
                 .reproducible = false},
      .open = open_for<kByCollectives>,
      .enqueue = enqueue,
-     .folds = kSwitchFolds},
+     .reductions = kSwitchReductions},
 };
 
 }  // namespace

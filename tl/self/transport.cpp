@@ -1,7 +1,7 @@
 // A team of one: every collective is at most a copy. So is any rank's message to itself.
 #include <cstring>
 
-#include "core/relay.h"
+#include "core/transport/host_staging_p2p.h"
 #include "tl/list.h"
 
 namespace tutti {
@@ -39,41 +39,41 @@ void each_pair(std::span<const Message> messages, Copy copy) {
   }
 }
 
-struct SelfWire final : Wire {
+struct SelfP2p final : HostP2p {
   Task send(std::span<const Message> messages) override {
     each_pair(messages, [](std::byte* to, Extent from) { std::memcpy(to, from.data, from.bytes); });
     co_return;
   }
-  Task receive(TagMatcher& /*matcher*/) override { co_return; }  // each leg counts as sending
+  Task receive(TagMatcher& /*matcher*/) override { co_return; }  // each op counts as sending
 };
 
-Task open_self_wire(const Pair& /*pair*/, std::unique_ptr<Wire>& wire) {
-  wire = std::make_unique<SelfWire>();
+Task open_self_p2p(const Pair& /*pair*/, std::unique_ptr<HostP2p>& host_p2p) {
+  host_p2p = std::make_unique<SelfP2p>();
   co_return;
 }
 
-// Each leg holds both ends of its messages, so it needs no order among the others.
-class GpuCopier final : public Carrier {
+// Each op holds both ends of its messages, so it needs no order among the others.
+class GpuCopier final : public P2pTransport {
  public:
-  explicit GpuCopier(TeamContext& team) : gpu_(*team.message_gpu), copied_(gpu_.marker()) {}
+  explicit GpuCopier(TeamContext& team) : gpu_(*team.p2p_gpu), copied_(gpu_.event()) {}
 
   Task connect(const Pair& /*pair*/) override { co_return; }
-  Task carry(const Leg& leg) override {
-    begin(leg, gpu_.stream());
-    copied_->set(gpu_.stream());
+  Task carry(const P2pOp& op) override {
+    begin(op, gpu_.stream());
+    copied_->record(gpu_.stream());
     co_await until(kOwnWork, [&] { return copied_->reached(); });
   }
-  void begin(const Leg& leg, tutti_stream_t stream) override {
-    each_pair(leg.messages,
+  void begin(const P2pOp& op, tutti_stream_t stream) override {
+    each_pair(op.messages,
               [&](std::byte* to, Extent from) { gpu_.copy(stream, to, from.data, from.bytes); });
   }
 
  private:
   Gpu& gpu_;
-  std::unique_ptr<Marker> copied_;
+  std::unique_ptr<Event> copied_;
 };
 
-std::unique_ptr<Carrier> make_gpu_copier(TeamContext& team) {
+std::unique_ptr<P2pTransport> make_gpu_copier(TeamContext& team) {
   return std::make_unique<GpuCopier>(team);
 }
 
@@ -82,23 +82,23 @@ std::string one_rank(const TeamFacts& facts) {
 }
 
 // The others change even a single input.
-constexpr Folds kCopies =
-    Folds::of([](tutti_type_t /*type*/) { return ~kLogicalOps & ~set_of(TUTTI_SCALED_SUM); });
+constexpr ReduceSet kCopies =
+    ReduceSet::of([](tutti_type_t /*type*/) { return ~kLogicalOps & ~set_of(TUTTI_SCALED_SUM); });
 
 constexpr Algorithm kSelfAlgorithms[] = {
     {.traits = {.name = "copy", .collectives = kAllRouted, .memories = kHostMemory, .tune = "90"},
      .open = open_self,
      .run = copy_on_host,
-     .make_carrier = [](TeamContext& team) { return make_relay(team, open_self_wire); },
+     .make_p2p = [](TeamContext& team) { return make_staged_p2p(team, open_self_p2p); },
      .to_self = true,
-     .folds = kCopies},
+     .reductions = kCopies},
     {.traits =
          {.name = "gpu_copy", .collectives = kAllRouted, .memories = kDeviceMemory, .tune = "90"},
      .open = open_self,
      .enqueue = copy_on_gpu,
-     .make_carrier = make_gpu_copier,
+     .make_p2p = make_gpu_copier,
      .to_self = true,
-     .folds = kCopies},
+     .reductions = kCopies},
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/exchange.h"
+#include "core/ops/exchange.h"
 #include "support/arithmetic.h"
 
 namespace tutti::shm {
@@ -25,7 +25,7 @@ inline void fetch_to_write(const std::byte* data, size_t bytes) {
   }
 }
 
-// Does not read what it is about to overwrite, and leaves the caches to the pipes.
+// Does not read what it is about to overwrite, and leaves the caches to the FIFOs.
 inline void copy_past_caches(Extent to, const std::byte* from) {
   size_t at = 0;
 #ifdef __x86_64__

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "core/mismatch.h"
+#include "core/ops/mismatch.h"
 #include "tl/shm/caches.h"
 
 namespace tutti::shm {
@@ -10,10 +10,10 @@ namespace {
 
 // Up to this size, a call's time goes in passing lines between cores one after another.
 constexpr size_t kShortExtent = 16 * kKiB;
-// Of each peer's piece. A fold would otherwise wait for one after another.
+// Of each peer's piece. A reduction would otherwise wait for one after another.
 constexpr size_t kFetchedAhead = kKiB;
 // An output beyond this would not stay in a core's share of the caches anyway.
-constexpr size_t kMostCachedOutput = 4 * kMiB;
+constexpr size_t kMaxCachedOutput = 4 * kMiB;
 
 bool has_one_send(const Exchange& exchange) {
   return std::ranges::count(exchange.sends, exchange.sends[0]) == std::ssize(exchange.sends);
@@ -25,23 +25,23 @@ ShmChannel::ShmChannel(int rank, std::vector<Mapping> segments)
     : rank_(rank),
       size_(static_cast<int>(segments.size())),
       segments_(std::move(segments)),
-      piece_(Pipe::piece_bytes(size_)),
-      common_(pipe(rank, rank)),
+      piece_(Fifo::piece_bytes(size_)),
+      common_(fifo(rank, rank)),
       inputs_(size_),
       offers_(size_) {
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (rank + distance) % size_;
-    peers_.push_back({peer, pipe(rank, peer), pipe(peer, rank), pipe(peer, peer)});
+    peers_.push_back({peer, fifo(rank, peer), fifo(peer, rank), fifo(peer, peer)});
   }
 }
 
-Pipe ShmChannel::pipe(int from, int to) const {
-  return {segments_[to].get() + from * Pipe::bytes(piece_), piece_};
+Fifo ShmChannel::fifo(int from, int to) const {
+  return {segments_[to].get() + from * Fifo::bytes(piece_), piece_};
 }
 
-// Each such piece also takes a slot in every pipe, so there is room here if there is in all those.
+// Each such piece also takes a slot in every FIFO, so there is room here if there is in all those.
 uint8_t ShmChannel::put_in_common(Extent piece) {
-  const uint8_t place = next_place_++ % Pipe::kSlots;
+  const uint8_t place = next_place_++ % Fifo::kSlots;
   copy({common_.slot(place).data(piece.bytes), piece.bytes}, piece.data);
   return place;
 }
@@ -58,7 +58,7 @@ void ShmChannel::claim_next_slots(const Exchange& exchange, bool in_common) cons
   }
 }
 
-// Lengths always come from this rank's own call, and any place is within the pipe, so a peer cannot
+// Lengths always come from this rank's own call, and any place is within the FIFO, so a peer cannot
 // cause a read or write past a buffer.
 const std::byte* ShmChannel::piece_from(Peer& peer, const Header& expected, size_t bytes) const {
   Slot& slot = peer.from.slot();
@@ -76,7 +76,7 @@ Task ShmChannel::run(const Exchange& exchange, size_t output_bytes) {
   const size_t longest = exchange.longest();
   const bool spreads = size_ > 2 && longest > Slot::kSmall && has_one_send(exchange);
   const auto deliver = [&](Extent to, const std::byte* from) {
-    output_bytes > kMostCachedOutput ? copy_past_caches(to, from) : copy(to, from);
+    output_bytes > kMaxCachedOutput ? copy_past_caches(to, from) : copy(to, from);
   };
   for (size_t at = 0; at == 0 || at < longest; at += piece_) {
     const auto involves = [&](Extent whole) {
@@ -101,14 +101,14 @@ Task ShmChannel::run(const Exchange& exchange, size_t output_bytes) {
 
     const Extent own = exchange.receives[rank_].slice(at, piece_);
     inputs_[rank_] = kept.data;
-    if (!exchange.fold) deliver(own, kept.data);
+    if (!exchange.reduction) deliver(own, kept.data);
     for (Peer& peer : peers_ | std::views::reverse) {
       const Extent whole = exchange.receives[peer.rank];
       if (!involves(whole)) continue;
       co_await until(peer.rank, [&] { return peer.from.has_piece(); });
       const Extent part = whole.slice(at, piece_);
       inputs_[peer.rank] = piece_from(peer, {signature, whole.bytes}, part.bytes);
-      if (exchange.fold) {
+      if (exchange.reduction) {
         fetch_to_read(inputs_[peer.rank], std::min(part.bytes, kFetchedAhead));
       } else {
         deliver(part, inputs_[peer.rank]);
@@ -116,8 +116,8 @@ Task ShmChannel::run(const Exchange& exchange, size_t output_bytes) {
       }
     }
 
-    if (!exchange.fold || !involves(exchange.receives[rank_])) continue;
-    fold(*exchange.fold, inputs_, own.data, own.bytes);
+    if (!exchange.reduction || !involves(exchange.receives[rank_])) continue;
+    host_reduce(*exchange.reduction, inputs_, own.data, own.bytes);
     for (Peer& peer : peers_) peer.from.free();
   }
 }
@@ -134,22 +134,22 @@ Task pairwise(Channel& channel, const Exchange& exchange) {
 
 // Each rank reserves the segment that it receives in, which puts that on its own NUMA node.
 Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  const size_t bytes = team.size * Pipe::bytes(Pipe::piece_bytes(team.size));
-  const Parcel mine = attempt([&] { return Parcel{.descriptor = create_segment(bytes)}; });
-  std::vector<Parcel> all;
-  co_await team.control.gather("shared memory", mine, all);
-  const Parcel mapped = attempt([&] {
+  const size_t bytes = team.size * Fifo::bytes(Fifo::piece_bytes(team.size));
+  const OobMessage mine = attempt([&] { return OobMessage{.descriptor = create_segment(bytes)}; });
+  std::vector<OobMessage> all;
+  co_await team.oob.gather("shared memory", mine, all);
+  const OobMessage mapped = attempt([&] {
     std::vector<Mapping> segments;
     segments.reserve(team.size);
     for (int peer = 0; peer < team.size; ++peer) {
-      const Parcel& owner = peer == team.rank ? mine : all[peer];
+      const OobMessage& owner = peer == team.rank ? mine : all[peer];
       segments.push_back(map_segment(owner.received_descriptor(), bytes));
     }
-    auto pipes = std::make_unique<ShmChannel>(team.rank, std::move(segments));
-    if (team.rank == 0) pipes->offers().log = &team.log;
-    channel = std::move(pipes);
+    auto fifos = std::make_unique<ShmChannel>(team.rank, std::move(segments));
+    if (team.rank == 0) fifos->offers().log = &team.log;
+    channel = std::move(fifos);
   });
-  co_await team.control.agree("shared memory", mapped);
+  co_await team.oob.agree("shared memory", mapped);
 }
 
 }  // namespace tutti::shm

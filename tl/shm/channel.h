@@ -1,12 +1,12 @@
-// Pipes between all pairs of ranks, and `pairwise`, which runs any Exchange over them.
+// FIFOs between all pairs of ranks, and `pairwise`, which runs any Exchange over them.
 #pragma once
 
 #include <vector>
 
-#include "core/transport.h"
+#include "core/transport/transport.h"
 #include "support/os.h"
+#include "tl/shm/fifo.h"
 #include "tl/shm/offer.h"
-#include "tl/shm/pipe.h"
 
 namespace tutti::shm {
 
@@ -25,19 +25,19 @@ class ShmChannel final : public HostChannel {
   Exchange& scratch() { return scratch_; }
 
   Offers& offers() { return offers_; }
-  // Set once that rank has left a call early, so that its offers are void. Its pipe to itself has
+  // Set once that rank has left a call early, so that its offers are void. Its FIFO to itself has
   // no other use for the word.
-  std::atomic_ref<uint16_t> has_given_up(int rank) const { return pipe(rank, rank).freed(); }
+  std::atomic_ref<uint16_t> has_given_up(int rank) const { return fifo(rank, rank).freed(); }
 
  private:
   struct Peer {
     int rank;
-    Pipe to;
-    Pipe from;
-    Pipe common;  // its pipe to itself, whose slots hold the pieces that it has for all alike
+    Fifo to;
+    Fifo from;
+    Fifo common;  // its FIFO to itself, whose slots hold the pieces that it has for all alike
   };
 
-  Pipe pipe(int from, int to) const;
+  Fifo fifo(int from, int to) const;
   uint8_t put_in_common(Extent piece);
   void claim_next_slots(const Exchange& exchange, bool in_common) const;
   const std::byte* piece_from(Peer& peer, const Header& expected, size_t bytes) const;
@@ -47,7 +47,7 @@ class ShmChannel final : public HostChannel {
   std::vector<Mapping> segments_;
   size_t piece_;
   std::vector<Peer> peers_;  // the others, from the next rank on
-  Pipe common_;
+  Fifo common_;
   uint8_t next_place_ = 0;  // in it
   std::vector<const std::byte*> inputs_;
   Exchange scratch_;
@@ -55,7 +55,7 @@ class ShmChannel final : public HostChannel {
 };
 
 Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel);
-Task open_wire(const Pair& pair, std::unique_ptr<Wire>& wire);
+Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 Task pairwise(Channel& channel, const Exchange& exchange);
 Task split_allreduce(Channel& channel, const Exchange& exchange);
 Task read_directly(Channel& channel, const Exchange& exchange);

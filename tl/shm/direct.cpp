@@ -1,7 +1,7 @@
 // One copy in place of two: each rank reads its blocks from its peers' own buffers.
 //
 // The system may forbid that, and in place a block would be overwritten before it is read. Then all
-// ranks use the pipes.
+// ranks use the FIFOs.
 #include <sys/uio.h>
 
 #include "support/resources.h"
@@ -11,11 +11,11 @@ namespace tutti::shm {
 namespace {
 
 // If a call fails, its peers learn of it before the caller can change what they are reading.
-struct Pledge {
+struct FailureGuard {
   std::atomic_ref<uint16_t> has_given_up;
   bool kept = false;
 
-  ~Pledge() {
+  ~FailureGuard() {
     if (!kept) has_given_up.exchange(1);
   }
 };
@@ -43,32 +43,32 @@ bool read_process(int64_t process, void* from, Extent to) {
   return true;
 }
 
-bool read_from(ShmChannel& pipes, int peer, Extent to) {
-  const Offer& offer = pipes.offers().received[peer];
+bool read_from(ShmChannel& fifos, int peer, Extent to) {
+  const Offer& offer = fifos.offers().received[peer];
   Offer echo;
-  const bool is_peer = pipes.offers().knows_peers ||
+  const bool is_peer = fifos.offers().knows_peers ||
                        (read_process(offer.process, offer.self, extent_of(echo)) && echo == offer);
   return is_peer && offer.extent.bytes == to.bytes &&
-         read_process(offer.process, offer.extent.data, to) && pipes.has_given_up(peer).load() == 0;
+         read_process(offer.process, offer.extent.data, to) && fifos.has_given_up(peer).load() == 0;
 }
 
 // Sends each peer its offer, or none. Meanwhile it copies a half of this rank's own block.
-Task swap_offers(ShmChannel& pipes, const Exchange& exchange, bool offers_any, int half) {
-  Offers& offers = pipes.offers();
-  Exchange& step = pipes.scratch();
+Task swap_offers(ShmChannel& fifos, const Exchange& exchange, bool offers_any, int half) {
+  Offers& offers = fifos.offers();
+  Exchange& step = fifos.scratch();
   step = exchange;
   step.continues = half > 0;
-  for (int peer = 0; peer < pipes.size(); ++peer) {
+  for (int peer = 0; peer < fifos.size(); ++peer) {
     step.sends[peer] = extent_of(offers.made[peer]);
     step.receives[peer] = extent_of(offers.received[peer]);
     if (!offers_any) offers.made[peer].process = 0;
   }
-  const int own = pipes.rank();
+  const int own = fifos.rank();
   const size_t bytes = round_up(divide_up(exchange.receives[own].bytes, 2), kCacheLine);
   step.sends[own] = exchange.sends[own].slice(half * bytes, bytes);
   step.receives[own] = exchange.receives[own].slice(half * bytes, bytes);
   offers.received[own] = offers.made[own];
-  return pipes.run(step, 0);
+  return fifos.run(step, 0);
 }
 
 bool all_stand(const Offers& offers) {
@@ -79,23 +79,23 @@ bool all_stand(const Offers& offers) {
 
 // The second swap tells each rank that the others are done with its buffer, and how that went.
 Task read_directly(Channel& channel, const Exchange& exchange) {
-  auto& pipes = static_cast<ShmChannel&>(channel);
-  Offers& offers = pipes.offers();
-  Pledge pledge{pipes.has_given_up(pipes.rank())};
+  auto& fifos = static_cast<ShmChannel&>(channel);
+  Offers& offers = fifos.offers();
+  FailureGuard guard{fifos.has_given_up(fifos.rank())};
   if (!offers.read_has_failed) {
-    for (int peer = 0; peer < pipes.size(); ++peer) {
+    for (int peer = 0; peer < fifos.size(); ++peer) {
       offers.made[peer] = {offers.process, offers.nonce, &offers.made[peer], exchange.sends[peer]};
     }
-    const bool may_be_read = !overwrites_a_send(exchange, pipes.rank());
-    co_await swap_offers(pipes, exchange, may_be_read, 0);
+    const bool may_be_read = !overwrites_a_send(exchange, fifos.rank());
+    co_await swap_offers(fifos, exchange, may_be_read, 0);
   }
   if (all_stand(offers)) {
     bool has_read = !has_system_call_filter();
-    for (int distance = 1; has_read && distance < pipes.size(); ++distance) {
-      const int peer = (pipes.rank() + distance) % pipes.size();
-      has_read = read_from(pipes, peer, exchange.receives[peer]);
+    for (int distance = 1; has_read && distance < fifos.size(); ++distance) {
+      const int peer = (fifos.rank() + distance) % fifos.size();
+      has_read = read_from(fifos, peer, exchange.receives[peer]);
     }
-    co_await swap_offers(pipes, exchange, has_read, 1);
+    co_await swap_offers(fifos, exchange, has_read, 1);
     offers.knows_peers = true;
     offers.read_has_failed = !all_stand(offers);
     if (offers.read_has_failed && offers.log) {
@@ -106,9 +106,9 @@ Task read_directly(Channel& channel, const Exchange& exchange) {
     }
   }
   if (!all_stand(offers)) {
-    co_await pipes.run(exchange);
+    co_await fifos.run(exchange);
   }
-  pledge.kept = true;
+  guard.kept = true;
 }
 
 }  // namespace tutti::shm

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/exchange.h"
+#include "core/ops/exchange.h"
 #include "support/log.h"
 #include "support/os.h"
 

@@ -1,5 +1,5 @@
 // Host memory on one node, through shared segments.
-#include "core/relay.h"
+#include "core/transport/host_staging_p2p.h"
 #include "tl/list.h"
 #include "tl/shm/channel.h"
 
@@ -15,14 +15,14 @@ constexpr Algorithm kShmAlgorithms[] = {
          {.name = "pairwise", .collectives = kAllRouted, .memories = kHostMemory, .tune = "50"},
      .open = shm::open_channel,
      .run = shm::pairwise,
-     .make_carrier = [](TeamContext& team) { return make_relay(team, shm::open_wire); }},
+     .make_p2p = [](TeamContext& team) { return make_staged_p2p(team, shm::open_host_p2p); }},
     {.traits = {.name = "split",
                 .collectives = set_of(TUTTI_ALLREDUCE),
                 .memories = kHostMemory,
                 .tune = "4k-inf:[3-inf]:55#32k-inf:[2]:55"},
      .open = shm::open_channel,
      .run = shm::split_allreduce},
-    // It wins where a rank has so many different bytes for its peers that the pipes leave the
+    // It wins where a rank has so many different bytes for its peers that the FIFOs leave the
     // caches.
     {.traits = {.name = "direct",
                 .collectives = kAllCollectives & ~kReductions & ~set_of(TUTTI_BARRIER),

@@ -10,7 +10,7 @@
 namespace tutti::ucx {
 namespace {
 
-using Room = Peers::Room;
+using Scratch = Peers::Scratch;
 using Blocks = std::span<const Extent>;  // by rank
 
 // A vector as one block a rank.
@@ -28,7 +28,7 @@ class Rotated {
   template <class BytesOf>
   Rotated(Peers& peers, BytesOf bytes_of) : starts_(peers.size() + 1) {
     for (int i = 0; i < peers.size(); ++i) starts_[i + 1] = starts_[i] + bytes_of(peers.ahead(i));
-    data_ = peers.scratch(Room::work, starts_.back()).data;
+    data_ = peers.scratch(Scratch::work, starts_.back()).data;
   }
   Extent run(int first, int count = 1) const {
     return {data_ + starts_[first], starts_[first + count] - starts_[first]};
@@ -72,11 +72,11 @@ Task direct_allgather(Peers& peers, Blocks out) {
 // The reduce-scatters write `own` last, so it may be this rank's block of `in`.
 
 // A block's partial result goes once round the ring, and ends at its owner.
-Task ring_reduce_scatter(Peers& peers, const Fold& fold, Blocks in, Extent own) {
-  const Partials partials(fold, peers.size());
+Task ring_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, Extent own) {
+  const Partials partials(reduction, peers.size());
   const size_t most = partials.widened(std::ranges::max(in, {}, &Extent::bytes).bytes);
-  std::byte* const work = peers.scratch(Room::work, most).data;
-  std::byte* const incoming = peers.scratch(Room::incoming, most).data;
+  std::byte* const work = peers.scratch(Scratch::work, most).data;
+  std::byte* const incoming = peers.scratch(Scratch::incoming, most).data;
   Extent sum = partials.widen(in[peers.behind(1)], work);
   for (int step = 2; step <= peers.size(); ++step) {
     const Extent block = in[peers.behind(step)];
@@ -90,8 +90,8 @@ Task ring_reduce_scatter(Peers& peers, const Fold& fold, Blocks in, Extent own) 
 
 // Each step hands on the far half of the blocks that are left. Partners lie round the ring, and not
 // across a hypercube, so a size that is no power of two costs nothing extra.
-Task halving_reduce_scatter(Peers& peers, const Fold& fold, Blocks in, Extent own) {
-  const Partials partials(fold, peers.size());
+Task halving_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, Extent own) {
+  const Partials partials(reduction, peers.size());
   const Rotated sums(peers, [&](int rank) { return partials.widened(in[rank].bytes); });
   for (int i = 0; i < peers.size(); ++i) {
     copy(sums.run(i), partials.widen(in[peers.ahead(i)], sums.run(i).data).data);
@@ -99,19 +99,19 @@ Task halving_reduce_scatter(Peers& peers, const Fold& fold, Blocks in, Extent ow
   for (int left = peers.size(); left > 1; left -= left / 2) {
     const int kept = left - left / 2;
     const Extent near = sums.run(0, left / 2);
-    const Extent theirs = peers.scratch(Room::incoming, near.bytes);
+    const Extent theirs = peers.scratch(Scratch::incoming, near.bytes);
     co_await peers.swap(peers.ahead(kept), sums.run(kept, left / 2), peers.behind(kept), theirs);
     partials.combine(theirs.data, near.data, near);
   }
   partials.finish(sums.run(0).data, own);
 }
 
-Task direct_reduce_scatter(Peers& peers, const Fold& fold, Blocks in, Extent own) {
+Task direct_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, Extent own) {
   Exchange all;
   all.signature.collective = TUTTI_REDUCE_SCATTERV;
   all.sends.assign(in.begin(), in.end());
   all.receives.assign(peers.size(), own);
-  all.fold = fold;
+  all.reduction = reduction;
   co_await pairwise(peers, all);
 }
 
@@ -129,7 +129,7 @@ Task meet_root(Peers& peers, int root, bool gathers, Blocks shares, Extent own) 
   co_await peers.step(sends, receives);
 }
 
-using ReduceScatter = Task (*)(Peers&, const Fold&, Blocks, Extent);
+using ReduceScatter = Task (*)(Peers&, const ReduceSpec&, Blocks, Extent);
 using Allgather = Task (*)(Peers&, Blocks);
 
 // One rank alone finishes each element, so all ranks get the same bits.
@@ -139,14 +139,14 @@ Task reduce_by_shares(Peers& peers, const Exchange& exchange, ReduceScatter redu
   const int root = exchange.signature.root;
   const int collective = exchange.signature.collective;
   if (collective != TUTTI_ALLREDUCE && collective != TUTTI_REDUCE) {
-    co_await reduce_scatter(peers, *exchange.fold, exchange.sends, exchange.receives[rank]);
+    co_await reduce_scatter(peers, *exchange.reduction, exchange.sends, exchange.receives[rank]);
     co_return;
   }
   const std::vector<Extent> in = shares_of(exchange.sends[root], exchange, peers.size());
   const std::vector<Extent> out = shares_of(exchange.receives[root], exchange, peers.size());
   const bool has_output = collective == TUTTI_ALLREDUCE || rank == root;
-  const Extent own = has_output ? out[rank] : peers.scratch(Room::share, in[rank].bytes);
-  co_await reduce_scatter(peers, *exchange.fold, in, own);
+  const Extent own = has_output ? out[rank] : peers.scratch(Scratch::share, in[rank].bytes);
+  co_await reduce_scatter(peers, *exchange.reduction, in, own);
   if (collective == TUTTI_ALLREDUCE) {
     co_await allgather(peers, out);
   } else {
@@ -165,8 +165,8 @@ Task bruck_alltoall(Peers& peers, const Exchange& exchange) {
   const size_t block = exchange.sends[0].bytes;
   const Rotated held(peers, [&](int /*rank*/) { return block; });
   for (int i = 0; i < size; ++i) copy(held.run(i), exchange.sends[peers.ahead(i)].data);
-  std::byte* const out = peers.scratch(Room::share, size / 2 * block).data;
-  std::byte* const in = peers.scratch(Room::incoming, size / 2 * block).data;
+  std::byte* const out = peers.scratch(Scratch::share, size / 2 * block).data;
+  std::byte* const in = peers.scratch(Scratch::incoming, size / 2 * block).data;
   for (int digit = 1; digit < size; digit *= 2) {
     const auto for_each_run = [&](auto visit) {
       size_t at = 0;
@@ -192,10 +192,10 @@ Task bruck_alltoall(Peers& peers, const Exchange& exchange) {
 Task recursive_doubling(Peers& peers, const Exchange& exchange) {
   const int rank = peers.rank();
   const int cube = static_cast<int>(std::bit_floor(static_cast<unsigned>(peers.size())));
-  const Partials partials(*exchange.fold, peers.size());
+  const Partials partials(*exchange.reduction, peers.size());
   const Extent output = exchange.receives[rank];
-  const Extent work = peers.scratch(Room::work, partials.widened(output.bytes));
-  const Extent theirs = peers.scratch(Room::incoming, work.bytes);
+  const Extent work = peers.scratch(Scratch::work, partials.widened(output.bytes));
+  const Extent theirs = peers.scratch(Scratch::incoming, work.bytes);
   Extent sum = partials.widen(exchange.sends[rank], work.data);
   if (rank >= cube) {
     co_await peers.send(rank - cube, sum);
@@ -231,8 +231,8 @@ Task bruck(Peers& peers, const Exchange& exchange) {
 }
 
 Task ring(Peers& peers, const Exchange& exchange) {
-  return exchange.fold ? reduce_by_shares(peers, exchange, ring_reduce_scatter, ring_allgather)
-                       : gather_all(peers, exchange, ring_allgather);
+  return exchange.reduction ? reduce_by_shares(peers, exchange, ring_reduce_scatter, ring_allgather)
+                            : gather_all(peers, exchange, ring_allgather);
 }
 
 Task scatter_allgather(Peers& peers, const Exchange& exchange) {

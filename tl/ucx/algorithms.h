@@ -10,7 +10,7 @@ inline constexpr EnumSet kIntoRoot = set_of(TUTTI_GATHER, TUTTI_GATHERV, TUTTI_R
 
 using Method = Task (*)(Peers&, const Exchange&);
 
-// Runs any Exchange, and folds in rank order.
+// Runs any Exchange, and reduces in rank order.
 Task pairwise(Peers& peers, const Exchange& exchange);
 
 // These take the collectives that their rows in the table list, by way of `solve`.

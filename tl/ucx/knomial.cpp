@@ -48,10 +48,10 @@ Task tree_bcast(Peers& peers, const Tree& tree, const Exchange& exchange) {
 }
 
 Task tree_reduce(Peers& peers, const Tree& tree, const Exchange& exchange) {
-  const Partials partials(*exchange.fold, peers.size());
+  const Partials partials(*exchange.reduction, peers.size());
   const Extent input = exchange.sends[exchange.signature.root];
-  const Extent work = peers.scratch(Peers::Room::work, partials.widened(input.bytes));
-  const Extent theirs = peers.scratch(Peers::Room::incoming, work.bytes);
+  const Extent work = peers.scratch(Peers::Scratch::work, partials.widened(input.bytes));
+  const Extent theirs = peers.scratch(Peers::Scratch::incoming, work.bytes);
   Extent sum = partials.widen(input, work.data);
   for (size_t i = tree.children.size(); i-- > 0; sum = work) {
     co_await peers.receive(peers.ahead(tree.children[i].distance), theirs);
@@ -68,7 +68,7 @@ Task tree_reduce(Peers& peers, const Tree& tree, const Exchange& exchange) {
 Task tree_gather_or_scatter(Peers& peers, const Tree& tree, const Exchange& exchange) {
   const bool gathers = exchange.signature.collective == TUTTI_GATHER;
   const Extent own = (gathers ? exchange.sends : exchange.receives)[exchange.signature.root];
-  const Extent held = peers.scratch(Peers::Room::work, tree.ranks * own.bytes);
+  const Extent held = peers.scratch(Peers::Scratch::work, tree.ranks * own.bytes);
   const auto run = [&](int first, int ranks) {
     return held.slice(first * own.bytes, ranks * own.bytes);
   };

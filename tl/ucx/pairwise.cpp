@@ -22,7 +22,7 @@ bool has_message(const Exchange& exchange, int from, int to) {
 
 }  // namespace
 
-// Each step swaps the next piece of every extent. A piece that is to be folded, or whose place is
+// Each step swaps the next piece of every extent. A piece that is to be reduced, or whose place is
 // still being sent from, lands in scratch memory first.
 Task pairwise(Peers& peers, const Exchange& exchange) {
   const int rank = peers.rank();
@@ -30,7 +30,7 @@ Task pairwise(Peers& peers, const Exchange& exchange) {
   const size_t piece = std::min(longest, block_piece(peers.size()));
   std::vector<Transfer> sends;
   std::vector<Transfer> receives;
-  std::vector<const std::byte*> inputs(exchange.fold ? peers.size() : 0);
+  std::vector<const std::byte*> inputs(exchange.reduction ? peers.size() : 0);
   for (size_t at = 0; at == 0 || at < longest; at += std::max<size_t>(piece, 1)) {
     sends.clear();
     receives.clear();
@@ -44,8 +44,9 @@ Task pairwise(Peers& peers, const Exchange& exchange) {
       const Extent in = exchange.receives[from];
       if (at >= in.bytes && (at > 0 || !has_message(exchange, from, rank))) continue;
       Extent place = in.slice(at, piece);
-      if (exchange.fold || in.data == exchange.sends[from].data) {
-        place.data = peers.scratch(Peers::Room::incoming, peers.size() * piece).data + from * piece;
+      if (exchange.reduction || in.data == exchange.sends[from].data) {
+        place.data =
+            peers.scratch(Peers::Scratch::incoming, peers.size() * piece).data + from * piece;
       }
       receives.push_back({from, place, in.bytes});
     }
@@ -53,7 +54,7 @@ Task pairwise(Peers& peers, const Exchange& exchange) {
 
     const Extent own = exchange.receives[rank].slice(at, piece);
     const std::byte* const mine = exchange.sends[rank].slice(at, piece).data;
-    if (!exchange.fold) {
+    if (!exchange.reduction) {
       copy(own, mine);
       for (const Transfer& each : receives) {
         copy(exchange.receives[each.peer].slice(at, piece), each.extent.data);
@@ -61,7 +62,7 @@ Task pairwise(Peers& peers, const Exchange& exchange) {
     } else if (own.bytes > 0) {
       inputs[rank] = mine;
       for (const Transfer& each : receives) inputs[each.peer] = each.extent.data;
-      fold(*exchange.fold, inputs, own.data, own.bytes);
+      host_reduce(*exchange.reduction, inputs, own.data, own.bytes);
     }
   }
 }

@@ -30,7 +30,7 @@ void Partials::convert_if_chosen() {
   constexpr bool kSmallFloat = std::is_class_v<T>;
   if constexpr (contains(ops_of(kType), kOp) &&
                 (kSmallFloat || kOp == TUTTI_AVG || kOp == TUTTI_SCALED_SUM)) {
-    if (fold_.type != kType || fold_.op != kOp) return;
+    if (reduction_.type != kType || reduction_.op != kOp) return;
     using Math = Reduction<T, kOp>;
     using Sum = typename Math::Sum;
     sum_ = {kTypeOfSum<Sum>, kOp == TUTTI_PROD ? TUTTI_PROD : TUTTI_SUM};
@@ -46,7 +46,8 @@ void Partials::convert_if_chosen() {
 }
 
 // The other ops round nothing, in any type.
-Partials::Partials(const Fold& fold, int ranks) : fold_(fold), sum_(fold), ranks_(ranks) {
+Partials::Partials(const ReduceSpec& reduction, int ranks)
+    : reduction_(reduction), sum_(reduction), ranks_(ranks) {
   [this]<size_t... kType>(std::index_sequence<kType...>) {
     (convert_if_chosen<static_cast<tutti_type_t>(kType), TUTTI_SUM>(), ...);
     (convert_if_chosen<static_cast<tutti_type_t>(kType), TUTTI_PROD>(), ...);
@@ -58,13 +59,13 @@ Partials::Partials(const Fold& fold, int ranks) : fold_(fold), sum_(fold), ranks
 Extent Partials::widen(Extent elements, std::byte* room) const {
   if (!widen_) return elements;
   const IeeeFloatMode ieee;
-  widen_(elements, room, fold_.scale);
+  widen_(elements, room, reduction_.scale);
   return {room, widened(elements.bytes)};
 }
 
 void Partials::combine(const std::byte* first, const std::byte* second, Extent result) const {
   const std::byte* const inputs[] = {first, second};
-  fold(sum_, inputs, result.data, result.bytes);
+  host_reduce(sum_, inputs, result.data, result.bytes);
 }
 
 void Partials::finish(const std::byte* partials, Extent elements) const {

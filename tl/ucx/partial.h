@@ -2,17 +2,17 @@
 // scaled, divided and rounded once, however many ranks they pass through.
 #pragma once
 
-#include "core/exchange.h"
+#include "core/ops/exchange.h"
 
 namespace tutti::ucx {
 
 class Partials {
  public:
-  Partials(const Fold& fold, int ranks);
+  Partials(const ReduceSpec& reduction, int ranks);
 
   // The size of the partial results for so many bytes of elements.
   size_t widened(size_t bytes) const {
-    return bytes / kTypeSizes[fold_.type] * kTypeSizes[sum_.type];
+    return bytes / kTypeSizes[reduction_.type] * kTypeSizes[sum_.type];
   }
 
   // One rank's elements as partial results: in `room`, unless they are that already.
@@ -25,8 +25,8 @@ class Partials {
   template <tutti_type_t kType, tutti_op_t kOp>
   void convert_if_chosen();
 
-  Fold fold_;
-  Fold sum_;  // combines partial results
+  ReduceSpec reduction_;
+  ReduceSpec sum_;  // combines partial results
   int ranks_;
   // Null where elements serve as partial results.
   void (*widen_)(Extent elements, std::byte* partials, double scale) = nullptr;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "core/exchange.h"
+#include "core/ops/exchange.h"
 #include "support/task.h"
 
 namespace tutti::ucx {
@@ -48,8 +48,8 @@ class Peers {
   }
 
   // Memory that lasts until the same room is asked for again.
-  enum class Room { work, incoming, share };
-  Extent scratch(Room room, size_t bytes) {
+  enum class Scratch { work, incoming, share };
+  Extent scratch(Scratch room, size_t bytes) {
     Block& block = rooms_[static_cast<size_t>(room)];
     if (bytes > block.bytes) block = {std::make_unique_for_overwrite<std::byte[]>(bytes), bytes};
     return {block.data.get(), bytes};

@@ -1,49 +1,51 @@
 // Host memory on any number of nodes through UCX, and device memory by way of the host.
-#include "core/relay.h"
-#include "core/staging.h"
+#include "core/transport/host_staging.h"
+#include "core/transport/host_staging_p2p.h"
 #include "tl/list.h"
 #include "tl/ucx/algorithms.h"
 #include "tl/ucx/channel.h"
-#include "tl/ucx/port.h"
+#include "tl/ucx/endpoints.h"
 
 namespace tutti {
 namespace ucx {
 namespace {
 
-class PortChannel final : public HostChannel, private Peers {
+class UcxChannel final : public HostChannel, private Peers {
  public:
-  explicit PortChannel(TeamContext& team)
-      : Peers(team.rank, team.size), port_(team, 0, team.size) {}
+  explicit UcxChannel(TeamContext& team)
+      : Peers(team.rank, team.size), endpoints_(team, 0, team.size) {}
 
-  Port& port() { return port_; }
+  Endpoints& endpoints() { return endpoints_; }
 
   Task run_by(Method method, const Exchange& exchange) {
     signature_ = exchange.signature;
-    if (!exchange.continues) port_.begin_call(signature_);
+    if (!exchange.continues) endpoints_.begin_call(signature_);
     return solve(method, *this, exchange);
   }
   Task run(const Exchange& exchange) override { return run_by(pairwise, exchange); }
-  Task close() override { return port_.drain(); }
+  Task close() override { return endpoints_.drain(); }
 
  private:
   Task step(Transfers sends, Transfers receives) override {
-    return port_.step(signature_, sends, receives);
+    return endpoints_.step(signature_, sends, receives);
   }
 
-  Port port_;
+  Endpoints endpoints_;
   Signature signature_;
 };
 
 template <Method kMethod>
 Task run_method(Channel& channel, const Exchange& exchange) {
-  return static_cast<PortChannel&>(channel).run_by(kMethod, exchange);
+  return static_cast<UcxChannel&>(channel).run_by(kMethod, exchange);
 }
 
 Task open_staged(TeamContext& team, std::unique_ptr<Channel>& channel) {
   return open_staging_over(open_channel, team, channel);
 }
 
-std::unique_ptr<Carrier> relay_over_wire(TeamContext& team) { return make_relay(team, open_wire); }
+std::unique_ptr<P2pTransport> make_staged_ucx_p2p(TeamContext& team) {
+  return make_staged_p2p(team, open_host_p2p);
+}
 
 constexpr EnumSet kAllgathers = set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV);
 
@@ -56,7 +58,7 @@ template <Method kMethod>
 constexpr Twins twins(AlgorithmTraits traits) {
   traits.memories = kHostMemory;
   Algorithm on_host{.traits = traits, .open = open_channel, .run = run_method<kMethod>};
-  if (contains(traits.collectives, TUTTI_SEND)) on_host.make_carrier = relay_over_wire;
+  if (contains(traits.collectives, TUTTI_SEND)) on_host.make_p2p = make_staged_ucx_p2p;
   traits.memories = kDeviceMemory;
   traits.needs = has_gpus;
   return {on_host,
@@ -64,7 +66,7 @@ constexpr Twins twins(AlgorithmTraits traits) {
            .open = open_staged,
            .run = run_staged<run_method<kMethod>>,
            .enqueue = enqueue_staged<run_method<kMethod>>,
-           .make_carrier = on_host.make_carrier,
+           .make_p2p = on_host.make_p2p,
            .mixes_memory = true}};
 }
 
@@ -116,14 +118,14 @@ constexpr auto kUcxAlgorithms = [] {
 
 // A peer's first frames may come before this rank has all the cards; they wait in the port.
 Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  std::unique_ptr<PortChannel> opened;
-  const Parcel mine = attempt([&] {
-    opened = std::make_unique<PortChannel>(team);
-    return opened->port().card();
+  std::unique_ptr<UcxChannel> opened;
+  const OobMessage mine = attempt([&] {
+    opened = std::make_unique<UcxChannel>(team);
+    return opened->endpoints().card();
   });
-  std::vector<Parcel> all;
-  co_await team.control.gather("UCX", mine, all);
-  for (int peer = 0; peer < team.size; ++peer) opened->port().introduce(peer, all[peer]);
+  std::vector<OobMessage> all;
+  co_await team.oob.gather("UCX", mine, all);
+  for (int peer = 0; peer < team.size; ++peer) opened->endpoints().introduce(peer, all[peer]);
   channel = std::move(opened);
 }
 

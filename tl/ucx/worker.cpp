@@ -141,7 +141,7 @@ class UcpWorker final : public Worker {
     std::vector<Packet*>& spare = spare_[small];
     if (spare.empty()) {
       make_room(spare, packets_.size() + 1);
-      const size_t bytes = kMostHeadBytes + (small ? kSmallBodyBytes : kMostBodyBytes);
+      const size_t bytes = kMaxHeadBytes + (small ? kSmallBodyBytes : kMaxBodyBytes);
       return packets_.emplace_back(
           Packet{this, small, std::make_unique_for_overwrite<std::byte[]>(bytes)});
     }

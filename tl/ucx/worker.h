@@ -10,7 +10,7 @@
 #include <span>
 #include <string>
 
-#include "core/health.h"
+#include "core/fault/status.h"
 #include "support/arithmetic.h"
 
 namespace tutti::ucx {
@@ -35,8 +35,8 @@ struct Outbox {
 class Worker {
  public:
   // With a head, this fits one segment of UCX's TCP transport, which then reassembles nothing.
-  static constexpr size_t kMostBodyBytes = 63 * kKiB;
-  static constexpr size_t kMostHeadBytes = 128;
+  static constexpr size_t kMaxBodyBytes = 63 * kKiB;
+  static constexpr size_t kMaxHeadBytes = 128;
 
   // Called within `progress`. `sender` is null unless it wants a reply, and lasts for the call.
   using Listener = void (*)(void* context, Bytes packet, Endpoint* sender);

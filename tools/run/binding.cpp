@@ -14,8 +14,8 @@
 namespace tutti::launcher {
 namespace {
 
-constexpr int kMostCpus = 8192;  // the kernel's own limit
-using Mask = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
+constexpr int kMaxCpus = 8192;  // the kernel's own limit
+using Mask = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
 
 // What lies within `near` of each core.
 std::vector<Cpus> cores_within(const std::vector<Cpus>& cores, const Cpus& near) {
@@ -76,7 +76,7 @@ Cpus parse_cpus(std::string_view list) {
   for (int first = 0; text >> first;) {
     int last = first;
     if (text.peek() == '-' && !(text.ignore() >> last)) return {};
-    if (first < 0 || last < first || last >= kMostCpus) return {};
+    if (first < 0 || last < first || last >= kMaxCpus) return {};
     for (int cpu = first; cpu <= last; ++cpu) cpus.insert(cpu);
     if (text.peek() == ',') text.ignore();
   }
@@ -87,7 +87,7 @@ std::vector<Cpus> allowed_cores() {
   Mask mask{};
   if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return {};
   std::map<int, Cpus> by_core;
-  for (int cpu = 0; cpu < kMostCpus; ++cpu) {
+  for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) by_core[core_of(cpu)].insert(cpu);
   }
   std::vector<Cpus> cores;

@@ -19,7 +19,7 @@ namespace {
 std::vector<Gpu> find_gpus() {
   const tutti_query_t query = tutti_query_of(TUTTI_TOPIC_TOPOLOGY_FILE);
   const char* text = nullptr;
-  if (tutti_report(&query, &text) != TUTTI_OK) throw Refusal(kFailed, tutti_last_error());
+  if (tutti_report(&query, &text) != TUTTI_OK) throw UsageError(kFailed, tutti_last_error());
   nlohmann::json topology = nlohmann::json::parse(text);
   std::vector<Gpu> all;
   for (const auto& gpu : topology["nodes"][0]["gpus"]) {
@@ -73,7 +73,7 @@ int main(int argc, char** argv) {
       release_signals();
     }
     return ending.status;
-  } catch (const Refusal& refusal) {
+  } catch (const UsageError& refusal) {
     say("{}", refusal.what());
     return refusal.status;
   } catch (const std::exception& error) {

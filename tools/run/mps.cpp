@@ -22,7 +22,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* kControl = "nvidia-cuda-mps-control";
 constexpr const char* kPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
-constexpr int kMostClients = 48;  // on one GPU
+constexpr int kMaxClients = 48;  // on one GPU
 constexpr auto kPatience = 10s;
 // The daemon makes sockets two levels below the temporary folder, and their paths end at 107 bytes.
 constexpr size_t kLongestTemporaryPath = 40;
@@ -149,8 +149,8 @@ int keep(const std::string& control, const Descriptor& lifeline) {
 }  // namespace
 
 Mps::Mps(int ranks_per_gpu) {
-  if (ranks_per_gpu > kMostClients) {
-    warn_time_sliced(fmt::format("MPS serves at most {} processes on a GPU", kMostClients));
+  if (ranks_per_gpu > kMaxClients) {
+    warn_time_sliced(fmt::format("MPS serves at most {} processes on a GPU", kMaxClients));
     return;
   }
   const auto control = find_on_path(kControl);

@@ -13,7 +13,7 @@ namespace {
 constexpr int kLongestGrace = 86400;
 
 [[noreturn]] void refuse(std::string_view sentence) {
-  throw Refusal(kBadUsage, fmt::format("{}; see tutti_run --help", sentence));
+  throw UsageError(kBadUsage, fmt::format("{}; see tutti_run --help", sentence));
 }
 
 template <class Number>

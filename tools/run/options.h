@@ -16,7 +16,7 @@ struct Options {
   std::vector<std::string> command;
 };
 
-// Nothing once --help or --version has been answered. Throws a Refusal.
+// Nothing once --help or --version has been answered. Throws a UsageError.
 std::optional<Options> parse_options(int argc, char** argv);
 
 }  // namespace tutti::launcher

@@ -37,16 +37,16 @@ std::string find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) {
     if (is_executable(name)) return name;
     if (access(name.c_str(), F_OK) != 0) {
-      throw Refusal(kNotFound, fmt::format("cannot run \"{}\": {}", name, std::strerror(errno)));
+      throw UsageError(kNotFound, fmt::format("cannot run \"{}\": {}", name, std::strerror(errno)));
     }
-    throw Refusal(kNotExecutable, fmt::format("\"{}\" is not an executable file", name));
+    throw UsageError(kNotExecutable, fmt::format("\"{}\" is not an executable file", name));
   }
   if (const auto found = find_on_path(name)) return *found;
   const fs::path beside = fs::read_symlink("/proc/self/exe").parent_path();
   if (is_executable(beside / name)) return beside / name;
-  throw Refusal(kNotFound,
-                fmt::format("cannot find \"{}\" on PATH or in {}{}", name, beside.string(),
-                            is_executable(name) ? "; did you mean ./" + name + "?" : ""));
+  throw UsageError(kNotFound,
+                   fmt::format("cannot find \"{}\" on PATH or in {}{}", name, beside.string(),
+                               is_executable(name) ? "; did you mean ./" + name + "?" : ""));
 }
 
 void redirect(int stream, const std::string& path, int flags) {

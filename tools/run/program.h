@@ -19,7 +19,7 @@ struct Command {
 
 std::optional<std::string> find_on_path(const std::string& name);
 
-// On PATH, or else beside the launcher. Throws a Refusal.
+// On PATH, or else beside the launcher. Throws a UsageError.
 std::string find_program(const std::string& name);
 
 // For a child of the launcher, after fork.

@@ -19,8 +19,8 @@ inline constexpr int kNotExecutable = 126;
 inline constexpr int kNotFound = 127;
 
 // Ends the launcher with a sentence and a status.
-struct Refusal : std::runtime_error {
-  Refusal(int exit_status, const std::string& sentence)
+struct UsageError : std::runtime_error {
+  UsageError(int exit_status, const std::string& sentence)
       : std::runtime_error(sentence), status(exit_status) {}
   int status;
 };

@@ -7,8 +7,8 @@ namespace tutti::cuda_tl {
 
 // Deals the tiles of `bytes` for each of `peers` ranks to the block's warps, as work(lane, peer,
 // at). Neighbouring warps get different peers, from `first` on, so that all links are busy at once.
-template <uint32_t kBytes, class Block, class Work>
-TUTTI_DEVICE void each_tile(Block block, int first, int peers, uint32_t bytes, Work work) {
+template <uint32_t kBytes, class Block, class Body>
+TUTTI_DEVICE void each_tile(Block block, int first, int peers, uint32_t bytes, Body work) {
   block.each([&](uint32_t thread) {
     // A division takes long, and these numbers are small enough for a float to get it right.
     const auto over_peers = [&](uint32_t warps) {
@@ -59,8 +59,8 @@ class Tile {
 
   TUTTI_DEVICE uint32_t whole() const { return bytes_ / kVectorBytes * kVectorBytes; }
   TUTTI_DEVICE uint32_t odd_byte() const { return whole() + lane_; }
-  template <class Work>
-  TUTTI_DEVICE void each_row(Work work) const {
+  template <class Body>
+  TUTTI_DEVICE void each_row(Body work) const {
     TUTTI_UNROLL
     for (uint32_t row = 0; row < kTileBytes / kRow; ++row) {
       const uint32_t at = row * kRow + lane_ * kVectorBytes;
@@ -112,7 +112,7 @@ TUTTI_DEVICE void copy_shifted(uint32_t lane, std::byte* to, const std::byte* fr
 template <Space kTo, Space kFrom, class Block>
 TUTTI_DEVICE_CALL void run_moves(Block block, int count, uint32_t most) {
   each_tile<kTileBytes>(block, 0, count, most, [&](uint32_t lane, int index, uint32_t at) {
-    const Move move = block.board().moves[static_cast<int>(kTo)][index];
+    const Move move = block.shared_mem().moves[static_cast<int>(kTo)][index];
     if (at >= move.bytes || move.to == move.from) return;
     if (offset_in(kVectorBytes, move.to) == 0 && offset_in(kVectorBytes, move.from) == 0) {
       Tile<kFrom>(lane, move.from + at, least(kTileBytes, move.bytes - at))
@@ -132,7 +132,7 @@ TUTTI_DEVICE_CALL void spread(Block block, const std::byte* from, uint32_t bytes
                               size_t start) {
   const auto each_sink = [&](auto work) {
     for (int index = 0; index < count; ++index) {
-      if (std::byte* const sink = block.board().sinks[index]) work(index, sink + start);
+      if (std::byte* const sink = block.shared_mem().sinks[index]) work(index, sink + start);
     }
   };
   size_t offsets = offset_in(kVectorBytes, from);
@@ -167,7 +167,8 @@ template <Space kTo, class Block, class MoveOf>
 TUTTI_DEVICE void plan_moves(Block block, int size, Ranks peers, MoveOf move_of) {
   on_planner(block, peers.count, [&](int index) {
     const int peer = peers.first + index;
-    block.board().moves[static_cast<int>(kTo)][index] = move_of(peer < size ? peer : peer - size);
+    block.shared_mem().moves[static_cast<int>(kTo)][index] =
+        move_of(peer < size ? peer : peer - size);
   });
 }
 

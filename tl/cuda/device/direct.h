@@ -1,11 +1,11 @@
-// `direct`: chunks go through scratch that stays in L2, with one meeting each. To pull, a rank
+// `direct`: chunks go through scratch that stays in L2, with one barrier each. To pull, a rank
 // stages its chunks at home and reads the peers'. To push, it stages each with its receiver.
 //
-// `split` is a reduction in two such steps: each rank folds its share, and then all gather the
-// shares. One meeting serves the second step of a chunk and the first step of the next.
+// `split` is a reduction in two such steps: each rank reduces its share, and then all gather the
+// shares. One barrier serves the second step of a chunk and the first step of the next.
 #pragma once
 
-#include "tl/cuda/device/straight.h"
+#include "tl/cuda/device/zero_copy.h"
 
 namespace tutti::cuda_tl {
 
@@ -35,11 +35,11 @@ class Stage {
     if (sender != rank || !self_.work.keeps_own) return between(sender, rank);
     return piece(self_.extents.send(rank), at).data;
   }
-  // Where `rank` keeps the share that it has folded.
+  // Where `rank` keeps the share that it has reduced.
   TUTTI_DEVICE std::byte* share_of(int rank) const { return slot(rank, self_.peers.size); }
 
   TUTTI_DEVICE void fill(size_t at) const {
-    const Work& work = self_.work;
+    const KernelArgs& work = self_.work;
     const Ranks ranks =
         work.one_input ? Ranks{0, 1} : self_.ranks_of(work.only_send).but_own(work.keeps_own);
     plan_moves<Space::scratch>(self_.block, self_.peers.size, ranks, [&](int peer) {
@@ -56,9 +56,9 @@ class Stage {
     const Extent input = piece(self_.work.input(), at);
     on_planner(self_.block, 2, [&](int index) {
       std::byte* const own = piece(self_.extents.receive(rank), at).data;
-      self_.block.board().sinks[index] = index == 0          ? slot(rank, 0)
-                                         : own == input.data ? nullptr
-                                                             : own;
+      self_.block.shared_mem().sinks[index] = index == 0          ? slot(rank, 0)
+                                              : own == input.data ? nullptr
+                                                                  : own;
     });
     self_.block.sync();
     spread<Space::scratch>(self_.block, input.data, input.bytes, 2, 0);
@@ -77,8 +77,8 @@ class Stage {
     run_moves<Space::user, Space::scratch>(self_.block, ranks.count, most(at));
   }
 
-  TUTTI_DEVICE void plan_fold_into(std::byte* sink, size_t at) const {
-    plan_fold(self_.block, self_.peers.size, [&](int peer) { return from(peer, at); }, sink);
+  TUTTI_DEVICE void plan_reduction_into(std::byte* sink, size_t at) const {
+    plan_reduction(self_.block, self_.peers.size, [&](int peer) { return from(peer, at); }, sink);
   }
 
  private:
@@ -104,31 +104,31 @@ class Stage {
 };
 
 // A round is done again after kOtherBuffers, as some peer came to it with nothing staged.
-template <class Folder, class Self>
+template <class Reducer, class Self>
 TUTTI_DEVICE void run_staged(Self& self) {
-  const Work& work = self.work;
+  const KernelArgs& work = self.work;
   const size_t longest = self.extents.longest();
   const size_t stride = size_t{self.block.count()} * work.chunk;
   for (size_t at = size_t{self.block.index()} * work.chunk;;) {
     const Stage stage(self, self.turn.steps());
     const bool more = at + stride < longest;
     const int rank = self.peers.rank;
-    const bool spreads = !kFolds<Folder> && work.one_input;
+    const bool spreads = !kReduces<Reducer> && work.one_input;
     spreads ? stage.fill_and_keep(at) : stage.fill(at);
     const bool has_own = spreads || self.extents.receive(rank).data == self.extents.send(rank).data;
     const Ranks senders = self.ranks_of(work.only_receive).but_own(has_own);
     const uint32_t news = self.meet(work.open_ended && more ? kMore : 0U, [&] {
-      if (kFolds<Folder>)
-        return stage.plan_fold_into(stage.piece(self.extents.receive(rank), at).data, at);
+      if (kReduces<Reducer>)
+        return stage.plan_reduction_into(stage.piece(self.extents.receive(rank), at).data, at);
       stage.plan_drain(senders, at, [&](int peer) {
         return peer == rank && has_own ? nullptr : stage.from(peer, at);
       });
     });
     if (news & kFailed) return;
     if (news & kOtherBuffers) continue;
-    if constexpr (kFolds<Folder>) {
-      fold<Folder, Space::user>(self.block, work, self.peers.size, 1, 0,
-                                clip(self.extents.receive(rank).bytes, at, work.chunk));
+    if constexpr (kReduces<Reducer>) {
+      reduce<Reducer, Space::user>(self.block, work, self.peers.size, 1, 0,
+                                   clip(self.extents.receive(rank).bytes, at, work.chunk));
     } else {
       stage.drain(senders, at);
     }
@@ -137,9 +137,9 @@ TUTTI_DEVICE void run_staged(Self& self) {
   }
 }
 
-template <class Folder, class Self>
+template <class Reducer, class Self>
 TUTTI_DEVICE void run_split(Self& self) {
-  const Work& work = self.work;
+  const KernelArgs& work = self.work;
   const size_t start = size_t{self.block.index()} * work.chunk;
   const size_t stride = size_t{self.block.count()} * work.chunk;
   for (size_t at = start;;) {
@@ -148,12 +148,12 @@ TUTTI_DEVICE void run_split(Self& self) {
     const Ranks all{rank, self.peers.size};
     stage.fill(at);
     if (at > start) {
-      fold<Folder, Space::scratch>(self.block, work, self.peers.size, 1, 0,
-                                   clip(self.extents.send(rank).bytes, at - stride, work.chunk));
+      reduce<Reducer, Space::scratch>(self.block, work, self.peers.size, 1, 0,
+                                      clip(self.extents.send(rank).bytes, at - stride, work.chunk));
     }
     const uint32_t news = self.meet(0, [&] {
       // By now the step has been counted, so this is the next round's half.
-      stage.plan_fold_into(Stage(self, self.turn.steps()).share_of(rank), at);
+      stage.plan_reduction_into(Stage(self, self.turn.steps()).share_of(rank), at);
       if (at > start)
         stage.plan_drain(all, at - stride, [&](int peer) { return stage.share_of(peer); });
     });
@@ -165,15 +165,15 @@ TUTTI_DEVICE void run_split(Self& self) {
   }
 }
 
-template <class Folder, class Block, class Shape>
-TUTTI_DEVICE void run_direct(Block block, const Peers& peers, const Work& work,
+template <class Reducer, class Block, class Shape>
+TUTTI_DEVICE void run_direct(Block block, const Peers& peers, const KernelArgs& work,
                              const Shape& extents) {
-  Meetings self(block, peers, work, extents);
-  if (self.begin() && !(work.registered && run_straight<Folder>(self))) {
-    if constexpr (kFolds<Folder> && !Shape::kUneven) {
-      work.protocol() == Protocol::split ? run_split<Folder>(self) : run_staged<Folder>(self);
+  Barrier self(block, peers, work, extents);
+  if (self.begin() && !(work.registered && run_zero_copy<Reducer>(self))) {
+    if constexpr (kReduces<Reducer> && !Shape::kUneven) {
+      work.protocol() == Protocol::split ? run_split<Reducer>(self) : run_staged<Reducer>(self);
     } else {
-      run_staged<Folder>(self);
+      run_staged<Reducer>(self);
     }
   }
   self.turn.end(extents);

@@ -9,7 +9,7 @@ namespace tutti::cuda_tl {
 // misses in the constant cache.
 struct EvenExtents {
   static constexpr bool kUneven = false;
-  const Work& work;
+  const KernelArgs& work;
 
   TUTTI_DEVICE Extent send(int peer) const { return block_of(work.sends, work.only_send, peer); }
   TUTTI_DEVICE Extent receive(int peer) const {
@@ -27,7 +27,7 @@ struct EvenExtents {
 // The same for an allgather alone. Its packets are so quick that each instruction shows.
 struct GatherExtents {
   static constexpr bool kUneven = false;
-  const Work& work;
+  const KernelArgs& work;
 
   TUTTI_DEVICE Extent send(int /*peer*/) const { return {work.sends.data, work.longest}; }
   TUTTI_DEVICE Extent receive(int peer) const {
@@ -39,7 +39,7 @@ struct GatherExtents {
 // And for an allreduce by `packet`.
 struct WholeExtents {
   static constexpr bool kUneven = false;
-  const Work& work;
+  const KernelArgs& work;
 
   TUTTI_DEVICE Extent send(int /*peer*/) const { return {work.sends.data, work.longest}; }
   TUTTI_DEVICE Extent receive(int /*peer*/) const { return {work.receives.data, work.longest}; }
@@ -48,11 +48,11 @@ struct WholeExtents {
 
 struct UnevenExtents {
   static constexpr bool kUneven = true;
-  const Board& board;
+  const SharedMem& shared_mem;
   size_t most;
 
-  TUTTI_DEVICE Extent send(int peer) const { return board.extents.sends[peer]; }
-  TUTTI_DEVICE Extent receive(int peer) const { return board.extents.receives[peer]; }
+  TUTTI_DEVICE Extent send(int peer) const { return shared_mem.extents.sends[peer]; }
+  TUTTI_DEVICE Extent receive(int peer) const { return shared_mem.extents.receives[peer]; }
   TUTTI_DEVICE size_t longest() const { return most; }
 };
 
@@ -75,7 +75,7 @@ TUTTI_DEVICE bool overlap(Extent a, Extent b) {
 // Puts the extents on the board. Counts in device memory that make no sense fail the team.
 template <class Block>
 TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Tables& tables) {
-  Extents& extents = block.board().extents;
+  Extents& extents = block.shared_mem().extents;
   block.each([&](int peer) {
     if (peer >= peers.size) return;
     Extent& send = extents.sends[peer] = tables.extents.sends[peer];
@@ -84,7 +84,7 @@ TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Ta
     if (!divide(tables.send_counts, tables.element_bytes, peer, send) ||
         !divide(tables.receive_counts, tables.element_bytes, peer, receive) ||
         (peer == peers.rank && send.bytes != receive.bytes)) {
-      report_failure(*peers.signals, Signals::kBadCounts);
+      report_failure(*peers.device_status, DeviceStatus::kBadCounts);
     }
   });
   block.sync();
@@ -92,7 +92,7 @@ TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Ta
     block.each([&](int peer) {
       for (int before = 0; peer < peers.size && before < peer; ++before) {
         if (overlap(extents.receives[before], extents.receives[peer]))
-          return report_failure(*peers.signals, Signals::kBadCounts);
+          return report_failure(*peers.device_status, DeviceStatus::kBadCounts);
       }
     });
     block.sync();
@@ -102,7 +102,7 @@ TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Ta
     if (extents.sends[peer].bytes > most) most = extents.sends[peer].bytes;
     if (extents.receives[peer].bytes > most) most = extents.receives[peer].bytes;
   }
-  return {block.board(), most};
+  return {block.shared_mem(), most};
 }
 
 }  // namespace tutti::cuda_tl

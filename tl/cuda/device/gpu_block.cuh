@@ -4,7 +4,7 @@
 #include "tl/cuda/device/memory.h"
 
 // Two blocks fit on an SM, so two teams' grids can be resident together.
-#define TUTTI_KERNEL __global__ void __launch_bounds__(kMostThreads, 2)
+#define TUTTI_KERNEL __global__ void __launch_bounds__(kMaxThreads, 2)
 #define TUTTI_PARAMETER const __grid_constant__
 
 namespace tutti::cuda_tl {
@@ -14,7 +14,7 @@ struct GpuBlock {
   uint32_t blocks;
 
   // A kernel may start while the one before it still runs, and touches no memory before this.
-  TUTTI_DEVICE static GpuBlock begin(const Work& work) {
+  TUTTI_DEVICE static GpuBlock begin(const KernelArgs& work) {
     return begin(work.first_block, work.blocks);
   }
   TUTTI_DEVICE static GpuBlock begin(uint32_t first = 0, uint32_t blocks = gridDim.x) {
@@ -35,14 +35,14 @@ struct GpuBlock {
   TUTTI_DEVICE uint32_t count() const { return blocks; }
   TUTTI_DEVICE uint32_t threads() const { return blockDim.x; }
 
-  template <class Work>
-  TUTTI_DEVICE void each(Work work) const {
+  template <class Body>
+  TUTTI_DEVICE void each(Body work) const {
     work(threadIdx.x);
   }
 
   // Mostly there is no news, and that takes one barrier.
-  template <class Work>
-  TUTTI_DEVICE uint32_t join(Work work) const {
+  template <class Body>
+  TUTTI_DEVICE uint32_t join(Body work) const {
     const uint32_t mine = work(threadIdx.x);
     if (__syncthreads_or(mine) == 0) return 0;
     uint32_t news = 0;
@@ -57,7 +57,7 @@ struct GpuBlock {
     __shared__ __align__(16) char bytes[sizeof(T)];
     return *reinterpret_cast<T*>(bytes);
   }
-  TUTTI_DEVICE Board& board() const { return shared<Board>(); }
+  TUTTI_DEVICE SharedMem& shared_mem() const { return shared<SharedMem>(); }
 
   TUTTI_DEVICE void sync() const { __syncthreads(); }
   TUTTI_DEVICE void pause() const {}

@@ -5,7 +5,7 @@
 //   index(), count(), threads()   its place in the grid, the grid's size, its own size
 //   each(f)                       f(thread) on all its threads, with no barrier
 //   join(f)                       the same, then a barrier; the bitwise or of what they returned
-//   shared<T>(), board()          its one T, or its Board, in shared memory
+//   shared<T>(), board()          its one T, or its SharedMem, in shared memory
 //   sync(), pause(), admit_next(), nanoseconds()
 #pragma once
 
@@ -43,15 +43,15 @@ struct Move {
 };
 
 // What a block's threads show each other.
-struct Board {
+struct SharedMem {
   Extents extents;
-  Move moves[2][kMostGpuRanks];  // by the Space that they write to
-  const std::byte* sources[kMostGpuRanks];
-  std::byte* sinks[kMostGpuRanks];
+  Move moves[2][kMaxGpuRanks];  // by the Space that they write to
+  const std::byte* sources[kMaxGpuRanks];
+  std::byte* sinks[kMaxGpuRanks];
 };
 
 // What a block learns at a barrier, as bits.
-enum News : uint32_t {
+enum BarrierFlags : uint32_t {
   kFailed = 1,
   kMore = 2,          // a peer has chunks after this one
   kOtherBuffers = 4,  // a peer's buffers are registered and this rank's are not, or the reverse
@@ -60,15 +60,15 @@ enum News : uint32_t {
 };
 
 // Whether `work(thread)` is true on all threads. A barrier.
-template <class Block, class Work>
-TUTTI_DEVICE bool all(Block block, Work work) {
+template <class Block, class Body>
+TUTTI_DEVICE bool all(Block block, Body work) {
   return block.join([&](int thread) { return work(thread) ? 0U : kFailed; }) == 0;
 }
 
 // Has the second warp call `work(index)` for `count` indices. The first is busy with flags, and the
 // last with headers.
-template <class Block, class Work>
-TUTTI_DEVICE void on_planner(Block block, int count, Work work) {
+template <class Block, class Body>
+TUTTI_DEVICE void on_planner(Block block, int count, Body work) {
   block.each([&](int thread) {
     if (thread >= kLanes && thread < kLanes + count) work(thread - kLanes);
   });

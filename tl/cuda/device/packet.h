@@ -49,8 +49,8 @@ TUTTI_DEVICE void unpack(Packets packets, std::byte* to, uint32_t bytes) {
 }
 
 // Calls `work(row, at, its bytes)` for each of a lane's pieces of the tile at `tile` in `bytes`.
-template <class Work>
-TUTTI_DEVICE void each_row(uint32_t lane, uint32_t tile, uint32_t bytes, Work work) {
+template <class Body>
+TUTTI_DEVICE void each_row(uint32_t lane, uint32_t tile, uint32_t bytes, Body work) {
   TUTTI_UNROLL
   for (uint32_t row = 0; row < kPacketRows; ++row) {
     const uint32_t at = tile + row * kPacketRow + lane * 8;
@@ -62,7 +62,8 @@ TUTTI_DEVICE void each_row(uint32_t lane, uint32_t tile, uint32_t bytes, Work wo
 template <class Block, class Shape>
 class PacketCall {
  public:
-  TUTTI_DEVICE PacketCall(Block block, const Peers& peers, const Work& work, const Shape& extents)
+  TUTTI_DEVICE PacketCall(Block block, const Peers& peers, const KernelArgs& work,
+                          const Shape& extents)
       : peers(peers),
         turn(block, peers, work, &Window::Counters::packet_calls),
         start(size_t{block.index()} * work.chunk),
@@ -71,7 +72,7 @@ class PacketCall {
         extents_(extents) {}
 
   // For the bytes from `at` to the end of their tile. The senders' tiles lie side by side, so that
-  // a fold reaches them all from one address.
+  // a reduction reaches them all from one address.
   TUTTI_DEVICE Packets* slots(int owner, int sender, uint32_t at) const {
     const uint32_t half = (block_.index() * 2 + turn.steps() % 2) * peers.packet_slice;
     const uint32_t tile =
@@ -146,12 +147,12 @@ class PacketCall {
   }
 
   Block block_;
-  const Work& work_;
+  const KernelArgs& work_;
   Shape extents_;
 };
 
 template <class Block, class Shape>
-TUTTI_DEVICE void run_packet(Block block, const Peers& peers, const Work& work,
+TUTTI_DEVICE void run_packet(Block block, const Peers& peers, const KernelArgs& work,
                              const Shape& extents) {
   PacketCall self(block, peers, work, extents);
   self.template send<true>();

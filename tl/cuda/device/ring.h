@@ -63,7 +63,7 @@ class RingPipes {
 };
 
 template <class Block, class Shape>
-TUTTI_DEVICE bool pass_around(Block block, const Peers& peers, const Work& work,
+TUTTI_DEVICE bool pass_around(Block block, const Peers& peers, const KernelArgs& work,
                               const Shape& extents, Turn<Block>& turn, size_t at) {
   RingPipes pipes(block, peers, turn);
   const auto piece = [&](Extent whole) {
@@ -89,7 +89,7 @@ TUTTI_DEVICE bool pass_around(Block block, const Peers& peers, const Work& work,
 // Block 0 sends only after its neighbours' headers matched, and has at least one chunk, if an empty
 // one. So no rank ends before all have begun the same call, linked to it or not.
 template <class Block, class Shape>
-TUTTI_DEVICE void run_ring(Block block, const Peers& peers, const Work& work,
+TUTTI_DEVICE void run_ring(Block block, const Peers& peers, const KernelArgs& work,
                            const Shape& extents) {
   Turn turn(block, peers, work, &Window::Counters::ring_steps);
   const size_t start = size_t{block.index()} * work.chunk;

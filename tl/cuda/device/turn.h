@@ -3,71 +3,73 @@
 
 #include <bit>
 
-#include "core/epilogue_body.h"
+#include "core/transport/epilogue_body.h"
 #include "tl/cuda/device/memory.h"
 
 namespace tutti::cuda_tl {
 
 // For one thread.
-TUTTI_DEVICE void report_stall(Signals& signals, int peer, uint64_t number, int collective,
-                               Signals::Stall stall) {
-  Shared(signals.stalled_call).store(number * 256 + collective, kRelaxed);
-  Shared(signals.stalls[peer]).store(std::bit_cast<uint64_t>(stall), kRelaxed);
+TUTTI_DEVICE void report_stall(DeviceStatus& device_status, int peer, uint64_t number,
+                               int collective, DeviceStatus::Stall stall) {
+  Shared(device_status.stalled_call).store(number * 256 + collective, kRelaxed);
+  Shared(device_status.stalls[peer]).store(std::bit_cast<uint64_t>(stall), kRelaxed);
 }
 
 // What a kernel seldom does stays out of line, since a short call is bound by fetching its code.
 // These two are for one thread. The first is false if the team has failed.
-TUTTI_DEVICE_CALL bool report_wait(const Peers& peers, const Work& work, int peer, float waited) {
-  Signals& signals = *peers.signals;
+TUTTI_DEVICE_CALL bool report_wait(const Peers& peers, const KernelArgs& work, int peer,
+                                   float waited) {
+  DeviceStatus& device_status = *peers.device_status;
   if (Local(peers.windows[peers.rank]->failed).load(kRelaxed) != 0 ||
-      Shared(signals.abort).load(kRelaxed) != 0) {
-    mark_failed(signals);
+      Shared(device_status.abort).load(kRelaxed) != 0) {
+    mark_failed(device_status);
     return false;
   }
-  report_stall(signals, peer, work.number, called_collective(work.signature),
+  report_stall(device_status, peer, work.number, called_collective(work.signature),
                {waited, work.timeout});
   return true;
 }
 
 // Of the headers' packets, `details` are those behind the signature's.
-TUTTI_DEVICE_CALL void report_mismatch(const Peers& peers, const Work& work, int peer,
+TUTTI_DEVICE_CALL void report_mismatch(const Peers& peers, const KernelArgs& work, int peer,
                                        Packets theirs, Packets their_details, uint64_t expected) {
   const SignatureWords words{theirs.first - 1, theirs.second, their_details.second - 1};
-  peers.signals->mismatches[peer] = {{work.signature, expected - 1},
-                                     {std::bit_cast<Signature>(words), their_details.first - 1}};
-  report_failure(*peers.signals, peer + 1);
+  peers.device_status->mismatches[peer] = {
+      {work.signature, expected - 1}, {std::bit_cast<Signature>(words), their_details.first - 1}};
+  report_failure(*peers.device_status, peer + 1);
 }
 
 // For all threads. A barrier.
 template <class Block>
-TUTTI_DEVICE bool is_aborted(Block block, Signals& signals) {
-  return !all(block,
-              [&](int thread) { return thread != 0 || Shared(signals.abort).load(kRelaxed) == 0; });
+TUTTI_DEVICE bool is_aborted(Block block, DeviceStatus& device_status) {
+  return !all(block, [&](int thread) {
+    return thread != 0 || Shared(device_status.abort).load(kRelaxed) == 0;
+  });
 }
 
 // What a block adds to Window::ended.
 template <class Block>
 TUTTI_DEVICE uint64_t share_of_end(Block block) {
-  return block.index() == 0 ? 1 + kMostBlocks - block.count() : 1;
+  return block.index() == 0 ? 1 + kMaxBlocks - block.count() : 1;
 }
 
 // For a block that has failed. The first such block of a call's last wave waits until all others
 // have ended, as they may still read an input in place or store a result, and then fills all that
 // the call would have received with ones.
 template <class Block, class Shape>
-TUTTI_DEVICE_CALL void poison_outputs(Block block, const Peers& peers, const Work& work,
+TUTTI_DEVICE_CALL void poison_outputs(Block block, const Peers& peers, const KernelArgs& work,
                                       Shape extents) {
   // A block that ends well pays for no fence. Its stores land long before this has passed.
   constexpr uint64_t kSettlingNanoseconds = 50'000;
   Window& own = *peers.windows[peers.rank];
   const bool leaves_it = all(block, [&](int thread) {
     if (thread != 0) return true;
-    mark_failed(*peers.signals);
+    mark_failed(*peers.device_status);
     if (!work.last_wave) return true;
     const Local ended(own.ended);
-    const uint64_t call = ended.load(kRelaxed) / kMostBlocks + 1;
+    const uint64_t call = ended.load(kRelaxed) / kMaxBlocks + 1;
     if (Local(own.poisoner).exchange(call, kRelaxed) == call) return true;
-    while ((ended.load(kAcquire) + share_of_end(block)) % kMostBlocks != 0) block.pause();
+    while ((ended.load(kAcquire) + share_of_end(block)) % kMaxBlocks != 0) block.pause();
     for (const uint64_t since = block.nanoseconds();
          block.count() > 1 && block.nanoseconds() - since < kSettlingNanoseconds;) {
       block.pause();
@@ -76,11 +78,11 @@ TUTTI_DEVICE_CALL void poison_outputs(Block block, const Peers& peers, const Wor
   });
   if (leaves_it) return;
   const int collective = work.signature.collective;
-  const bool folds = contains(kReductions, collective);
+  const bool reductions = contains(kReductions, collective);
   block.each([&](uint32_t thread) {
     for (int peer = 0; peer < peers.size; ++peer) {
       const Extent output = extents.receive(peer);
-      const bool only_sends = !folds && output.data == extents.send(peer).data &&
+      const bool only_sends = !reductions && output.data == extents.send(peer).data &&
                               (peer == peers.rank || collective == TUTTI_BCAST);
       if (!only_sends && (peer == 0 || output != extents.receive(peer - 1)))
         poison(output, thread, block.threads());
@@ -93,7 +95,7 @@ template <class Block>
 class Turn {
  public:
   // `counter` is the block's count of the algorithm's steps so far.
-  TUTTI_DEVICE Turn(Block block, const Peers& peers, const Work& call,
+  TUTTI_DEVICE Turn(Block block, const Peers& peers, const KernelArgs& call,
                     uint64_t Window::Counters::* counter)
       : block_(block),
         peers_(peers),
@@ -102,7 +104,7 @@ class Turn {
         steps_(Local(own().counters[block.index()].*counter).load(kRelaxed)),
         ended_(Local(own().ended).load(kRelaxed)),
         failed_(Local(own().failed).load(kRelaxed)),
-        aborted_(call.doubtful && is_aborted(block, *peers.signals)) {}
+        aborted_(call.polls_abort && is_aborted(block, *peers.device_status)) {}
 
   TUTTI_DEVICE Window& own() const { return *peers_.windows[peers_.rank]; }
   TUTTI_DEVICE uint64_t steps() const { return steps_; }
@@ -184,7 +186,7 @@ class Turn {
         if (done.fetch_add(1, cuda::memory_order_acq_rel) + 1 < block_.count()) return;
         done.store(0, kRelaxed);
       }
-      Shared(peers_.signals->device_done).store(call_.ticket, kRelease);
+      Shared(peers_.device_status->device_done).store(call_.ticket, kRelease);
     });
   }
 
@@ -200,7 +202,7 @@ class Turn {
   static constexpr auto kEndOrder = kRelease;
 #endif
 
-  TUTTI_DEVICE uint32_t parity() const { return ended_ / kMostBlocks % 2; }
+  TUTTI_DEVICE uint32_t parity() const { return ended_ / kMaxBlocks % 2; }
   TUTTI_DEVICE bool give_up() const {
     failed_ = 1;
     return false;
@@ -232,7 +234,7 @@ class Turn {
 
   Block block_;
   const Peers& peers_;
-  const Work& call_;
+  const KernelArgs& call_;
   uint64_t Window::Counters::* counter_;
   uint64_t steps_;
   // Kept as they were loaded, so that nothing waits for those loads before it has to.

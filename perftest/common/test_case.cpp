@@ -1,0 +1,179 @@
+#include "common/test_case.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/errors.h"
+
+namespace tutti::perftest {
+namespace {
+
+// A page, so that buffers stay aligned and NCCL can register them.
+constexpr size_t kGuardBytes = 4096;
+constexpr int64_t kMaxBytes = int64_t{1} << 62;
+
+Tile guard_tile() {
+  static const std::vector<std::byte> tile(kGuardBytes, std::byte{0xa5});
+  return tile;
+}
+
+size_t room_for(const Question& question, Side side, int32_t ranks) {
+  const auto size = static_cast<int64_t>(tutti_type_size(question.type));
+  if (question.count > kMaxBytes / size / ranks) {
+    throw UsageError(fmt::format("the size of {} elements of {} on {} ranks overflows",
+                                 question.count, tutti_type_name(question.type), ranks));
+  }
+  const size_t bytes = question.count * size * side.blocks(ranks);
+  return ((bytes + kGuardBytes - 1) / kGuardBytes + 2) * kGuardBytes;
+}
+
+}  // namespace
+
+Workspace make_workspace(const std::vector<Question>& questions, int32_t ranks,
+                         const std::function<Allocation(size_t)>& allocate) {
+  size_t input = 0;
+  size_t output = 0;
+  for (const Question& question : questions) {
+    input = std::max(input, room_for(question, question.collective->input, ranks));
+    output = std::max(output, room_for(question, question.collective->output, ranks));
+  }
+  Workspace workspace;
+  workspace.input = {allocate(input), input};
+  workspace.output = {allocate(output), output};
+  return workspace;
+}
+
+TestCase::TestCase(const Question& question, int32_t rank, int32_t ranks, Device& device,
+                   Workspace& workspace)
+    : question_(question),
+      rank_(rank),
+      ranks_(ranks),
+      block_bytes_(question.count * tutti_type_size(question.type)),
+      device_(device),
+      workspace_(workspace),
+      pattern_{.type = question.type, .ranks = ranks},
+      counts_(ranks, question.count),
+      displacements_(ranks),
+      call_(tutti_call_of(question.collective->id)) {
+  const Collective& collective = *question.collective;
+  if (!collective.has_data()) {
+    if (device.gpu()) call_.output.memory = TUTTI_MEMORY_CUDA;
+    return;
+  }
+  for (int32_t peer = 0; peer < ranks; ++peer) displacements_[peer] = peer * question.count;
+  if (collective.reduces()) pattern_.op = call_.op = question.op;
+  if (collective.rooted()) call_.root = question.root;
+  if (collective.id == TUTTI_SEND) call_.peer = (rank + 1) % ranks;
+
+  std::byte* input = claim(workspace.input, collective.input, "input");
+  std::byte* output = claim(workspace.output, collective.output, "output");
+  call_.input = describe(collective.input, input);
+  call_.output = describe(collective.output, output);
+  if (question.in_place && input && output) {
+    // The smaller buffer is this rank's block of the larger.
+    const bool gathers = collective.output.blocks(2) > collective.input.blocks(2);
+    const bool scatters = collective.output.blocks(2) < collective.input.blocks(2);
+    if (scatters) {
+      output = input + rank * block_bytes_;
+      call_.output.data = TUTTI_IN_PLACE;
+    } else {
+      input = output + (gathers ? rank * block_bytes_ : 0);
+      call_.input.data = TUTTI_IN_PLACE;
+    }
+  }
+  list_blocks(input, output);
+}
+
+// Null if this rank has no such buffer.
+std::byte* TestCase::claim(const Workspace::Buffer& buffer, Side side, const char* name) {
+  if (side.root_only && rank_ != question_.root) return nullptr;
+  std::byte* const data = buffer.memory.get() + kGuardBytes;
+  std::byte* const end = data + side.blocks(ranks_) * block_bytes_;
+  guards_.push_back({{buffer.memory.get(), kGuardBytes}, fmt::format("before the {}", name)});
+  guards_.push_back({{end, kGuardBytes}, fmt::format("after the {}", name)});
+  return data;
+}
+
+tutti_buffer_t TestCase::describe(Side side, std::byte* data) const {
+  tutti_buffer_t buffer{
+      .data = data, .count = side.blocks(ranks_) * question_.count, .type = question_.type};
+  if (question_.collective->takes_counts && side.block_for_each_rank) {
+    buffer.counts = counts_.data();
+    buffer.displacements = displacements_.data();
+  }
+  // Other kinds are left for the library to detect, as most callers leave them.
+  if (device_.memory() == TUTTI_MEMORY_CUDA_MANAGED) buffer.memory = TUTTI_MEMORY_CUDA_MANAGED;
+  return buffer;
+}
+
+void TestCase::list_blocks(std::byte* input, std::byte* output) {
+  const Collective& collective = *question_.collective;
+  if (input) {
+    const Bytes bytes(input, collective.input.blocks(ranks_) * block_bytes_);
+    inputs_.push_back({bytes, {rank_, 0}, 0});
+  }
+  if (!output) return;
+  const int64_t position = collective.input.block_for_each_rank ? displacements_[rank_] : 0;
+  for (int32_t block = 0; block < collective.output.blocks(ranks_); ++block) {
+    Source source{block, position};
+    if (collective.origin == Origin::root) source.rank = question_.root;
+    if (collective.origin == Origin::previous_rank) source.rank = previous_rank(rank_, ranks_);
+    if (collective.origin == Origin::all_folded) source.rank = Source::kFolded;
+    const Bytes bytes(output + block * block_bytes_, block_bytes_);
+    outputs_.push_back({bytes, source, displacements_[block]});
+  }
+}
+
+bool TestCase::repeatable() const {
+  const Collective& collective = *question_.collective;
+  const bool swaps = collective.input.block_for_each_rank && collective.output.block_for_each_rank;
+  return !question_.in_place || !(collective.reduces() || swaps);
+}
+
+void TestCase::load() {
+  pattern_.pass = ++workspace_.passes;
+  for (const Guard& guard : guards_) device_.fill(guard.bytes, guard_tile());
+  for (const Block& block : outputs_) {
+    // The opposite of the right answer, so that no byte is right by chance.
+    std::vector<std::byte> poison = pattern_.tile(block.source, question_.count);
+    for (std::byte& byte : poison) byte = ~byte;
+    device_.fill(block.bytes, poison);
+  }
+  // Last, since in place they lie within the output.
+  for (const Block& block : inputs_) {
+    device_.fill(block.bytes, pattern_.tile(block.source, call_.input.count));
+  }
+}
+
+std::string TestCase::find_fault() const {
+  for (const Block& block : outputs_) {
+    if (std::string fault = find_fault(block, "output"); !fault.empty()) return fault;
+  }
+  for (const Guard& guard : guards_) {
+    if (device_.first_difference(guard.bytes, guard_tile()) < guard.bytes.size()) {
+      return fmt::format("the bytes {} were overwritten", guard.where);
+    }
+  }
+  if (question_.in_place || inputs_.empty()) return "";
+  return find_fault(inputs_.front(), "input");
+}
+
+std::string TestCase::find_fault(const Block& block, const char* buffer) const {
+  const size_t size = tutti_type_size(question_.type);
+  const std::vector<std::byte> tile =
+      pattern_.tile(block.source, static_cast<int64_t>(block.bytes.size() / size));
+  const size_t offset = device_.first_difference(block.bytes, tile);
+  if (offset == block.bytes.size()) return "";
+  const size_t index = offset / size;
+  uint64_t found = 0;
+  uint64_t expected = 0;
+  device_.read(block.bytes.subspan(index * size, size), &found);
+  std::memcpy(&expected, &tile[index * size % tile.size()], size);
+  const bool poison = (found ^ expected) == ~uint64_t{0} >> (64 - 8 * size);
+  return fmt::format("element {} of the {} is {:#x}, not {:#x}{}", block.first + index, buffer,
+                     found, expected, poison ? " (it was never written)" : "");
+}
+
+}  // namespace tutti::perftest

@@ -1,0 +1,89 @@
+// One call of one size: its arguments, its data and the check of its result.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "common/collectives.h"
+#include "common/device.h"
+#include "common/pattern.h"
+
+namespace tutti::perftest {
+
+struct Question {
+  const Collective* collective = &kCollectives[TUTTI_ALLREDUCE];
+  tutti_type_t type = TUTTI_FLOAT32;
+  tutti_op_t op = TUTTI_SUM;
+  bool in_place = false;
+  int32_t root = 0;
+  int64_t count = 0;  // elements in one block
+};
+
+// A rank's two buffers, with room for guard bytes around the largest call.
+struct Workspace {
+  struct Buffer {
+    Allocation memory{nullptr, nullptr};
+    size_t bytes = 0;
+  };
+  Buffer input;
+  Buffer output;
+  uint64_t passes = 0;  // no two loads of a workspace write the same data
+};
+
+// Has room for each of `questions`. Throws a UsageError if a size overflows.
+Workspace make_workspace(const std::vector<Question>& questions, int32_t ranks,
+                         const std::function<Allocation(size_t bytes)>& allocate);
+
+class TestCase {
+ public:
+  TestCase(const Question& question, int32_t rank, int32_t ranks, Device& device,
+           Workspace& workspace);
+  // The call points into this object.
+  TestCase(const TestCase&) = delete;
+  TestCase& operator=(const TestCase&) = delete;
+
+  const tutti_call_t& call() const { return call_; }
+  // Whether many calls in a row leave what one call does.
+  bool repeatable() const;
+
+  // Writes new inputs, poisons the output and sets the guard bytes.
+  void load();
+  // What is wrong on this rank since load(), if a call ran in between; "" if nothing is.
+  std::string find_fault() const;
+
+ private:
+  struct Block {
+    Bytes bytes;
+    Source source;
+    int64_t first;  // its place in its buffer, in elements
+  };
+  struct Guard {
+    Bytes bytes;
+    std::string where;
+  };
+
+  tutti_buffer_t describe(Side side, std::byte* data) const;
+  std::byte* claim(const Workspace::Buffer& buffer, Side side, const char* name);
+  void list_blocks(std::byte* input, std::byte* output);
+  std::string find_fault(const Block& block, const char* buffer) const;
+
+  Question question_;
+  int32_t rank_;
+  int32_t ranks_;
+  size_t block_bytes_;
+  Device& device_;
+  Workspace& workspace_;
+  Pattern pattern_;
+  std::vector<int64_t> counts_;
+  std::vector<int64_t> displacements_;
+  tutti_call_t call_;
+  std::vector<Block> inputs_;
+  std::vector<Block> outputs_;
+  std::vector<Guard> guards_;
+};
+
+}  // namespace tutti::perftest

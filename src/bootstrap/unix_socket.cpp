@@ -1,0 +1,118 @@
+#include "bootstrap/unix_socket.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "bootstrap/membership.h"
+#include "support/error.h"
+
+namespace tutti {
+namespace {
+
+struct Address {
+  sockaddr_un name{.sun_family = AF_UNIX};
+  socklen_t length;
+
+  // The leading zero byte puts it in the abstract namespace.
+  Address(uint64_t key, int rank) {
+    const char* end = fmt::format_to(&name.sun_path[1], "tutti/{:016x}/{}", key, rank);
+    length = end - reinterpret_cast<const char*>(&name);
+  }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name); }
+};
+
+// Takes the descriptor, and says whether this user sent the message.
+bool read_controls(msghdr& message, Descriptor& descriptor) {
+  bool ours = false;
+  for (cmsghdr* each = CMSG_FIRSTHDR(&message); each; each = CMSG_NXTHDR(&message, each)) {
+    if (each->cmsg_type == SCM_CREDENTIALS) {
+      ucred sender{};
+      std::memcpy(&sender, CMSG_DATA(each), sizeof sender);
+      ours = sender.uid == getuid();
+    } else if (each->cmsg_type == SCM_RIGHTS) {
+      for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= each->cmsg_len; at += sizeof(int)) {
+        int number = -1;
+        std::memcpy(&number, CMSG_DATA(each) + at, sizeof number);
+        descriptor = Descriptor(number);
+      }
+    }
+  }
+  return ours;
+}
+
+}  // namespace
+
+UnixSocket::UnixSocket(uint64_t key, int rank) : key_(key), socket_(AF_UNIX, SOCK_DGRAM) {
+  const int on = 1;
+  if (setsockopt(socket_.number(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0) {
+    fail_with_errno("open a socket");
+  }
+  const Address address(key, rank);
+  if (bind(socket_.number(), address.get(), address.length) == 0) return;
+  if (errno != EADDRINUSE) fail_with_errno("name a socket");
+  try_send(rank, kRivalNotice);
+  throw claimed_twice(rank);
+}
+
+Error claimed_twice(int rank) {
+  return {TUTTI_ERROR_MISMATCH, fmt::format("rank {} is claimed twice; give each process its own "
+                                            "rank, and each job its own id or MASTER_PORT",
+                                            rank)};
+}
+
+bool UnixSocket::try_send(int rank, std::string_view bytes, const Descriptor& descriptor) const {
+  Address address(key_, rank);
+  iovec content{const_cast<char*>(bytes.data()), std::min(bytes.size(), kMaxBytes)};
+  msghdr message{.msg_name = &address.name,
+                 .msg_namelen = address.length,
+                 .msg_iov = &content,
+                 .msg_iovlen = 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> controls{};
+  if (descriptor) {
+    message.msg_control = controls.data();
+    message.msg_controllen = controls.size();
+    cmsghdr* oob = CMSG_FIRSTHDR(&message);
+    oob->cmsg_len = CMSG_LEN(sizeof(int));
+    oob->cmsg_level = SOL_SOCKET;
+    oob->cmsg_type = SCM_RIGHTS;
+    const int number = descriptor.number();
+    std::memcpy(CMSG_DATA(oob), &number, sizeof number);
+  }
+  // Failures pass as the peer arrives or reads. If one does not, the wait's deadline names the
+  // peer.
+  return sendmsg(socket_.number(), &message, MSG_NOSIGNAL) >= 0;
+}
+
+std::optional<UnixSocket::Letter> UnixSocket::try_receive() const {
+  for (;;) {
+    std::array<char, kMaxBytes> bytes;
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(sizeof(int))> controls;
+    iovec content{bytes.data(), bytes.size()};
+    msghdr message{.msg_iov = &content,
+                   .msg_iovlen = 1,
+                   .msg_control = controls.data(),
+                   .msg_controllen = controls.size()};
+    const ssize_t length = recvmsg(socket_.number(), &message, MSG_CMSG_CLOEXEC);
+    if (length < 0) return std::nullopt;
+    Letter letter;
+    if (!read_controls(message, letter.descriptor) || (message.msg_flags & MSG_TRUNC)) continue;
+    letter.bytes.assign(bytes.data(), length);
+    return letter;
+  }
+}
+
+// A connection sends nothing, so asking again and again cannot fill a late rank's queue.
+bool UnixSocket::is_open(int rank) const {
+  const Address address(key_, rank);
+  const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return !probe || connect(probe.number(), address.get(), address.length) == 0 ||
+         errno != ECONNREFUSED;
+}
+
+}  // namespace tutti

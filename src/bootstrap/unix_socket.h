@@ -1,0 +1,38 @@
+// A rank's datagram socket, named after its team's key. It leaves no file, carries descriptors,
+// hears only this user's processes, and closes with its process however that ends.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "bootstrap/private_socket.h"
+#include "support/error.h"
+
+namespace tutti {
+
+class UnixSocket {
+ public:
+  static constexpr size_t kMaxBytes = 16384;
+
+  struct Letter {
+    std::string bytes;
+    Descriptor descriptor;  // empty if none was sent, or if this process has too many
+  };
+
+  UnixSocket(uint64_t key, int rank);
+
+  // False while that rank's Unix socket is not there, or is full.
+  bool try_send(int rank, std::string_view bytes, const Descriptor& descriptor = {}) const;
+  std::optional<Letter> try_receive() const;
+  bool is_open(int rank) const;
+
+ private:
+  uint64_t key_;
+  PrivateSocket socket_;
+};
+
+Error claimed_twice(int rank);
+
+}  // namespace tutti

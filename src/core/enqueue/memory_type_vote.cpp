@@ -1,0 +1,78 @@
+#include "core/enqueue/memory_type_vote.h"
+
+#include "core/ops/mismatch.h"
+#include "core/transport/host_staging.h"
+#include "core/transport/team_topology.h"
+
+namespace tutti {
+namespace {
+
+constexpr size_t kLongestUnasked = 64 * kKiB;
+constexpr uint64_t kCallsBetweenVotes = 64;
+// Beside the kinds of memory.
+constexpr EnumSet kHasStaged = 1 << kMemoryNames.size();
+
+}  // namespace
+
+MemoryTypeVote::MemoryTypeVote(TeamContext& team, Selector& selector)
+    : team_(team),
+      selector_(selector),
+      longest_unasked_(std::min(kLongestUnasked, staged_at_once(team.size))) {}
+
+bool MemoryTypeVote::is_due(const CollOp& coll) const {
+  if (contains(kOpenEnded, coll.call.collective)) return true;
+  const size_t longest = coll.call.longest;
+  return longest > 0 && (votes_owed_ > 0 || coll.label.number >= last_vote_ + kCallsBetweenVotes ||
+                         longest > longest_unasked_);
+}
+
+SelectionKey MemoryTypeVote::on_host(const CollOp& coll) {
+  return {coll.key.collective, TUTTI_MEMORY_HOST, coll.key.size, coll.key.reduction};
+}
+
+// By the host's own allreduce, where a rank whose call differs and has no vote meets the others.
+Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
+  const Extent extent{reinterpret_cast<std::byte*>(&ballot), 1};
+  ballots_.signature = step_of(call, TUTTI_ALLREDUCE, 0, TUTTI_BOR);
+  ballots_.sends.assign(team_.size, extent);
+  ballots_.receives.assign(team_.size, extent);
+  ballots_.reduction = ReduceSpec{TUTTI_UINT8, TUTTI_BOR};
+  const SelectionKey key{TUTTI_ALLREDUCE, TUTTI_MEMORY_HOST, 1, ballots_.reduction};
+  co_await selector_.set_up(key, -1);
+  if (const Route* route = selector_.find(key)) {
+    co_await route->algorithm->run(*route->channel, ballots_);
+    co_return;
+  }
+  if (!own_channel_) {
+    std::unique_ptr<Channel> channel;
+    co_await team_.platform.open_host(team_, channel);
+    own_channel_ = static_cast<HostChannel*>(channel.get());
+    selector_.adopt(std::move(channel));
+  }
+  co_await own_channel_->run(ballots_);
+}
+
+Task MemoryTypeVote::vote(CollOp& coll) {
+  SelectionKey& key = coll.key;
+  // A rank with no data votes for `detect`, which counts for nothing.
+  uint8_t kinds = set_of(key.memory) | (key.mixed ? kHostMemory : 0) |
+                  (std::exchange(has_staged_, false) ? kHasStaged : 0);
+  co_await swap_ballots(coll.call.exchange.signature, kinds);
+  const bool on_device = (kinds & kDeviceMemory) != 0;
+  key.memory = on_device ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST;
+  key.mixed = on_device && (kinds & kHostMemory) != 0;
+  last_vote_ = coll.label.number;
+  votes_owed_ = on_device || (kinds & kHasStaged) != 0 ? kVotesAfterDeviceMemory
+                                                       : std::max(0, votes_owed_ - 1);
+  // Ranks that take turns on a GPU go through the host anyway.
+  if (team_.facts.gpus && team_.facts.gpus->time_sliced) votes_owed_ = 0;
+}
+
+Task MemoryTypeVote::run_unasked(const CollOp& coll, const Route& route) {
+  attach_gpu(team_, coll.ordinal);
+  if (!stage_) stage_ = make_lone_stage(team_);
+  has_staged_ = true;
+  co_await run_on_lone_stage(*stage_, route.algorithm->run, *route.channel, coll.call.exchange);
+}
+
+}  // namespace tutti

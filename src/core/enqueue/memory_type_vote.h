@@ -1,0 +1,46 @@
+// How the ranks of a team that mixes memory kinds agree on the kind of each call.
+//
+// A vote would double the time of a short call on the host. So while no rank has had device memory
+// of late, most short calls run on the host unasked. A rank that does have it then stages its own
+// buffers, and says so at the next vote.
+#pragma once
+
+#include "core/enqueue/request.h"
+
+namespace tutti {
+
+// For one call after another, in the team's order.
+class MemoryTypeVote {
+ public:
+  MemoryTypeVote(TeamContext& team, Selector& selector);
+
+  // The same on all ranks.
+  bool is_due(const CollOp& coll) const;
+  // What a call asks for if there is no vote.
+  static SelectionKey on_host(const CollOp& coll);
+
+  // Both are collective, and need the host's channels for themselves.
+  // Makes the op's key what all ranks' buffers together ask for.
+  Task vote(CollOp& coll);
+  // Runs an op on device memory, which had no vote, by `route` on the host.
+  Task run_unasked(const CollOp& coll, const Route& route);
+
+  void free_stage() { stage_.reset(); }
+
+ private:
+  static constexpr int kVotesAfterDeviceMemory = 256;
+
+  Task swap_ballots(const Signature& call, uint8_t& ballot);
+
+  TeamContext& team_;
+  Selector& selector_;
+  size_t longest_unasked_;
+  int votes_owed_ = 16;     // so that a program on GPUs is quick from its start
+  uint64_t last_vote_ = 0;  // its call's number
+  bool has_staged_ = false;
+  std::unique_ptr<Channel> stage_;
+  HostChannel* own_channel_ = nullptr;
+  Exchange ballots_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,34 @@
+// Marks a call for profilers, as an NVTX range such as "allgather 1 MiB cuda/direct". With no
+// profiler attached, or in a build without NVTX, it makes no name.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace tutti {
+
+struct CollOp;
+struct P2pOp;
+struct Route;
+
+class NvtxRange {
+ public:
+  // A launch begins and ends on one thread, so that profilers tie its kernels to it. Any thread may
+  // drive a call that the host runs, and those calls need not nest.
+  enum class Kind { launch, on_host };
+
+  NvtxRange(Kind kind, const CollOp& coll, const Route& route);
+  // For messages that go together, by one route.
+  NvtxRange(Kind kind, std::span<const P2pOp* const> ops);
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+  ~NvtxRange();
+
+ private:
+  void begin(const char* name);
+
+  [[maybe_unused]] Kind kind_;
+  [[maybe_unused]] uint64_t id_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,297 @@
+#include "core/enqueue/p2p_enqueue.h"
+
+#include <algorithm>
+
+#include "core/enqueue/capture.h"
+#include "core/enqueue/nvtx.h"
+
+namespace tutti {
+namespace {
+
+P2pConnection::Direction& direction_of(const P2pOp& op) {
+  return op.connection->direction(op.sends);
+}
+
+// Null until its link is set up, and where that came to nothing.
+P2pTransport* p2p_of(const P2pOp& op) {
+  return op.connection->route() ? op.connection->route()->p2p.get() : nullptr;
+}
+
+// Keeps other threads from issuing on a request's ways. All take them in the same order.
+class Issuing {
+ public:
+  explicit Issuing(std::span<P2pOp> ops) : ops_(ops) {
+    for (const P2pOp& op : ops_) direction_of(op).issuing.lock();
+  }
+  Issuing(const Issuing&) = delete;
+  Issuing& operator=(const Issuing&) = delete;
+  ~Issuing() {
+    for (const P2pOp& op : ops_) direction_of(op).issuing.unlock();
+  }
+
+ private:
+  std::span<P2pOp> ops_;
+};
+
+}  // namespace
+
+P2pEnqueue::P2pEnqueue(TeamContext& team, Selector& selector, bool mixes_memory)
+    : team_(team), selector_(selector), mixes_memory_(mixes_memory), connections_(2 * team.size) {}
+
+// With `to_set_up`, makes the link if there is none.
+P2pConnection* P2pEnqueue::find(int peer, bool on_device, const Label* to_set_up) {
+  const std::scoped_lock lock(mutex_);
+  P2pConnection*& connection = by_peer_[{peer, on_device}];
+  if (connection || !to_set_up) return connection;
+  connections_[count_] =
+      std::make_unique<P2pConnection>(team_, selector_, peer, on_device, *to_set_up);
+  connection = connections_[count_++].get();
+  return connection;
+}
+
+void P2pEnqueue::submit(Request& request, const Wait& wait) {
+  const bool captured = request.mode == CallMode::captured;
+  if (captured) request.capture = capture_of(team_, request.stream);
+  bool on_stream = request.on_stream();
+  for (P2pOp& op : request.group.ops()) {
+    op.connection = find(op.peer, op.on_device, captured ? nullptr : &op.label);
+    if (captured && (!op.connection || !op.connection->settled())) {
+      fail(
+          TUTTI_ERROR_ARGUMENT,
+          "{}: the link to rank {} is not set up, and set-up cannot be captured; run the call once "
+          "before the capture or, on one node, call tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
+          op.label.what, op.peer);
+    }
+    const P2pConnection::Direction& direction = direction_of(op);
+    if (captured && op.connection->route()) check_capture(request, *op.connection->route());
+    if (captured && !direction.queue.empty()) {
+      refuse(
+          "{}: a request with no stream is still running with rank {}; wait for it before the "
+          "capture",
+          op.label.what, op.peer);
+    }
+    if (direction.has_graphs && !std::exchange(on_stream, true))
+      request.stream = direction.hold->stream();
+  }
+  // Later ops count on these ops' tickets, so an error here fails the team.
+  try {
+    on_stream ? enqueue(request, wait) : push(request);
+  } catch (...) {
+    team_.status.fail(current_error());
+  }
+}
+
+void P2pEnqueue::push(Request& request) {
+  for (P2pOp& op : request.group.ops()) {
+    {
+      const std::scoped_lock lock(direction_of(op).queue.mutex());
+      op.ticket = ++direction_of(op).tickets;
+      direction_of(op).queue.push(op);
+    }
+    if (request.mode == CallMode::blocking) continue;
+    (calls_cuda(*op.connection) ? setup_thread() : proxy_thread()).wake(Need::poll);
+  }
+}
+
+// Moves the ops whose links have settled from `unbegun` to `begun`.
+void P2pEnqueue::begin_ready(Request& request) {
+  std::erase_if(request.unbegun, [&](const P2pOp* op) {
+    if (!op->connection->settled()) return false;
+    team_.status.check();
+    if (!p2p_of(*op)) {
+      request.refuse(*op->connection->refusal());
+      return true;
+    }
+    P2pConnection::Direction& direction = direction_of(*op);
+    if (request.mode == CallMode::captured) {
+      direction.order->begin_captured(request.stream, request.capture);
+    } else if (direction.order) {
+      direction.order->follow_replays(request.stream);
+    }
+    direction.queue.for_each([&](const P2pOp& earlier) {
+      if (earlier.ticket < op->ticket) p2p_of(*op)->hasten(earlier);
+    });
+    selector_.note_use(*op->connection->route(), *op);
+    p2p_of(*op)->begin(*op, request.stream);
+    request.begun.push_back(op);
+    return true;
+  });
+}
+
+void P2pEnqueue::launch(Request& request, bool may_wait) {
+  std::ranges::sort(request.begun, {}, [](const P2pOp* op) { return p2p_of(*op); });
+  for (auto first = request.begun.begin(); first != request.begun.end();) {
+    P2pTransport* const p2p = p2p_of(**first);
+    const auto end = std::find_if(first, request.begun.end(),
+                                  [&](const P2pOp* op) { return p2p_of(*op) != p2p; });
+    const NvtxRange range(NvtxRange::Kind::launch, {first, end});
+    p2p->launch({first, end}, request.stream, may_wait);
+    first = end;
+  }
+}
+
+// Graphs will wait for the way's own event, which so far no op has set.
+void P2pEnqueue::prepare_for_graphs(P2pConnection::Direction& direction) {
+  if (direction.order) return;
+  direction.hold = team_.platform.runtime->open(team_.p2p_gpu->ordinal());
+  direction.order.emplace(*direction.hold, &team_);
+  if (direction.last_end) direction.last_end->event().make_wait(direction.hold->stream());
+  direction.order->eager_end()->event().record(direction.hold->stream());
+  direction.has_graphs = true;
+}
+
+// All ops of a request share one event. It is used again once nothing asks about it any more.
+std::shared_ptr<CompletionEvent> P2pEnqueue::take_end() {
+  const std::scoped_lock lock(ends_mutex_);
+  for (const std::shared_ptr<CompletionEvent>& each : ends_) {
+    if (each.use_count() == 1) return each;
+  }
+  return ends_.emplace_back(CompletionEvent::make(*team_.p2p_gpu, &team_));
+}
+
+void P2pEnqueue::enqueue(Request& request, const Wait& wait) {
+  const std::span<P2pOp> ops = request.group.ops();
+  const Issuing issuing(ops);
+  if (request.mode == CallMode::captured) {
+    for (const P2pOp& op : ops) prepare_for_graphs(direction_of(op));
+    request.end = direction_of(ops.front()).order->eager_end();
+    begin_ops(request, wait);
+    end_ops(request);
+    for (const P2pOp* op : request.begun)
+      direction_of(*op).order->end_captured(request.stream, request.capture);
+    return request.end.reset();
+  }
+  for (const P2pOp& op : ops) direction_of(op).last_end.reset();
+  request.end = take_end();
+  begin_ops(request, wait);
+  {
+    const CompletionEvent::Issuing unset(*request.end);
+    end_ops(request);
+    request.end->event().record(request.stream);
+  }
+  for (const P2pOp* op : request.begun) {
+    P2pConnection::Direction& direction = direction_of(*op);
+    direction.last_end = request.end;
+    if (direction.order) direction.order->eager_end()->event().record(request.stream);
+  }
+  if (request.on_stream() && !request.team) request.end.reset();
+}
+
+// A peer may come to set-up only after it has had another peer's message of this same request, so
+// the ops that can go do so meanwhile.
+void P2pEnqueue::begin_ops(Request& request, const Wait& wait) {
+  request.begun.clear();
+  request.unbegun.clear();
+  for (P2pOp& op : request.group.ops()) {
+    const std::scoped_lock lock(direction_of(op).queue.mutex());
+    op.ticket = request.mode == CallMode::captured ? 0 : ++direction_of(op).tickets;
+    request.unbegun.push_back(&op);
+  }
+  begin_ready(request);
+  if (!request.unbegun.empty()) {
+    WaitTimer interval;
+    wait([&] {
+      begin_ready(request);
+      if (!request.unbegun.empty() && interval.due()) launch(request, false);
+      return request.unbegun.empty();
+    });
+  }
+  // The caller would take a refusal to mean that nothing uses its buffers.
+  if (request.error && !request.begun.empty()) throw Error(*request.error);
+}
+
+// From here on the stream waits for peers.
+void P2pEnqueue::end_ops(Request& request) {
+  launch(request, true);
+  for (const P2pOp* op : request.begun) p2p_of(*op)->end(*op, request.stream);
+}
+
+void P2pEnqueue::connect_all(bool on_device, const Label& label, const Wait& wait) {
+  std::vector<P2pConnection*> all;
+  all.reserve(team_.size);
+  for (int peer = 0; peer < team_.size; ++peer) {
+    const bool near = team_.facts.node_of(peer) == team_.facts.node_of(team_.rank);
+    if (near || !on_device) all.push_back(find(peer, on_device, &label));
+  }
+  wait([&] { return std::ranges::all_of(all, &P2pConnection::settled); });
+}
+
+bool P2pEnqueue::advance(bool cuda) {
+  bool moved = false;
+  for (const auto& connection : connections()) {
+    if (calls_cuda(*connection) == cuda) moved |= connection->advance();
+  }
+  try {
+    const Route* pumped = nullptr;
+    for (const auto& connection : connections()) {
+      const Route* route = connection->route();
+      if (calls_cuda(*connection) != cuda || !route || !connection->busy() || team_.status.failed())
+        continue;
+      if (std::exchange(pumped, route) != route) route->p2p->pump();
+    }
+  } catch (...) {
+    team_.status.fail(current_error());
+  }
+  return moved;
+}
+
+bool P2pEnqueue::drive() {
+  if (idle()) return false;
+  for (std::atomic<bool>& each : attended_) each.store(true, std::memory_order_relaxed);
+  const bool on_host = advance(false);
+  return advance(true) || on_host;
+}
+
+Need P2pEnqueue::serve(bool cuda) {
+  const auto has_work = [&](const auto& connection) {
+    return calls_cuda(*connection) == cuda && connection->busy();
+  };
+  if (std::ranges::none_of(connections(), has_work)) return Need::nothing;
+  const bool attended = attended_[cuda ? 1 : 0].exchange(false, std::memory_order_relaxed);
+  return !attended && advance(cuda) ? Need::spin : Need::poll;
+}
+
+Need P2pEnqueue::serve_calls() {
+  Need need = serve(false);
+  for (const auto& connection : connections()) {
+    if (connection->route())
+      need = std::max(need, connection->route()->p2p->serve(connection->peer()));
+  }
+  return need;
+}
+
+void P2pEnqueue::release_streams() {
+  for (const auto& connection : connections()) {
+    if (connection->route()) connection->route()->p2p->release_streams(connection->peer());
+  }
+}
+
+void P2pEnqueue::let_go_of_gpu() {
+  ends_.clear();
+  for (const auto& connection : connections()) {
+    for (const bool sends : {true, false}) {
+      P2pConnection::Direction& direction = connection->direction(sends);
+      direction.last_end.reset();
+      direction.order.reset();
+      direction.hold.reset();
+    }
+  }
+}
+
+Need P2pEnqueue::serve_set_up() { return serve(true); }
+
+bool P2pEnqueue::idle() const { return std::ranges::none_of(connections(), &P2pConnection::busy); }
+
+// An op that ends well has waited for its own work on the GPU.
+bool P2pEnqueue::has_left_gpu(Request& request) try {
+  if (request.end) return request.end->event().reached();
+  if (!team_.status.failed() || !request.group.device_data() || !team_.p2p_gpu) return true;
+  return team_.p2p_gpu->idle() && std::ranges::all_of(request.group.ops(), [](const P2pOp& op) {
+           return !op.connection || !p2p_of(op) || p2p_of(op)->has_let_go(op);
+         });
+} catch (...) {
+  team_.status.fail(current_error());
+  return true;
+}
+
+}  // namespace tutti

@@ -1,0 +1,57 @@
+// One pinned page through which a team's host and GPU sides speak.
+#pragma once
+
+#include <cstdint>
+
+#include "core/ops/signature.h"
+#include "support/arithmetic.h"
+
+namespace tutti {
+
+inline constexpr int kMaxGpuRanks = 16;
+// In one request. They travel in a kernel's parameters.
+inline constexpr size_t kMaxDeviceMessages = 1024;
+
+struct DeviceStatus {
+  // The tickets of the latest work that each side has finished.
+  alignas(kCacheLine) uint64_t device_done;
+  alignas(kCacheLine) uint64_t host_done;
+
+  // Set by the host alone, once the team has failed: spinning kernels give up.
+  alignas(kCacheLine) uint64_t abort;
+  // Each block that reads this page waits its turn on PCIe, so a kernel begins by reading a word in
+  // device memory instead. Collectives have one, messages one, and each of NCCL's channels one; a
+  // kernel that gives up sets them all.
+  uint64_t* failed_words[4];
+
+  // Set by a kernel to 1 + a peer whose header differed, after that peer's entry is filled. The
+  // kernel then waits for `abort`.
+  static constexpr uint64_t kBadCounts = 1 << 20;          // those in device memory make no sense
+  static constexpr uint64_t kUnbalanced = kBadCounts + 1;  // some pair's counts differ
+  alignas(kCacheLine) uint64_t mismatched;
+  struct Mismatch {
+    Header expected;
+    Header sent;
+  } mismatches[kMaxGpuRanks];  // by peer, modulo their number
+
+  // A kernel that has waited a while for a peer keeps writing a Stall to that peer's entry. The
+  // host clears what it has read, and owns the deadline.
+  struct Stall {
+    float waited;
+    float timeout;
+  };
+  static constexpr int kOwnEntry = kMaxGpuRanks;  // for a wait on this rank's own earlier work
+  alignas(kCacheLine) uint64_t stalls[kMaxGpuRanks + 1];
+  uint64_t stalled_call;  // its number or tag times 256, plus its collective
+
+  // For each peer and direction: what some block did with its messages, in a kernel that does not
+  // wait. The host clears it.
+  struct Outcome {
+    uint64_t moved;
+    uint64_t awaits_turn;
+    uint64_t awaits_peer;
+  };
+  alignas(kCacheLine) Outcome outcomes[2 * kMaxGpuRanks];
+};
+
+}  // namespace tutti

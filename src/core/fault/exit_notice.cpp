@@ -1,0 +1,50 @@
+#include "core/fault/exit_notice.h"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <set>
+
+#include "support/signal_mask.h"
+
+namespace tutti {
+namespace {
+
+struct ExitNotices {
+  SignalSafeMutex mutex;
+  std::set<ExitNotice*> all;
+};
+
+// Never freed, as a team may outlive static destructors. A forked child speaks for none of its
+// parent's teams.
+ExitNotices& exit_notices() {
+  static ExitNotices* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new ExitNotices; });
+    std::atexit([] {
+      const std::scoped_lock lock(current->mutex);
+      for (ExitNotice* each : current->all) each->leave(RankRecord::kExited);
+    });
+    return new ExitNotices;
+  }();
+  return *current;
+}
+
+}  // namespace
+
+ExitNotice::ExitNotice(FlightRecorder& recorder, Oob& oob) : recorder_(recorder), oob_(oob) {
+  const std::scoped_lock lock(exit_notices().mutex);
+  exit_notices().all.insert(this);
+}
+
+ExitNotice::~ExitNotice() {
+  const std::scoped_lock lock(exit_notices().mutex);
+  exit_notices().all.erase(this);
+}
+
+void ExitNotice::leave(RankRecord::State how) {
+  recorder_.note_leaving(how);
+  oob_.say_farewell();
+}
+
+}  // namespace tutti

@@ -1,0 +1,180 @@
+#include "core/fault/flight_recorder.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "topo/topology.h"
+
+namespace tutti {
+namespace {
+
+struct Entrance {
+  uint64_t id;
+  int32_t pid;
+  uint32_t shares;
+  char host[64];
+};
+
+struct MessageWord {
+  int32_t tag;  // -1 for several
+  int16_t peer;
+  int16_t direction;  // 1 to send, 2 to receive
+};
+
+uint64_t load_word(uint64_t& word) { return std::atomic_ref(word).load(std::memory_order_acquire); }
+
+uint64_t milliseconds_now() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+}
+
+// Its owner may be writing, and is not trusted to keep the numbers in bounds.
+void bound_calls(RankRecord& record, uint64_t overwritten) {
+  record.last = std::min<uint64_t>(record.last, INT64_MAX);
+  const uint64_t oldest = record.last - std::min(record.last, RankRecord::kKept) + 1;
+  record.first = std::clamp(overwritten + 1, oldest, record.last + 1);
+}
+
+}  // namespace
+
+std::string RankRecord::describe_message() const {
+  if (message == 0) return "";
+  const auto [tag, peer, direction] = std::bit_cast<MessageWord>(message);
+  return fmt::format("{} rank {}{}", direction == 1 ? "send to" : "recv from", peer,
+                     tag >= 0 ? fmt::format(" with tag {}", tag) : "");
+}
+
+void FlightRecorder::answer_for(Oob& oob) {
+  oob.answer_by([this](int rank) {
+    const std::optional<RankRecord> record = read(rank);
+    return record ? OobMessage::of(*record).body : "";
+  });
+}
+
+// The first rank of each host makes it.
+Task FlightRecorder::map_board(Oob& oob) {
+  for (int rank = 0; rank < size_; ++rank) {
+    if (!oob.is_remote(rank)) neighbours_.push_back(rank);
+  }
+  if (neighbours_.size() == 1) co_return;
+  const size_t bytes =
+      neighbours_.size() * sizeof(RankRecord) + own_warnings_.size() * sizeof(uint64_t);
+  OobMessage oob_message;
+  if (rank_ == neighbours_[0]) {
+    attempt([&] { oob_message.descriptor = create_segment(bytes); });
+    for (size_t i = 1; i < neighbours_.size(); ++i) {
+      co_await oob.give(neighbours_[i], "the journal", oob_message);
+    }
+  } else {
+    co_await oob.accept(neighbours_[0], "the journal", oob_message);
+  }
+  attempt([&] { board_ = map_segment(oob_message.received_descriptor(), bytes); });
+  if (!board_) co_return;
+
+  RankRecord& record = reinterpret_cast<RankRecord*>(
+      board_.get())[std::ranges::find(neighbours_, rank_) - neighbours_.begin()];
+  const RankRecord so_far = *read(rank_);
+  for (uint64_t number = so_far.first; number <= so_far.last; ++number) {
+    store(record.calls[number % RankRecord::kKept], so_far.calls[number % RankRecord::kKept]);
+  }
+  store(record.last, so_far.last);
+  store(record.message, so_far.message);
+  store(record.state, RankRecord::kPresent);
+  mine_ = &record;
+  shared_ = true;
+}
+
+// No rank ends its forming, and so none leaves, before all can see that it has.
+Task FlightRecorder::share(Oob& oob) {
+  co_await map_board(oob);
+  if (!shared_ && neighbours_.size() > 1) has_gaps_ = true;
+  Entrance entrance{.id = random_word(), .pid = getpid(), .shares = shared_};
+  host_name().copy(entrance.host, sizeof entrance.host);
+  const OobMessage mine = OobMessage::of(entrance);
+  std::vector<OobMessage> all;
+  co_await oob.gather("the journal", mine, all);
+  for (const OobMessage& each : all) {
+    const auto [id, pid, shares, host] = each.as<Entrance>();
+    if (shares == 0 && !oob.is_remote(static_cast<int>(places_.size()))) has_gaps_ = true;
+    if (places_.empty()) id_ = id;
+    places_.push_back(
+        fmt::format("{}, pid {}", std::string_view(host, strnlen(host, sizeof host)), pid));
+  }
+  placed_ = true;
+}
+
+void FlightRecorder::note_capture() {
+  RankRecord& record = mine();
+  if (load_word(record.uncounted) == 0) store(record.uncounted, load_word(record.last) + 1);
+}
+
+void FlightRecorder::note_message(bool sends, int peer, int32_t tag) {
+  const MessageWord word{tag, static_cast<int16_t>(peer), static_cast<int16_t>(sends ? 1 : 2)};
+  store(mine().message, std::bit_cast<uint64_t>(word));
+}
+
+void FlightRecorder::note_leaving(RankRecord::State how) {
+  uint64_t present = RankRecord::kPresent;
+  std::atomic_ref(mine().state).compare_exchange_strong(present, how);
+}
+
+// A rank that is busy with its own work waits for nobody.
+void FlightRecorder::note_wait(int peer, bool in_message) {
+  store(mine().awaits, peer);
+  store(mine().in_message, in_message ? 1 : 0);
+  store(mine().waited_at, peer == kOwnWork ? 0 : milliseconds_now());
+}
+
+std::optional<RankRecord> FlightRecorder::read(int rank) {
+  constexpr uint64_t kJustNow = 400;
+  RankRecord* from = &mine();
+  if (rank != rank_) {
+    if (!shared_) return std::nullopt;
+    const auto found = std::ranges::lower_bound(neighbours_, rank);
+    if (found == neighbours_.end() || *found != rank) return std::nullopt;
+    from = reinterpret_cast<RankRecord*>(board_.get()) + (found - neighbours_.begin());
+  }
+  RankRecord copy{.state = load_word(from->state), .last = load_word(from->last)};
+  if (copy.state == RankRecord::kAbsent) return std::nullopt;
+  for (uint64_t slot = 0; slot < RankRecord::kKept; ++slot) {
+    std::ranges::transform(from->calls[slot], copy.calls[slot].begin(), load_word);
+  }
+  const uint64_t next = load_word(from->last) + 1;
+  bound_calls(copy, next - std::min(next, RankRecord::kKept));
+  copy.uncounted = load_word(from->uncounted);
+  copy.message = load_word(from->message);
+  copy.awaits = load_word(from->awaits);
+  copy.in_message = load_word(from->in_message);
+  copy.waited_at = load_word(from->waited_at);
+  if (copy.waited_at + kJustNow < milliseconds_now()) copy.waited_at = 0;
+  return copy;
+}
+
+std::optional<RankRecord> FlightRecorder::read(std::string_view bytes) {
+  if (bytes.size() != sizeof(RankRecord)) return std::nullopt;
+  auto copy = OobMessage{std::string(bytes)}.as<RankRecord>();
+  bound_calls(copy, copy.first - 1);
+  return copy;
+}
+
+std::string_view FlightRecorder::place_of(int rank) const {
+  return placed_ ? std::string_view(places_[rank]) : "";
+}
+
+bool FlightRecorder::claims_warning(int rank, uint64_t mark) {
+  uint64_t* const words =
+      shared_ ? reinterpret_cast<uint64_t*>(board_.get() + neighbours_.size() * sizeof(RankRecord))
+              : own_warnings_.data();
+  const std::atomic_ref word(words[rank >= 0 ? rank : size_]);
+  // Waits that have no number, as of messages and replays, share one warning.
+  constexpr uint64_t kUnnumbered = uint64_t{1} << 63;
+  if (mark == 0) return (word.fetch_or(kUnnumbered) & kUnnumbered) == 0;
+  for (uint64_t seen = word.load(); (seen & ~kUnnumbered) < mark;) {
+    if (word.compare_exchange_weak(seen, mark | (seen & kUnnumbered))) return true;
+  }
+  return false;
+}
+
+}  // namespace tutti

@@ -1,0 +1,42 @@
+#include "core/fault/parent_team.h"
+
+#include "core/fault/status.h"
+
+namespace tutti {
+
+// A rank may destroy the parent as soon as it has begun the child, whose socket it opens a moment
+// later. Across hosts, the child's own connections find a rank gone. Of several, one that did not
+// destroy the parent is the cause, and the others may have given up because of it.
+std::optional<int> ParentTeam::find_absent(TeamStatus& parent, Oob& own) {
+  constexpr int kSightings = 5;
+  std::optional<int> found;
+  for (int rank = 0; rank < std::ssize(members_); ++rank) {
+    const bool gone = own.is_absent(rank) && parent.oob_.has_left(members_[rank]);
+    absences_[rank] = gone ? absences_[rank] + 1 : 0;
+    if (absences_[rank] < kSightings) continue;
+    const std::optional<RankRecord> record = parent.recorder_.read(members_[rank]);
+    if (!record || record->state != RankRecord::kLeft) return rank;
+    if (!found) found = rank;
+  }
+  return found;
+}
+
+void ParentTeam::check(const std::string& what, Oob& own, std::optional<int> lost) {
+  const std::scoped_lock lock(parent_->mutex);
+  TeamStatus* const parent = parent_->status;
+  if (!parent) return;
+  if (need_ == kMustLast) {
+    try {
+      parent->listen();
+      parent->check();
+    } catch (const Error& error) {
+      fail(error.status(), "{} is a split of a team that has failed: {}", what, error.what());
+    }
+  }
+  if (const std::optional<int> absent = find_absent(*parent, own)) lost = absent;
+  if (!lost || !parent->oob_.has_left(members_[*lost])) return;
+  fail(TUTTI_ERROR_PEER, "{} needs its parent's {}", what,
+       parent->hang_report_.describe_lost(members_[*lost]));
+}
+
+}  // namespace tutti

@@ -1,0 +1,54 @@
+// What a team that is forming learns from the team that its ranks come from. By itself it cannot
+// tell a rank that died before it spoke from one that is late. Health calls it, on any thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tutti {
+
+class Oob;
+class TeamStatus;
+
+class ParentTeam {
+ public:
+  // A split is a call of the parent's, and ends with it. The survivors of a failure make their team
+  // from a list.
+  enum Need { kMustLast, kMayFail };
+
+  // The parent may be destroyed first.
+  struct Anchor {
+    explicit Anchor(TeamStatus* status) : status(status) {}
+    void let_go() {
+      const std::scoped_lock lock(mutex);
+      status = nullptr;
+    }
+
+    std::mutex mutex;
+    TeamStatus* status;
+  };
+
+  ParentTeam(std::shared_ptr<Anchor> parent, std::vector<int32_t> members, Need need)
+      : parent_(std::move(parent)),
+        members_(std::move(members)),
+        need_(need),
+        absences_(members_.size()) {}
+
+  // For the wait that `what` describes. Throws if the parent shows that the team will never form,
+  // or knows more of the rank that the team has found `lost`.
+  void check(const std::string& what, Oob& own, std::optional<int> lost);
+
+ private:
+  std::optional<int> find_absent(TeamStatus& parent, Oob& own);
+
+  std::shared_ptr<Anchor> parent_;  // its mutex also guards the rest
+  std::vector<int32_t> members_;
+  Need need_;
+  std::vector<int> absences_;  // by rank: the looks in a row that found it gone
+};
+
+}  // namespace tutti

@@ -1,0 +1,52 @@
+// A caller's description, checked and turned into an Exchange.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "core/ops/exchange.h"
+#include "memory/gpu.h"
+
+namespace tutti {
+
+struct Call {
+  tutti_collective_t collective{};
+  Exchange exchange;
+  uint64_t size = 0;   // what the score map goes by; the same on all ranks
+  uint64_t bytes = 0;  // in the larger of this rank's buffers
+  // The start of the data in each buffer, where it has any to tell the memory kind by.
+  const void* input = nullptr;
+  const void* output = nullptr;
+  uint64_t longest = 0;  // of its extents
+  tutti_call_t given{};  // what all this was read from, if that holds all of it
+};
+
+// These three throw TUTTI_ERROR_ARGUMENT. The first checks what every call has.
+void check_fields(const tutti_call_t& given);
+// A buffer that is one block.
+Extent read_whole(std::string_view name, const tutti_buffer_t& buffer);
+// Fills `call`, reusing its storage.
+void read_call(const tutti_call_t& given, int rank, int size, Call& call);
+
+inline bool was_read_from(const Call& call, const tutti_call_t& given) {
+  // NOLINTNEXTLINE(*-memory-comparison): it has no padding, and a scale's bits are what counts
+  return given.struct_size == sizeof given && std::memcmp(&given, &call.given, sizeof given) == 0;
+}
+
+// A timeout as the C API takes it, in seconds that may be infinite.
+double seconds_of(double timeout, double fallback);
+
+// Aligned so that it is returned in whole registers.
+struct alignas(16) BufferAttrs {
+  tutti_memory_t memory = TUTTI_MEMORY_DETECT;  // stays so where nothing tells
+  int device = -1;                              // where a buffer is on a particular GPU
+  bool mixed = false;                           // some is on a GPU, and some out of its reach
+};
+
+// By the hint, or else by asking about `data`.
+Place locate(const tutti_buffer_t& buffer, const void* data, GpuRuntime& runtime);
+BufferAttrs find_buffers(const tutti_call_t& given, const Call& call, GpuRuntime& runtime);
+
+}  // namespace tutti

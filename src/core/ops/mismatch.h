@@ -1,0 +1,35 @@
+// Says how two ranks' calls differ.
+#pragma once
+
+#include <span>
+
+#include "core/ops/signature.h"
+#include "support/error.h"
+
+namespace tutti {
+
+// For a call on a SubTeam that is a step of `whole`. Ranks compare all of `whole` through it, so
+// its count and digest are those of `whole`.
+Signature step_of(const Signature& whole, tutti_collective_t collective, int root, tutti_op_t op);
+
+// Its error message names both ranks, and the first field in which they differ.
+struct Mismatch : Error {
+  Mismatch(int rank, const Header& expected, int peer, const Header& sent);
+
+  // Between the ranks of a team that has the two at these places.
+  Mismatch in_team(std::span<const int> ranks) const {
+    return {ranks[rank], expected, ranks[peer], sent};
+  }
+
+  int rank;
+  Header expected;
+  int peer;
+  Header sent;
+};
+
+// For two calls as the flight recorder holds them, with the kind of memory in place of the
+// protocol.
+[[noreturn]] void fail_by_difference(std::string_view team, uint64_t number, int rank,
+                                     Header expected, int peer, Header sent);
+
+}  // namespace tutti

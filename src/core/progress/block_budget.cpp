@@ -1,0 +1,62 @@
+#include "core/progress/block_budget.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+namespace tutti {
+
+std::shared_ptr<BlockBudget> BlockBudget::of(int ordinal, int placement) {
+  static std::mutex mutex;
+  static auto* const all = new std::map<std::pair<int, int>, std::weak_ptr<BlockBudget>>;
+  const std::scoped_lock lock(mutex);
+  std::weak_ptr<BlockBudget>& known = (*all)[{ordinal, placement}];
+  std::shared_ptr<BlockBudget> share = known.lock();
+  if (!share) known = share = std::make_shared<BlockBudget>();
+  return share;
+}
+
+// A graph may be launched on any stream.
+BlockBudget::Lease* BlockBudget::reusable_for(const Claim& claim) {
+  Lease* best = nullptr;
+  for (Lease& each : leases_) {
+    const bool same_stream = !claim.captured && !each.replayed && each.stream == claim.stream;
+    if (each.green != claim.green || (each.end != claim.end && !same_stream)) continue;
+    if (!best || each.blocks > best->blocks) best = &each;
+  }
+  return best;
+}
+
+// One block is kept back for `in_last_block`.
+int BlockBudget::room_for(const Claim& claim, const Lease* own) const {
+  int free = claim.capacity;
+  for (const Lease& each : leases_) {
+    if (&each != own && each.green == claim.green) free -= each.blocks;
+  }
+  if (free <= 1) return 0;
+  return 2 * free >= 3 * claim.wanted ? claim.wanted : std::max(1, free / 3);
+}
+
+int BlockBudget::lease(const Claim& claim) {
+  const std::scoped_lock lock(mutex_);
+  Lease* own = reusable_for(claim);
+  int blocks = own ? own->blocks : 0;
+  if (blocks < claim.wanted) {
+    if (room_for(claim, own) < claim.wanted) {
+      std::erase_if(leases_, [](const Lease& each) {
+        return each.replayed ? each.end.use_count() == 1 : each.end->reached();
+      });
+      own = reusable_for(claim);
+    }
+    blocks = std::max({own ? own->blocks : 0, room_for(claim, own), claim.captured ? 1 : 0});
+  }
+  if (blocks == 0) return 0;
+  if (!own) own = &leases_.emplace_back(Lease{.green = claim.green});
+  if (own->end != claim.end) own->end = claim.end;
+  own->stream = claim.stream;
+  own->blocks = blocks;
+  own->replayed |= claim.captured;
+  return std::min(blocks, claim.wanted);
+}
+
+}  // namespace tutti

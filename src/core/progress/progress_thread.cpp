@@ -1,0 +1,149 @@
+#include "core/progress/progress_thread.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+#include <utility>
+
+#include "core/fault/status.h"
+#include "support/float_mode.h"
+#include "support/resources.h"
+
+namespace tutti {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kPollInterval = 200us;
+constexpr auto kNap = 15us;
+// How long the thread stays alert after it was last needed, so that a run of calls wakes it once.
+constexpr auto kKeepSpinning = 2ms;
+constexpr auto kKeepPolling = 20ms;
+
+// Never freed, as their threads may outlive static destructors. A forked child has no threads and
+// cannot use its parent's teams, so it starts afresh.
+std::array<ProgressThread, 3>& services() {
+  static std::array<ProgressThread, 3>* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new std::array<ProgressThread, 3>; });
+    return new std::array<ProgressThread, 3>;
+  }();
+  return *current;
+}
+
+// mpirun binds a rank to one core, on which the caller may be spinning in a stream wait. A thread
+// that yields then loses a whole time slice, while one that naps gets the core back as it wakes.
+bool shares_its_only_core() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) == 1;
+}
+
+// Linux 6.12 and later let a waking thread cut in only if it has asked for shorter slices.
+void ask_for_prompt_wake_ups() {
+  struct {  // the kernel's sched_attr
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline, period;
+  } policy{};
+  prctl(PR_SET_TIMERSLACK, 1000);
+  if (has_system_call_filter()) return;
+  if (syscall(SYS_sched_getattr, 0, &policy, sizeof policy, 0) != 0) return;
+  policy.slice_ns = 100'000;
+  if (policy.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &policy, 0);
+}
+
+}  // namespace
+
+ProgressThread& proxy_thread() { return services()[0]; }
+ProgressThread& setup_thread() { return services()[1]; }
+ProgressThread& watchdog_thread() { return services()[2]; }
+
+void ProgressThread::add(const void* owner, Duty duty) {
+  const std::scoped_lock lock(duties_mutex_, sleep_mutex_);
+  duties_.emplace(owner, std::move(duty));
+}
+
+void ProgressThread::remove(const void* owner) {
+  const std::scoped_lock lock(duties_mutex_, sleep_mutex_);
+  duties_.erase(owner);
+  alarm_.notify_one();
+}
+
+void ProgressThread::start() {
+  if (running_.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(sleep_mutex_);
+  start_locked();
+}
+
+void ProgressThread::start_locked() {
+  if (!running_) start_thread([this] { run(); }).detach();
+  running_ = true;
+}
+
+void ProgressThread::wake(Need need) {
+  // No work is missed: the thread looks once more after it lowers its alertness.
+  if (alertness_.load() >= need) return;
+  const std::scoped_lock lock(sleep_mutex_);
+  woken_for_ = std::max(woken_for_, need);
+  start_locked();
+  alarm_.notify_one();
+}
+
+Need ProgressThread::serve_all() {
+  const std::scoped_lock lock(duties_mutex_);
+  Need most = Need::nothing;
+  for (const auto& [owner, duty] : duties_) {
+    try {
+      most = std::max(most, duty());
+    } catch (const std::bad_alloc&) {  // even for the words of its failure, so it gets another go
+      most = std::max(most, Need::poll);
+    }
+  }
+  return most;
+}
+
+void ProgressThread::run() {
+  const IeeeFloatMode ieee;  // not that of the thread which happened to start this one
+  pthread_setname_np(pthread_self(), "tutti");
+
+  const bool naps = shares_its_only_core();
+  if (naps) ask_for_prompt_wake_ups();
+
+  Clock::time_point spin_until;
+  Clock::time_point poll_until;
+  for (;;) {
+    heartbeat_.store(heartbeat() + 1, std::memory_order_relaxed);
+    Need need = serve_all();
+    heartbeat_.store(heartbeat() + 1, std::memory_order_relaxed);
+    std::unique_lock lock(sleep_mutex_);
+    if (duties_.empty()) {
+      running_ = false;
+      alertness_ = Need::nothing;
+      return;
+    }
+    need = std::max(need, std::exchange(woken_for_, Need::nothing));
+    const Clock::time_point now = Clock::now();
+    if (need >= Need::spin) spin_until = now + kKeepSpinning;
+    if (need >= Need::poll) poll_until = now + kKeepPolling;
+    need = now < spin_until ? Need::spin : now < poll_until ? Need::poll : need;
+    if (alertness_.exchange(need) > need) continue;
+
+    switch (need) {
+      case Need::nothing: alarm_.wait(lock); break;
+      case Need::watch: alarm_.wait_for(lock, WaitTimer::kInterval); break;
+      case Need::poll: alarm_.wait_for(lock, kPollInterval); break;
+      case Need::spin:
+        lock.unlock();
+        naps ? std::this_thread::sleep_for(kNap) : std::this_thread::yield();
+    }
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,96 @@
+// Drives one task at a time, under its deadline, with frames that it reuses.
+#pragma once
+
+#include <memory_resource>
+#include <vector>
+
+#include "core/fault/status.h"
+#include "support/task.h"
+
+namespace tutti {
+
+// Keeps each block for the next of its very size, of which there are few.
+class FramePool final : public std::pmr::memory_resource {
+  struct Spare {
+    Spare* next;
+  };
+  struct Shelf {
+    size_t bytes;
+    Spare* top = nullptr;
+  };
+
+  Spare*& top_of(size_t bytes) {
+    for (Shelf& each : shelves_) {
+      if (each.bytes == bytes) return each.top;
+    }
+    shelves_.push_back({bytes});
+    return shelves_.back().top;
+  }
+  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
+    Spare*& top = top_of(bytes);
+    return top ? std::exchange(top, top->next) : memory_.allocate(bytes);
+  }
+  void do_deallocate(void* block, size_t bytes, size_t /*alignment*/) override {
+    Spare*& top = top_of(bytes);
+    top = new (block) Spare{top};
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  std::pmr::monotonic_buffer_resource memory_;
+  std::vector<Shelf> shelves_;
+};
+
+class TaskRunner {
+ public:
+  explicit TaskRunner(TeamStatus& status) : status_(status) {}
+
+  bool busy() const { return static_cast<bool>(task_); }
+
+  template <class MakeTask>
+  void begin(const Label& label, MakeTask make) {
+    const FrameScope scope(frames_);
+    task_ = make();
+    label_ = label;
+  }
+
+  // An error fails the team, and a failed team's task is done.
+  Task::Step step() {
+    return step([this](double waited) { status_.check_wait(label_, task_.awaited(), waited); });
+  }
+
+  // For a task that serves several deadlines. `check_wait(seconds)` throws to give up a wait.
+  template <class CheckWait>
+  Task::Step step(CheckWait check_wait) {
+    const FrameScope scope(frames_);
+    Task::Step step = Task::Step::done;
+    try {
+      status_.check();
+      step = task_.step();
+      if (step != Task::Step::waiting) {
+        wait_timer_.reset();
+        polls_ = 0;
+      } else if (polls_ < WaitTimer::kUntimedPolls) {
+        ++polls_;
+      } else if (const auto waited = wait_timer_.due()) {
+        check_wait(*waited);
+      }
+    } catch (...) {
+      status_.fail_by_current();
+      step = Task::Step::done;
+    }
+    if (step == Task::Step::done) task_ = {};
+    return step;
+  }
+
+  void cancel() { task_ = {}; }
+
+ private:
+  TeamStatus& status_;
+  FramePool frames_;
+  Task task_;
+  Label label_;
+  WaitTimer wait_timer_;
+  int polls_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,45 @@
+// Some of a team's ranks, with a score map and channels of their own, for a transport that makes
+// its calls out of smaller ones. It has no queue: its calls are steps of the whole team's.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/route/selector.h"
+
+namespace tutti {
+
+class SubTeam {
+ public:
+  // `ranks` includes this one. `role` is the same on them all, and on no other sub-team of theirs.
+  SubTeam(TeamContext& whole, std::vector<int> ranks, std::string_view role, tutti_memory_t memory);
+
+  // On device memory.
+  Gpu& gpu() const { return *context_.gpu; }
+
+  // Collective over its ranks. Sets up `collectives` at every size, and removes from `reductions`
+  // what they cannot all do. Throws SetUpFailed where one cannot run at all.
+  Task open(EnumSet collectives, ReduceSet& reductions);
+
+  // The first is for host memory, the second for device memory.
+  Task run(const Exchange& exchange);
+  void enqueue(const Exchange& exchange, const Launch& launch);
+
+  // As a Channel's.
+  Need serve() { return selector_.serve(); }
+  void release_streams() { selector_.release_streams(); }
+  Task close() { return in_whole(selector_.close()); }
+  std::string statistics() const { return fmt::format("\n{}", selector_.statistics()); }
+
+ private:
+  Task in_whole(Task task) const;
+  Task set_up(EnumSet collectives, ReduceSet& reductions);
+  Route& route_for(const Exchange& exchange);
+
+  std::vector<int> ranks_;
+  tutti_memory_t memory_;
+  TeamContext context_;
+  Selector selector_;
+};
+
+}  // namespace tutti

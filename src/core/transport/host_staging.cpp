@@ -1,0 +1,215 @@
+#include "core/transport/host_staging.h"
+
+#include "core/progress/own_stream.h"
+#include "core/progress/proxy_handoff.h"
+#include "support/arithmetic.h"
+
+namespace tutti {
+namespace {
+
+// A call goes in rounds, each of which takes the next piece of every extent.
+struct Stage {
+  HandoffFlags flags;
+  alignas(4 * kKiB) std::byte down[4 * kMiB];
+  std::byte up[4 * kMiB];
+};
+
+// Calls `copy(user, staged, bytes)` once for each run of pieces that is contiguous on both sides.
+template <class Copy>
+void for_each_run(std::span<const Extent> user, size_t at, size_t most,
+                  std::span<const Extent> staged, Copy copy) {
+  Extent run;
+  std::byte* staged_run = nullptr;
+  for (size_t peer = 0; peer < user.size(); ++peer) {
+    if (staged[peer].bytes == 0 || (peer > 0 && staged[peer] == staged[peer - 1])) continue;
+    if (run.bytes > 0 && (user[peer].data + at != run.data + run.bytes ||
+                          staged[peer].data != staged_run + run.bytes)) {
+      copy(run.data, staged_run, std::exchange(run.bytes, 0));
+    }
+    if (run.bytes == 0) {
+      run.data = user[peer].data + at;
+      staged_run = staged[peer].data;
+    }
+    run.bytes += user[peer].slice(at, most).bytes;
+  }
+  if (run.bytes > 0) copy(run.data, staged_run, run.bytes);
+}
+
+class Staging final : public Channel {
+ public:
+  Staging(TeamContext& team, std::unique_ptr<Channel> inner)
+      : gpu_(*team.gpu),
+        rank_(team.rank),
+        inner_(std::move(inner)),
+        block_piece_(staged_at_once(team.size)),
+        pages_(map_pages(sizeof(Stage))),
+        stage_(*reinterpret_cast<Stage*>(pages_.get())),
+        pin_(gpu_.pin(&stage_, sizeof(Stage))),
+        handoff_(team.status, stage_.flags) {}
+
+  // The stream keeps a round's download behind the upload before it, so one wait covers both.
+  Task run(RunOnHost on_host, Channel& inner, const Exchange& exchange) {
+    for (size_t round = 0; round < rounds(exchange); ++round) {
+      cut(exchange, round, running_);
+      download(gpu_.stream(), exchange, round, running_);
+      co_await until_idle(gpu_);
+      co_await on_host(inner, running_);
+      upload(gpu_.stream(), exchange, round, running_);
+    }
+    co_await until_idle(gpu_);
+  }
+
+  void enqueue(RunOnHost on_host, const Exchange& exchange, const Launch& launch) {
+    latest_.on_host = on_host;
+    latest_.exchange = exchange;
+    const uint64_t first =
+        handoff_.keep(latest_, launch.label, rounds(exchange), launch.ticket == 0);
+    HandoffFlags& flags = static_cast<Stage*>(pin_.get())->flags;
+    proxy_thread().wake(Need::spin);
+    for (size_t round = 0; round < rounds(exchange); ++round) {
+      cut(exchange, round, enqueued_);
+      download(launch.stream, exchange, round, enqueued_);
+      const StreamMemOp handoff[] = {flags.post(first + round), flags.await(), flags.clear()};
+      gpu_.signal(launch.stream, handoff);
+      upload(launch.stream, exchange, round, enqueued_);
+    }
+  }
+
+  Need serve() override {
+    const auto task_of = [&](const Kept& kept, size_t round) {
+      cut(kept.exchange, round, serving_);
+      return kept.on_host(*inner_, serving_);
+    };
+    return handoff_.serve(task_of, std::bind_front(&Staging::spoil, this));
+  }
+  void release_streams() override { handoff_.release(std::bind_front(&Staging::spoil, this)); }
+
+  Channel& inner() const { return *inner_; }
+  Task close() override { return inner_->close(); }
+
+ private:
+  struct Kept {
+    RunOnHost on_host = nullptr;
+    Exchange exchange;
+  };
+
+  // In an open-ended call only a pair's headers compare its counts, and they have the piece's. So a
+  // piece that has more behind it is padded to a size which no last one has.
+  static size_t padding(const Exchange& exchange) {
+    return contains(kOpenEnded, exchange.signature.collective) ? kCacheLine : 0;
+  }
+  size_t piece(const Exchange& exchange) const {
+    return contains(kOneVector, exchange.signature.collective) ? sizeof(Stage::down)
+                                                               : block_piece_ - padding(exchange);
+  }
+  size_t rounds(const Exchange& exchange) const {
+    return std::max<size_t>(1, divide_up(exchange.longest(), piece(exchange)));
+  }
+
+  // Packs a round's pieces into the stage. Peers that share an extent share its piece.
+  void cut(const Exchange& exchange, size_t round, Exchange& part) const {
+    part = exchange;
+    part.continues = round > 0;
+    const size_t most = piece(exchange);
+    const auto pack = [&](std::span<const Extent> user, std::span<Extent> staged, std::byte* next) {
+      for (size_t peer = 0; peer < user.size(); ++peer) {
+        if (peer > 0 && user[peer] == user[peer - 1]) {
+          staged[peer] = staged[peer - 1];
+        } else {
+          const size_t pad = user[peer].bytes > (round + 1) * most ? padding(exchange) : 0;
+          staged[peer] = {next, user[peer].slice(round * most, most).bytes + pad};
+          next += staged[peer].bytes;
+        }
+      }
+    };
+    pack(exchange.sends, part.sends, stage_.down);
+    pack(exchange.receives, part.receives, stage_.up);
+  }
+
+  // The stream uploads a failed round like any other.
+  void spoil(const Kept& kept, size_t round) const {
+    const Exchange& whole = kept.exchange;
+    Exchange part;
+    cut(whole, round, part);
+    for (const Extent each : part.receives) poison(each);
+    if (!whole.reduction && whole.receives[rank_] == whole.sends[rank_])
+      copy(part.receives[rank_], part.sends[rank_].data);
+  }
+
+  void download(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
+    for_each_run(whole.sends, round * piece(whole), piece(whole), part.sends,
+                 [&](std::byte* user, std::byte* staged, size_t bytes) {
+                   gpu_.copy(stream, staged, user, bytes);
+                 });
+  }
+
+  void upload(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
+    // A root's input may be read-only.
+    const bool spreads =
+        contains(set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV), whole.signature.collective);
+    if (spreads && whole.receives[rank_] == whole.sends[rank_] && whole.signature.root == rank_)
+      return;
+    for_each_run(whole.receives, round * piece(whole), piece(whole), part.receives,
+                 [&](std::byte* user, std::byte* staged, size_t bytes) {
+                   gpu_.upload(stream, user, staged, bytes);
+                 });
+  }
+
+  Gpu& gpu_;
+  int rank_;
+  std::unique_ptr<Channel> inner_;
+  size_t block_piece_;
+  Mapping pages_;
+  Stage& stage_;
+  HostRegistration pin_;
+
+  // The current round of each of the three threads that may be at work.
+  Exchange running_;
+  Exchange enqueued_;
+  Exchange serving_;
+
+  Kept latest_;
+  ProxyHandoff<Kept> handoff_;
+};
+
+}  // namespace
+
+Task open_staging_over(OpenChannel open_inner, TeamContext& team,
+                       std::unique_ptr<Channel>& channel) {
+  std::unique_ptr<Channel> inner;
+  co_await open_inner(team, inner);
+  const OobMessage pinned =
+      attempt([&] { channel = std::make_unique<Staging>(team, std::move(inner)); });
+  co_await team.oob.agree("pinned memory", pinned);
+  team.abort_polling.expect_steps();
+}
+
+Task open_staging(TeamContext& team, std::unique_ptr<Channel>& channel) {
+  return open_staging_over(team.platform.open_host, team, channel);
+}
+
+Task run_any(Channel& inner, const Exchange& exchange) {
+  return static_cast<HostChannel&>(inner).run(exchange);
+}
+
+Task run_staged_by(RunOnHost run, Channel& channel, const Exchange& exchange) {
+  auto& staging = static_cast<Staging&>(channel);
+  return staging.run(run, staging.inner(), exchange);
+}
+
+std::unique_ptr<Channel> make_lone_stage(TeamContext& team) {
+  return std::make_unique<Staging>(team, nullptr);
+}
+
+Task run_on_lone_stage(Channel& stage, RunOnHost run, Channel& inner, const Exchange& exchange) {
+  return static_cast<Staging&>(stage).run(run, inner, exchange);
+}
+
+size_t staged_at_once(int ranks) { return round_down(sizeof(Stage::down) / ranks, kCacheLine); }
+
+void enqueue_staged_by(RunOnHost run, Channel& channel, const Exchange& exchange,
+                       const Launch& launch) {
+  static_cast<Staging&>(channel).enqueue(run, exchange, launch);
+}
+
+}  // namespace tutti

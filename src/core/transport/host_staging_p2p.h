@@ -1,0 +1,11 @@
+// Carries messages over a host HostP2p, in every call form. Device data passes through pinned
+// memory.
+#pragma once
+
+#include "core/transport/transport.h"
+
+namespace tutti {
+
+std::unique_ptr<P2pTransport> make_staged_p2p(TeamContext& team, OpenHostP2p open);
+
+}  // namespace tutti

@@ -1,0 +1,159 @@
+// What a transport gives the core, and what it gets from it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "bootstrap/oob.h"
+#include "core/fault/status.h"
+#include "core/ops/exchange.h"
+#include "core/progress/abort_polling.h"
+#include "core/progress/progress_thread.h"
+#include "core/progress/stream_order.h"
+#include "core/transport/p2p_transport.h"
+#include "memory/gpu.h"
+#include "select/traits.h"
+#include "select/tuning.h"
+#include "support/settings.h"
+#include "support/task.h"
+#include "topo/topology.h"
+
+namespace tutti {
+
+struct Epilogue;
+struct Platform;
+
+// A team as its transports see it.
+struct TeamContext {
+  const Platform& platform;
+  std::string name;
+  int rank;
+  int size;
+  Settings settings;
+  Tuning tuning;
+  Membership membership;
+  TeamFacts facts;
+  std::optional<Topology> loaded_topology;
+  TeamContext* whole = this;  // differs in a SubTeam
+  Log log{settings.log_level};
+  FlightRecorder recorder{rank, size};
+  Oob oob{rank, size};
+  std::atomic<bool> formed = false;
+  std::unique_ptr<Gpu> gpu;      // from the first call that needs one
+  std::unique_ptr<Gpu> p2p_gpu;  // the same GPU, with a stream on which nothing waits for a peer
+  bool launches_early = false;   // as TUTTI_EARLY_LAUNCH asks, where the GPU and the kernels can
+  bool may_put_off = false;      // set-up may throw PutOff
+  StreamOrder stream_order;
+  AbortPolling abort_polling{stream_order};
+  TeamStatus status{name, rank, size, settings, log, oob, recorder, stream_order.device_status()};
+};
+
+// A buffer of each rank that the others have mapped. Its channel owns it.
+struct Registration {
+  std::vector<void*> peers;  // by rank; null where there is no link
+};
+
+// The same for device memory of Tutti's own, which lasts as long as this.
+struct PeerMemory {
+  virtual ~PeerMemory() = default;
+  std::vector<void*> by_rank;
+};
+
+// What some algorithms of one team share: windows, segments, connections.
+class Channel {
+ public:
+  virtual ~Channel() = default;
+  // Called by the proxy thread, at any time.
+  virtual Need serve() { return Need::nothing; }
+  // Called by the watchdog, again and again, once the team has failed while that thread is stuck.
+  // Lets the streams that wait for it go on. It calls neither CUDA nor a network.
+  virtual void release_streams() {}
+  // All calls have ended, and the team has not failed.
+  virtual Task close() { co_return; }
+
+  // What set-up has left of its algorithms' reduces; the same on all ranks.
+  virtual ReduceSet reductions() const { return kAllReductions; }
+  // Further lines for TUTTI_STATS.
+  virtual std::string statistics() const { return ""; }
+
+  // Both are collective, with no call under way. `share` throws SetUpFailed, or leaves `shared`
+  // null where the channel has no use for registered buffers. `unshare` ignores another channel's.
+  virtual Task share(Extent /*buffer*/, Registration*& /*shared*/) { co_return; }
+  virtual Task unshare(const Registration* /*shared*/) { co_return; }
+};
+
+// One that runs any Exchange on host memory.
+class HostChannel : public Channel {
+ public:
+  virtual Task run(const Exchange& exchange) = 0;
+};
+
+// Set-up that would have to wait for the GPU, which is itself waiting. Another time it may succeed.
+class PutOff : public SetUpFailed {
+  using SetUpFailed::SetUpFailed;
+};
+
+// Collective. It fails on all ranks or on none, by throwing SetUpFailed. A channel that it gives
+// all the same is only destroyed, at a time when that cannot block.
+using OpenChannel = Task (*)(TeamContext&, std::unique_ptr<Channel>&);
+
+struct Launch {
+  tutti_stream_t stream;
+  uint64_t ticket;   // of the whole team's stream order; 0 in a capture
+  uint64_t capture;  // its id, or AbortPolling::kEager
+  bool announces;    // the host is going to wait for it
+  bool polls_abort;  // an earlier step may fail unseen by kernels, and leave it garbage to send
+  Label label;
+  StreamInfo context;  // the stream's
+};
+
+// It has `run`, `enqueue` or both. With both, ranks that use different ones still work together.
+struct Algorithm {
+  AlgorithmTraits traits;
+  OpenChannel open;  // algorithms that name the same function share a channel
+  // Runs a call to its end from the host.
+  Task (*run)(Channel&, const Exchange&) = nullptr;
+  // Queues a call on a stream without waiting. One that fails leaves ones in its outputs. Unless it
+  // also has `run`, it then stops the team's later kernels too.
+  void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
+  // For one that lists TUTTI_SEND. Involves no other rank.
+  std::unique_ptr<P2pTransport> (*make_p2p)(TeamContext&) = nullptr;
+  bool to_self = false;  // it takes every rank's messages to itself, whatever the score map says
+  ReduceSet reductions = kAllReductions;
+  bool reads_device_counts = false;
+  bool is_kernel = false;     // it queues kernels alone, and they announce its ticket
+  bool mixes_memory = false;  // `run` takes host and device buffers alike
+};
+
+struct Transport {
+  // As in TransportTraits.
+  std::string_view name;
+  std::string_view ucc_name;
+  std::string_view numbered;
+  SupportCheck needs = nullptr;
+  std::span<const Algorithm> algorithms;
+  bool fails_as_one = false;  // where one of its channels cannot be opened, no other is tried
+  // For an algorithm that is no kernel: the bytes from which a call is worth a write to the host.
+  size_t announced_from = 0;
+};
+
+// What teams are built on.
+struct Platform {
+  std::vector<Transport> transports;
+  OpenChannel open_host;  // opens a HostChannel
+  OpenHostP2p open_host_p2p;
+  GpuRuntime* runtime;
+  // Loading a kernel waits for those that are running, so a team does it as it takes its GPU.
+  void (*load_kernels)(TeamContext&, Gpu&);
+  void (*launch_epilogue)(TeamContext&, tutti_stream_t, const Epilogue&);
+  // Collective, for up to kMaxGpuRanks on one node. Throws SetUpFailed.
+  Task (*open_peer_memory)(TeamContext&, size_t bytes, std::unique_ptr<PeerMemory>&);
+
+  std::vector<TransportTraits> traits() const;
+};
+
+// Defined beside the transports, which the core does not know by name.
+Platform& default_platform();
+
+}  // namespace tutti

@@ -1,0 +1,18 @@
+// What is costing a team speed, and what to do about it. Each piece of advice is a few sentences.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "report/team_description.h"
+
+namespace tutti {
+
+// On GPUs, CPUs and the settings that are no part of the score map.
+std::vector<std::string> advice_on_the_job(const TeamDescription& description);
+// On transports, tune strings and the tuning file.
+std::vector<std::string> advice_on_the_map(std::span<const TransportTraits> transports,
+                                           const TeamDescription& description);
+
+}  // namespace tutti

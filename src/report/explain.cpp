@@ -1,0 +1,259 @@
+#include "report/explain.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace tutti {
+namespace {
+
+using Transports = std::span<const TransportTraits>;
+using Candidates = std::vector<Candidate>;
+
+bool holds(const Candidates& list, const Candidate& candidate) {
+  return std::ranges::find(list, candidate) != list.end();
+}
+
+// One "names: reason" for each reason.
+std::vector<std::string> by_reason(Transports transports, Candidates candidates) {
+  std::vector<std::string> lines;
+  while (!candidates.empty()) {
+    const std::string reason = candidates.front().reason;
+    std::vector<std::string> names;
+    for (const Candidate& each : candidates) {
+      // An algorithm may have a row for each kind of memory.
+      std::string name = name_of(transports, each.id);
+      if (each.reason == reason && std::ranges::count(names, name) == 0)
+        names.push_back(std::move(name));
+    }
+    std::erase_if(candidates, [&](const Candidate& each) { return each.reason == reason; });
+    lines.push_back(fmt::format("{}: {}", fmt::join(names, ", "), reason));
+  }
+  return lines;
+}
+
+// Those that are rejected for one reason wherever they are candidates.
+Candidates rejected_throughout(const ScoreMap& map) {
+  Candidates rejected;
+  std::vector<AlgorithmId> varying;
+  for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
+    for (const tutti_memory_t memory : kMemories) {
+      for (const SizeRange& range : used_ranges(map, collective, memory)) {
+        for (const Candidate& each : range.viable) varying.push_back(each.id);
+        for (const Candidate& each : range.rejected) {
+          const auto before = std::ranges::find(rejected, each.id, &Candidate::id);
+          if (before == rejected.end()) {
+            rejected.push_back(each);
+          } else if (before->reason != each.reason) {
+            varying.push_back(each.id);
+          }
+        }
+      }
+    }
+  }
+  std::erase_if(rejected, [&](const Candidate& each) {
+    return std::ranges::find(varying, each.id) != varying.end();
+  });
+  return rejected;
+}
+
+// Speaks of whichever side of each boundary is the rounder number.
+std::string describe_sizes(uint64_t first, uint64_t last) {
+  if (first == last) return fmt::format("at {}", format_bytes(first));
+  const std::string from = first % 2 == 0 ? fmt::format("from {}", format_bytes(first))
+                                          : fmt::format("above {}", format_bytes(first - 1));
+  if (last == kUnbounded) return first == 0 ? "any size" : from;
+  const std::string to = last % 2 == 0 ? fmt::format("up to {}", format_bytes(last))
+                                       : fmt::format("below {}", format_bytes(last + 1));
+  return first == 0 ? to : fmt::format("{}, {}", from, to);
+}
+
+std::string describe_choice(Transports transports, const SizeRange& range, const Candidates& told) {
+  std::string text = "nothing can run it\n";
+  Candidates losers;
+  if (!range.viable.empty()) {
+    const Candidate& winner = range.viable.front();
+    text = fmt::format("{} ({}){}\n", name_of(transports, winner.id),
+                       winner.score == 0 ? "last resort" : "score " + spell_score(winner.score),
+                       range.decided_by.empty() ? "" : ", set by " + range.decided_by);
+    losers.assign(range.viable.begin() + 1, range.viable.end());
+  }
+  for (const std::string& line : by_reason(transports, std::move(losers))) {
+    text += fmt::format("      then {}\n", line);
+  }
+  Candidates rejected = range.rejected;
+  std::erase_if(rejected, [&](const Candidate& each) { return holds(told, each); });
+  for (const std::string& line : by_reason(transports, std::move(rejected))) {
+    text += fmt::format("      not  {}\n", line);
+  }
+  return text;
+}
+
+std::string describe_ranges(Transports transports, std::span<const SizeRange> ranges,
+                            const Candidates& told) {
+  std::string text;
+  uint64_t first = 0;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const std::string choice = describe_choice(transports, ranges[i], told);
+    const bool is_last = i + 1 == ranges.size();
+    if (!is_last && choice == describe_choice(transports, ranges[i + 1], told)) continue;
+    const uint64_t last = is_last ? kUnbounded : ranges[i].last;
+    text += fmt::format("  {}: {}", describe_sizes(first, last), choice);
+    first = last + 1;
+  }
+  return text;
+}
+
+std::string list_names(std::span<const std::string_view> names, EnumSet set) {
+  std::vector<std::string_view> members;
+  for (int i = 0; i < std::ssize(names); ++i) {
+    if (contains(set, i)) members.push_back(names[i]);
+  }
+  return fmt::format("{}", fmt::join(members, ", "));
+}
+
+std::string list_collectives(EnumSet set) {
+  if (contains(set, TUTTI_SEND)) {
+    return set == set_of(TUTTI_SEND) ? "send"
+                                     : "send and " + list_collectives(set & kAllCollectives);
+  }
+  const EnumSet others = kAllCollectives & ~set;
+  if (others == 0) return "all collectives";
+  if (std::popcount(others) >= std::popcount(set)) return list_names(kCallNames, set);
+  return "all collectives but " + list_names(kCallNames, others);
+}
+
+struct Section {
+  EnumSet collectives = 0;
+  EnumSet memories = 0;
+  std::string body;
+};
+
+// Joins the sections that have the same body and agree in `shared`.
+std::vector<Section> merged(std::vector<Section> sections, EnumSet Section::* shared) {
+  std::vector<Section> result;
+  for (Section& each : sections) {
+    const auto same = std::ranges::find_if(result, [&](const Section& other) {
+      return other.*shared == each.*shared && other.body == each.body;
+    });
+    if (same == result.end()) {
+      result.push_back(std::move(each));
+    } else {
+      same->collectives |= each.collectives;
+      same->memories |= each.memories;
+    }
+  }
+  return result;
+}
+
+SizeRange range_for(const ScoreMap& map, const TeamFacts& facts, const Question& call) {
+  const tutti_collective_t collective = std::min(call.collective, TUTTI_SEND);
+  const bool sizeless = contains(kSizeless, collective);
+  SizeRange range = map.find(collective, call.memory, sizeless ? 0 : call.bytes);
+  if (sizeless) range.last = kUnbounded;
+  if (call.memory == TUTTI_MEMORY_HOST || facts.gpus) return range;
+  for (const Candidate& each : std::exchange(range.viable, {})) {
+    range.rejected.push_back({each.id, 0, facts.why_no_gpus});
+  }
+  return range;
+}
+
+std::string meaning_of_size(const Question& call, int ranks) {
+  if (contains(kSizeless, std::min(call.collective, TUTTI_SEND))) {
+    return "its size is no part of the choice";
+  }
+  if (contains(kOneVector, call.collective)) return "the size is that of the vector";
+  if (call.collective == TUTTI_REDUCE_SCATTER) return "the size is that of one rank's result";
+  if (!contains(kSizedByAllBlocks, call.collective)) return "the size is the sum of the counts";
+  return fmt::format("the size counts the blocks of all ranks: {} x {}{}", ranks,
+                     call.bytes % ranks == 0 ? "" : "about ", format_bytes(call.bytes / ranks));
+}
+
+// The algorithms that are no candidates for such a call on any team.
+Candidates bystanders(Transports transports, const SizeRange& range, const Question& call) {
+  std::vector<std::string> entered;
+  for (const Candidates* list : {&range.viable, &range.rejected}) {
+    for (const Candidate& each : *list) entered.push_back(name_of(transports, each.id));
+  }
+  Candidates others;
+  for (int t = 0; t < std::ssize(transports); ++t) {
+    for (int a = 0; a < std::ssize(transports[t].algorithms); ++a) {
+      if (std::ranges::count(entered, name_of(transports, {t, a})) > 0) continue;
+      const bool fits =
+          contains(transports[t].algorithms[a].collectives, std::min(call.collective, TUTTI_SEND));
+      others.push_back({{t, a},
+                        0,
+                        fits ? fmt::format("not for {} memory", name_of(call.memory))
+                             : fmt::format("not for {}", name_of(call.collective))});
+    }
+  }
+  return others;
+}
+
+}  // namespace
+
+std::span<const SizeRange> used_ranges(const ScoreMap& map, size_t collective,
+                                       tutti_memory_t memory) {
+  const auto kind = static_cast<tutti_collective_t>(collective);
+  const auto ranges = map.ranges(kind, memory);
+  return contains(kSizeless, kind) ? ranges.first(1) : ranges;
+}
+
+std::string name_of(std::span<const TransportTraits> transports, AlgorithmId id) {
+  const TransportTraits& transport = transports[id.transport];
+  return fmt::format("{}/{}", transport.name, transport.algorithms[id.algorithm].name);
+}
+
+std::string explain(std::span<const TransportTraits> transports, const ScoreMap& map) {
+  const Candidates told = rejected_throughout(map);
+  std::vector<Section> sections;
+  for (const tutti_memory_t memory : kMemories) {
+    for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
+      sections.push_back({set_of(collective), set_of(memory),
+                          describe_ranges(transports, used_ranges(map, collective, memory), told)});
+    }
+  }
+  sections = merged(merged(std::move(sections), &Section::memories), &Section::collectives);
+
+  std::string text;
+  for (const Section& each : sections) {
+    text += fmt::format("{} on {}\n{}", list_collectives(each.collectives),
+                        list_names(kMemoryNames, each.memories), each.body);
+  }
+  if (!told.empty()) {
+    text +=
+        fmt::format("never on this team\n  {}\n", fmt::join(by_reason(transports, told), "\n  "));
+  }
+  return text;
+}
+
+std::string list_candidates(std::span<const TransportTraits> transports, const ScoreMap& map,
+                            const TeamFacts& facts, const Question& call) {
+  std::string text;
+  const SizeRange range = range_for(map, facts, call);
+  for (const Candidate& each : range.viable) text += name_of(transports, each.id) + '\n';
+  return text;
+}
+
+std::string explain(std::span<const TransportTraits> transports, const ScoreMap& map,
+                    const TeamFacts& facts, const Question& call) {
+  SizeRange range = range_for(map, facts, call);
+  const Candidates others = bystanders(transports, range, call);
+  range.rejected.insert(range.rejected.end(), others.begin(), others.end());
+  return fmt::format("{} of {} on {} memory ({})\n  {}{}  This holds for {}{}.\n",
+                     name_of(call.collective), format_bytes(call.bytes), name_of(call.memory),
+                     meaning_of_size(call, facts.size), range.viable.empty() ? "" : "uses ",
+                     describe_choice(transports, range, {}),
+                     range.first == 0 && range.last == kUnbounded ? "" : "sizes ",
+                     describe_sizes(range.first, range.last));
+}
+
+std::string explain_rejections(std::span<const TransportTraits> transports,
+                               const SizeRange& range) {
+  if (range.rejected.empty()) return "no transport of this build has an algorithm for it";
+  return fmt::format("{}", fmt::join(by_reason(transports, range.rejected), "; "));
+}
+
+}  // namespace tutti

@@ -1,0 +1,40 @@
+// One team, real or imagined, as the reports see it.
+#pragma once
+
+#include <sched.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "select/score_map.h"
+#include "topo/profile.h"
+
+namespace tutti {
+
+// The CPUs on which a rank may run.
+struct Affinity {
+  int rank = 0;
+  cpu_set_t cpus{};
+};
+
+// How many CPUs they have between them.
+inline int count_cpus(std::span<const Affinity> ranks) {
+  cpu_set_t all{};
+  for (const Affinity& each : ranks) CPU_OR(&all, &all, &each.cpus);
+  return CPU_COUNT(&all);
+}
+
+struct TeamDescription {
+  TeamFacts facts;
+  Settings settings;
+  Tuning tuning;
+  std::optional<Topology> loaded_topology;  // stands for this machine
+  std::vector<Dropped> dropped;
+  bool gpus_sought = true;
+  std::vector<Affinity> affinities;  // of the ranks on this host; none for an imagined team
+
+  Profile profile() const { return profile_of(facts, loaded_topology, gpus_sought); }
+};
+
+}  // namespace tutti

@@ -1,0 +1,161 @@
+#include "report/verdict.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+#include <tuple>
+
+namespace tutti {
+namespace {
+
+using Accounts = std::map<int, const RecordedRank*>;  // the fullest of each rank
+
+// "rank 2 (node-b, pid 811)", or "ranks 0-1, 3".
+std::string name_ranks(const std::vector<int>& ranks, const Accounts& accounts) {
+  if (ranks.size() == 1) {
+    const auto account = accounts.find(ranks[0]);
+    const bool placed = account != accounts.end() && !account->second->place.empty();
+    return placed ? fmt::format("rank {} ({})", ranks[0], account->second->place)
+                  : fmt::format("rank {}", ranks[0]);
+  }
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(ranks[first])
+                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
+  }
+  return fmt::format("ranks {}", fmt::join(runs, ", "));
+}
+
+// With the root and the digest only where they set it apart.
+std::string spell_call(const RecordedCall& call, const RecordedCall& other) {
+  std::string text = call.collective;
+  if (call.count > 0 || call.type != other.type)
+    text += fmt::format(" of {} {}", call.count, call.type);
+  if (!call.op.empty()) text += fmt::format(" by {}", call.op);
+  if (call.collective == other.collective) {
+    if (call.root != other.root) text += fmt::format(" with root {}", call.root);
+    if (call.digest != other.digest)
+      text += fmt::format(" with counts or a scale of digest {}", call.digest);
+  }
+  if (call.memory != other.memory) text += fmt::format(" on {} memory", call.memory);
+  return text;
+}
+
+struct Party {
+  const RecordedCall* call;
+  std::vector<int> ranks;
+};
+
+// The ranks by what they called, for each number that can be compared.
+std::map<uint64_t, std::vector<Party>> parties_of(const Accounts& accounts) {
+  std::map<uint64_t, std::vector<Party>> all;
+  for (const auto& [rank, account] : accounts) {
+    uint64_t number = account->last - account->calls.size();
+    for (const RecordedCall& call : account->calls) {
+      if (++number > account->captured_after.value_or(UINT64_MAX)) break;
+      std::vector<Party>& parties = all[number];
+      const auto same =
+          std::ranges::find_if(parties, [&](Party& each) { return *each.call == call; });
+      (same == parties.end() ? parties.emplace_back(Party{&call}) : *same).ranks.push_back(rank);
+    }
+  }
+  return all;
+}
+
+std::string first_divergence(const Accounts& accounts) {
+  for (auto& [number, parties] : parties_of(accounts)) {
+    if (parties.size() == 1) continue;
+    std::ranges::stable_sort(parties, std::greater{},
+                             [](const Party& each) { return each.ranks.size(); });
+    std::vector<int> odd;
+    for (const Party& each : parties | std::views::drop(1)) {
+      odd.insert(odd.end(), each.ranks.begin(), each.ranks.end());
+    }
+    std::ranges::sort(odd);
+    const bool tied = parties[0].ranks.size() == parties[1].ranks.size();
+    std::string text = fmt::format("  {} diverged at call {}:\n",
+                                   tied ? "the ranks" : name_ranks(odd, accounts), number);
+    for (const Party& each : parties) {
+      const Party& other = parties[&each == parties.data() ? 1 : 0];
+      text += fmt::format("    {}: {}\n", name_ranks(each.ranks, {}),
+                          spell_call(*each.call, *other.call));
+    }
+    return text;
+  }
+  return "";
+}
+
+std::string how_far(const Accounts& accounts) {
+  std::map<uint64_t, std::vector<int>> by_last;
+  for (const auto& [rank, account] : accounts) by_last[account->last].push_back(rank);
+  std::string text;
+  for (const auto& [last, ranks] : by_last) {
+    const std::vector<RecordedCall>& calls = accounts.at(ranks[0])->calls;
+    const std::string call = fmt::format(
+        "call {}{}", last, calls.empty() ? "" : fmt::format(" ({})", calls.back().collective));
+    const bool behind = last < by_last.rbegin()->first;
+    text += fmt::format("  {} {}\n", name_ranks(ranks, accounts),
+                        last == 0 ? "made no call"
+                        : behind  ? "fell behind after " + call
+                                  : "reached " + call);
+  }
+  std::vector<int> capturers;
+  for (const auto& [rank, account] : accounts) {
+    if (!account->then.empty())
+      text += fmt::format("  rank {} then began a {}\n", rank, account->then);
+    if (account->captured_after) capturers.push_back(rank);
+  }
+  if (capturers.empty()) return text;
+  return text + fmt::format("  {} captured calls, whose replays are not recorded\n",
+                            name_ranks(capturers, {}));
+}
+
+std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
+  Accounts accounts;
+  std::set<int> writers;
+  std::map<int, std::string> errors;
+  for (const RecordFile* file : files) {
+    writers.insert(file->rank);
+    const bool own = !file->error.empty() && file->error.find(" reports: ") == std::string::npos;
+    if (own) errors[file->rank] = file->error;
+    for (const RecordedRank& each : file->ranks) {
+      const RecordedRank*& best = accounts[each.rank];
+      if (!best || each.last > best->last || (each.last == best->last && each.rank == file->rank))
+        best = &each;
+    }
+  }
+  const RecordFile& first = *files.front();
+  std::string text =
+      fmt::format("team \"{}\" ({}) of {} ranks\n", first.team, first.id, first.size);
+  text += first_divergence(accounts) + how_far(accounts);
+  std::vector<int> silent;
+  for (int rank = 0; rank < first.size; ++rank) {
+    if (!writers.contains(rank)) silent.push_back(rank);
+  }
+  if (!silent.empty()) {
+    text += fmt::format("  {} wrote no record, as when dead, stopped or in no call\n",
+                        name_ranks(silent, accounts));
+  }
+  constexpr int kMaxErrors = 3;
+  for (const auto& [rank, error] : errors | std::views::take(kMaxErrors)) {
+    text += fmt::format("  rank {} failed: {}\n", rank, error);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string verdict_on(std::span<const RecordFile> records) {
+  std::map<std::tuple<std::string, int>, std::vector<const RecordFile*>> teams;
+  for (const RecordFile& each : records) teams[{each.id, each.size}].push_back(&each);
+  std::vector<std::string> paragraphs;
+  paragraphs.reserve(teams.size());
+  for (const auto& [id, files] : teams) paragraphs.push_back(verdict_on_team(files));
+  return fmt::format("{}", fmt::join(paragraphs, "\n"));
+}
+
+}  // namespace tutti

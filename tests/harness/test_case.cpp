@@ -1,0 +1,252 @@
+#include "tests/harness/test_case.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "memory/host_reduce.h"
+#include "memory/small_float.h"
+#include "tests/harness/ranks.h"
+
+namespace tutti::test {
+namespace {
+
+constexpr size_t kGuardBytes = 256;
+constexpr std::byte kPoison{0xa5};
+constexpr double kScale = 0.5;
+
+constexpr EnumSet kFromRoot = set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV);
+constexpr EnumSet kToRoot = set_of(TUTTI_GATHER, TUTTI_GATHERV, TUTTI_REDUCE);
+constexpr EnumSet kSplitInput = set_of(TUTTI_ALLTOALL, TUTTI_ALLTOALLV, TUTTI_REDUCE_SCATTER,
+                                       TUTTI_REDUCE_SCATTERV, TUTTI_SCATTER, TUTTI_SCATTERV);
+constexpr EnumSet kSplitOutput = set_of(TUTTI_ALLTOALL, TUTTI_ALLTOALLV, TUTTI_ALLGATHER,
+                                        TUTTI_ALLGATHERV, TUTTI_GATHER, TUTTI_GATHERV);
+constexpr EnumSet kUneven =
+    set_of(TUTTI_ALLGATHERV, TUTTI_ALLTOALLV, TUTTI_GATHERV, TUTTI_REDUCE_SCATTERV, TUTTI_SCATTERV);
+
+uint64_t mix(uint64_t x) {
+  x = (x ^ x >> 31) * 0x9e3779b97f4a7c15 + 1;
+  x = (x ^ x >> 29) * 0xbf58476d1ce4e5b9;
+  return x ^ x >> 32;
+}
+
+void encode(tutti_type_t type, double value, std::byte* to) {
+  const auto put = [&](auto typed) { std::memcpy(to, &typed, tutti_type_size(type)); };
+  const auto single = static_cast<float>(value);
+  switch (type) {
+    case TUTTI_FLOAT16: return put(Float16::from(single));
+    case TUTTI_BFLOAT16: return put(BFloat16::from(single));
+    case TUTTI_FLOAT8_E4M3: return put(Float8E4M3::from(single));
+    case TUTTI_FLOAT8_E5M2: return put(Float8E5M2::from(single));
+    case TUTTI_FLOAT32: return put(single);
+    case TUTTI_FLOAT64: return put(value);
+    default: return put(static_cast<int64_t>(value));  // its low bytes
+  }
+}
+
+int64_t apply(tutti_op_t op, int64_t a, int64_t b) {
+  switch (op) {
+    case TUTTI_PROD: return a * b;
+    case TUTTI_MIN: return std::min(a, b);
+    case TUTTI_MAX: return std::max(a, b);
+    case TUTTI_LAND: return a != 0 && b != 0;
+    case TUTTI_LOR: return a != 0 || b != 0;
+    case TUTTI_LXOR: return (a != 0) != (b != 0);
+    case TUTTI_BAND: return a & b;
+    case TUTTI_BOR: return a | b;
+    case TUTTI_BXOR: return a ^ b;
+    default: return a + b;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> Memory::allocate(size_t bytes) {
+  return {new std::byte[bytes], std::default_delete<std::byte[]>()};
+}
+
+void Memory::copy(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
+Memory& host_memory() {
+  static Memory memory;
+  return memory;
+}
+
+Spec random_spec(std::mt19937& random, tutti_collective_t collective, int rank, int size,
+                 int64_t max_bytes) {
+  Spec spec{collective};
+  spec.type = static_cast<tutti_type_t>(random() % kTypeNames.size());
+  do {
+    spec.op = static_cast<tutti_op_t>(random() % kOpNames.size());
+  } while (!contains(ops_of(spec.type), spec.op));
+  const int64_t most = max_bytes >> (random() % 2 == 0 ? random() % 3 : random() % 18);
+  spec.count = static_cast<int64_t>(random() % (most + 2)) / kTypeSizes[spec.type];
+  spec.root = static_cast<int>(random() % size);
+  spec.in_place = random() % 3 == 0;
+  const uint64_t own = mix(random() + rank);
+  spec.input_offset = own % 3 == 0 ? 0 : (own >> 8) % 32;
+  spec.output_offset = (own >> 16) % 3 == 0 ? 0 : (own >> 24) % 32;
+  return spec;
+}
+
+int64_t TestCase::count(int from, int to) const {
+  if (!contains(kUneven, spec_.collective)) return spec_.count;
+  // In place, a pair's two blocks have to be alike.
+  if (spec_.in_place && spec_.collective == TUTTI_ALLTOALLV && from > to) std::swap(from, to);
+  const uint64_t draw =
+      mix(spec_.count + (contains(kSplitOutput, spec_.collective) ? from << 20 : 0) +
+          (contains(kSplitInput, spec_.collective) ? to << 26 : 0));
+  return draw % 4 == 0 ? 0 : static_cast<int64_t>((draw >> 8) % (spec_.count + 1));
+}
+
+// Small enough for every type to hold exactly. A product has no zeros, whose sign would differ.
+int64_t TestCase::number(int from, int to, int64_t index) const {
+  const int block = contains(kSplitInput, spec_.collective) ? to : 0;
+  const uint64_t draw = mix(mix(pass_ << 20 | from << 10 | block) + index);
+  if (!contains(kReductions, spec_.collective)) return static_cast<int64_t>(draw);
+  const bool is_signed = spec_.type > TUTTI_INT64 || spec_.type % 2 == 1;
+  const auto size = static_cast<int64_t>(spec_.op == TUTTI_PROD ? 1 + draw % 2 : draw % 8);
+  return is_signed && (draw & 64) != 0 ? -size : size;
+}
+
+void TestCase::write_block(int from, int to, std::byte* data) const {
+  const size_t bytes = count(from, to) * element_;
+  const size_t unit = contains(kReductions, spec_.collective) ? element_ : 8;
+  for (size_t at = 0; at < bytes; at += unit) {
+    const int64_t value = number(from, to, static_cast<int64_t>(at / unit));
+    if (contains(kReductions, spec_.collective)) {
+      encode(spec_.type, static_cast<double>(value), data + at);
+    } else {
+      std::memcpy(data + at, &value, std::min(unit, bytes - at));
+    }
+  }
+}
+
+void TestCase::write_reduction(std::byte* data) const {
+  for (int64_t index = 0; index < count(0, rank_); ++index) {
+    int64_t result = number(0, rank_, index);
+    if (contains(kLogicalOps, spec_.op)) result = result != 0;
+    for (int from = 1; from < size_; ++from)
+      result = apply(spec_.op, result, number(from, rank_, index));
+    auto value = static_cast<double>(result);
+    if (spec_.op == TUTTI_AVG) value /= size_;
+    if (spec_.op == TUTTI_SCALED_SUM) value *= kScale;
+    encode(spec_.type, value, data + index * element_);
+  }
+}
+
+// A v-collective's blocks lie in reverse order, with gaps.
+void TestCase::lay_out(Buffer& buffer, bool split, bool sending, size_t offset) {
+  const bool uneven = split && contains(kUneven, spec_.collective);
+  buffer.counts.resize(size_);
+  buffer.displacements.resize(size_);
+  int64_t next = 0;
+  for (int i = 0; i < size_; ++i) {
+    const int peer = uneven ? size_ - 1 - i : i;
+    buffer.counts[peer] = sending ? count(rank_, peer) : count(peer, rank_);
+    buffer.displacements[peer] = split ? next : 0;
+    next = buffer.displacements[peer] + buffer.counts[peer] + (uneven ? 3 : 0);
+  }
+  buffer.start = kGuardBytes + offset;
+  buffer.end = buffer.start + next * element_;
+  buffer.memory = memory_.allocate(buffer.end + kGuardBytes);
+}
+
+tutti_buffer_t TestCase::describe(const Buffer& buffer, bool split) const {
+  tutti_buffer_t described{.data = buffer.memory.get() + buffer.start, .type = spec_.type};
+  described.count = static_cast<int64_t>((buffer.end - buffer.start) / element_);
+  if (split && contains(kUneven, spec_.collective)) {
+    described.counts = buffer.counts.data();
+    described.displacements = buffer.displacements.data();
+  }
+  return described;
+}
+
+TestCase::TestCase(const Spec& spec, int rank, int size, Memory& memory)
+    : spec_(spec),
+      rank_(rank),
+      size_(size),
+      memory_(memory),
+      element_(tutti_type_size(spec.type)),
+      call_(tutti_call_of(spec.collective)) {
+  if (spec.collective == TUTTI_BARRIER) spec_.count = 0;
+  const bool split_input = contains(kSplitInput, spec.collective);
+  const bool split_output = contains(kSplitOutput, spec.collective);
+  lay_out(*input_, split_input, true, spec.input_offset);
+  lay_out(*output_, split_output, false, spec.output_offset);
+  call_.op = spec.op;
+  call_.root = spec.root;
+  call_.scale = kScale;
+  call_.input = describe(*input_, split_input);
+  call_.output = describe(*output_, split_output);
+  if (spec.in_place && (rank == spec.root || !contains(kFromRoot | kToRoot, spec.collective))) {
+    const bool within_input = split_input && !split_output;
+    Buffer*& inner = within_input ? output_ : input_;
+    inner = within_input ? input_ : output_;
+    // Half the ranks say so by the sentinel, and the others by aliasing.
+    const int64_t own = split_input == split_output ? 0 : inner->displacements[rank];
+    (within_input ? call_.output : call_.input).data =
+        rank % 2 == 0 ? kInPlace : inner->memory.get() + inner->start + own * element_;
+  }
+  refill();
+}
+
+void TestCase::refill() {
+  ++pass_;
+  const auto block = [&](Buffer& buffer, std::vector<std::byte>& bytes, bool split, int peer) {
+    return bytes.data() + buffer.start + buffer.displacements[split ? peer : rank_] * element_;
+  };
+  for (Buffer& each : buffers_) each.before.assign(each.end + kGuardBytes, kPoison);
+  const bool from_root = contains(kFromRoot, spec_.collective);
+  const bool split_input = contains(kSplitInput, spec_.collective);
+  for (int to = 0; to < (split_input ? size_ : 1) && (!from_root || rank_ == spec_.root); ++to) {
+    write_block(rank_, to, block(*input_, input_->before, split_input, to));
+  }
+  for (Buffer& each : buffers_) {
+    each.after = each.before;
+    memory_.copy(each.memory.get(), each.before.data(), each.before.size());
+  }
+  if (contains(kToRoot, spec_.collective) && rank_ != spec_.root) return;
+  if (contains(kReductions, spec_.collective)) {
+    return write_reduction(block(*output_, output_->after, false, 0));
+  }
+  for (int from = 0; from < size_; ++from) {
+    if (from_root && from != spec_.root) continue;
+    write_block(from, rank_, block(*output_, output_->after, !from_root, from));
+  }
+}
+
+testing::AssertionResult TestCase::holds(const Buffer& buffer,
+                                         const std::vector<std::byte>& expected,
+                                         bool skip_data) const {
+  std::vector<std::byte> got(expected.size());
+  memory_.copy(got.data(), buffer.memory.get(), got.size());
+  if (skip_data)
+    std::memcpy(&got[buffer.start], &expected[buffer.start], buffer.end - buffer.start);
+  if (std::memcmp(got.data(), expected.data(), got.size()) == 0) return testing::AssertionSuccess();
+  const size_t at = std::ranges::mismatch(got, expected).in1 - got.begin();
+  return testing::AssertionFailure()
+         << tutti_collective_name(spec_.collective) << " of " << spec_.count << " "
+         << tutti_type_name(spec_.type) << ", " << tutti_op_name(spec_.op) << ", root "
+         << spec_.root << (spec_.in_place ? ", in place" : "") << ", offsets " << spec_.input_offset
+         << " and " << spec_.output_offset << ", pass " << pass_ << ": byte "
+         << static_cast<int64_t>(at - buffer.start) << " of the "
+         << (&buffer == output_ ? "output" : "input") << " is " << static_cast<int>(got[at])
+         << ", not " << static_cast<int>(expected[at]);
+}
+
+testing::AssertionResult TestCase::solved() const {
+  const auto first = holds(buffers_[0], buffers_[0].after, false);
+  return first ? holds(buffers_[1], buffers_[1].after, false) : first;
+}
+
+testing::AssertionResult TestCase::in_bounds() const {
+  const auto first = holds(*input_, input_->before, input_ == output_);
+  return first ? holds(*output_, output_->before, true) : first;
+}
+
+testing::AssertionResult TestCase::untouched() const {
+  const auto first = holds(*input_, input_->before, false);
+  return first ? holds(*output_, output_->before, false) : first;
+}
+
+}  // namespace tutti::test

@@ -1,0 +1,201 @@
+// Reduces in rank order. A kernel is made with a Reducer, which is NoReducer, AnyReducer or Sums:
+//   vector(work, operands)   reduces a vector from each source
+//   Accumulator                    takes 8 bytes from each rank in turn, and gives their result
+#pragma once
+
+#include <bit>
+
+#include "memory/reduction.h"
+#include "tl/cuda/device/memory.h"
+
+namespace tutti::cuda_tl {
+
+template <class T, int kCount>
+struct Elements {
+  T each[kCount];
+};
+
+struct Operands {
+  const std::byte* const* sources;
+  int ranks;
+  size_t at;
+  double scale;
+};
+
+// With `kAnywhere`, a source may be a thread's own array.
+template <class T, tutti_op_t kOp, bool kAnywhere>
+TUTTI_DEVICE Vector reduce_vector(Operands in) {
+  using Math = Reduction<T, kOp>;
+  constexpr int kCount = kVectorBytes / sizeof(T);
+  // Loads in flight together. The rare cases have few, which keeps their code small.
+  constexpr bool kSums = kOp == TUTTI_SUM || kOp == TUTTI_AVG || kOp == TUTTI_SCALED_SUM;
+  constexpr int kBatch = kSums && sizeof(T) > 1 && !std::is_integral_v<T> ? 8 : 2;
+  typename Math::Sum sums[kCount] = {};
+  for (int first = 0; first < in.ranks; first += kBatch) {
+    Vector loaded[kBatch] = {};
+    TUTTI_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i >= in.ranks) continue;
+      const std::byte* const source = in.sources[first + i] + in.at;
+      loaded[i] = kAnywhere ? *reinterpret_cast<const Vector*>(source)
+                            : load_vector<Space::scratch>(source);
+    }
+    TUTTI_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i >= in.ranks) break;
+      const auto elements = std::bit_cast<Elements<T, kCount>>(loaded[i]);
+      TUTTI_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        const auto value = Math::widen(elements.each[j], in.scale);
+        sums[j] = i == 0 && first == 0 ? value : Math::combine(sums[j], value);
+      }
+    }
+  }
+  Elements<T, kCount> result;
+  TUTTI_UNROLL
+  for (int j = 0; j < kCount; ++j) result.each[j] = Math::finish(sums[j], in.ranks);
+  return std::bit_cast<Vector>(result);
+}
+
+// Calls `visit` with `value` as a constant, by halving the range from kFirst to before kEnd.
+template <int kFirst, int kEnd, class Visit>
+TUTTI_DEVICE Vector with_constant(int value, Visit visit) {
+  constexpr int kMiddle = (kFirst + kEnd) / 2;
+  if constexpr (kMiddle == kFirst) {
+    return visit(std::integral_constant<int, kFirst>{});
+  } else {
+    return value < kMiddle ? with_constant<kFirst, kMiddle>(value, visit)
+                           : with_constant<kMiddle, kEnd>(value, visit);
+  }
+}
+
+inline constexpr int kTypeCount = kTypeNames.size();
+inline constexpr int kOpCount = kOpNames.size();
+
+template <tutti_type_t kType>
+TUTTI_DEVICE_CALL Vector reduce_type(int op, const std::byte* const* sources, int ranks, size_t at,
+                                     double scale) {
+  return with_constant<0, kOpCount>(op, [&](auto constant) {
+    constexpr auto kOp = static_cast<tutti_op_t>(decltype(constant)::value);
+    if constexpr (contains(ops_of(kType), kOp)) {
+      return reduce_vector<Element<kType>, kOp, true>({sources, ranks, at, scale});
+    } else {
+      return Vector{};
+    }
+  });
+}
+
+struct NoReducer {
+  struct Accumulator {
+    uint64_t only = 0;
+    TUTTI_DEVICE void add(int /*rank*/, uint64_t word) { only = word; }
+    TUTTI_DEVICE uint64_t result(const KernelArgs& /*work*/, int /*ranks*/) const { return only; }
+  };
+};
+
+template <class Reducer>
+inline constexpr bool kReduces = !std::is_same_v<Reducer, NoReducer>;
+
+// Type and op are chosen for each vector, in a function of its own, so one kernel serves them all.
+struct AnyReducer {
+  TUTTI_DEVICE static Vector vector(const KernelArgs& work, Operands in) {
+    return with_constant<0, kTypeCount>(work.signature.type, [&](auto constant) {
+      constexpr auto kType = static_cast<tutti_type_t>(decltype(constant)::value);
+      return reduce_type<kType>(work.signature.op, in.sources, in.ranks, in.at, in.scale);
+    });
+  }
+
+  struct Accumulator {
+    Vector values[kMaxGpuRanks];
+    const std::byte* sources[kMaxGpuRanks];
+
+    TUTTI_DEVICE void add(int rank, uint64_t word) {
+      values[rank] = {word, 0};
+      sources[rank] = reinterpret_cast<const std::byte*>(&values[rank]);
+    }
+    TUTTI_DEVICE uint64_t result(const KernelArgs& work, int ranks) const {
+      return vector(work, {sources, ranks, 0, work.scale}).low;
+    }
+  };
+};
+
+// Sum and avg of one floating-point type.
+template <tutti_type_t kType>
+struct Sums {
+  using T = Element<kType>;
+  using Sum = Reduction<T, TUTTI_SUM>;
+  using Average = Reduction<T, TUTTI_AVG>;
+
+  TUTTI_DEVICE static Vector vector(const KernelArgs& work, Operands in) {
+    return work.signature.op == TUTTI_SUM ? reduce_vector<T, TUTTI_SUM, false>(in)
+                                          : reduce_vector<T, TUTTI_AVG, false>(in);
+  }
+
+  struct Accumulator {
+    static constexpr int kCount = sizeof(uint64_t) / sizeof(T);
+    float sums[kCount] = {};
+
+    TUTTI_DEVICE void add(int rank, uint64_t word) {
+      const auto elements = std::bit_cast<Elements<T, kCount>>(word);
+      TUTTI_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        const float value = Sum::widen(elements.each[j], 0);
+        sums[j] = rank == 0 ? value : Sum::combine(sums[j], value);
+      }
+    }
+    TUTTI_DEVICE uint64_t result(const KernelArgs& work, int ranks) const {
+      Elements<T, kCount> result;
+      TUTTI_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        result.each[j] = work.signature.op == TUTTI_SUM ? Sum::finish(sums[j], ranks)
+                                                        : Average::finish(sums[j], ranks);
+      }
+      return std::bit_cast<uint64_t>(result);
+    }
+  };
+};
+
+// Stores the first `bytes` of a vector, at most all, at any address.
+template <Space kSpace>
+TUTTI_DEVICE void store_part(std::byte* to, Vector value, uint32_t bytes) {
+  if (bytes >= kVectorBytes && offset_in(kVectorBytes, to) == 0)
+    return store_vector<kSpace>(to, value);
+  const uint32_t step = offset_in(4, to) == 0 && bytes % 4 == 0 ? 4 : 1;
+  for (uint32_t at = 0; at < least(bytes, kVectorBytes); at += step) {
+    const auto word = static_cast<uint32_t>((at < 8 ? value.low : value.high) >> (at % 8 * 8));
+    if (step == 4) {
+      *reinterpret_cast<uint32_t*>(to + at) = word;
+    } else {
+      to[at] = static_cast<std::byte>(word);
+    }
+  }
+}
+
+// Puts each rank's source, and one sink, on the board. A barrier comes before this and after it.
+template <class Block, class Source>
+TUTTI_DEVICE void plan_reduction(Block block, int ranks, Source source, std::byte* sink) {
+  on_planner(block, ranks, [&](int peer) {
+    block.shared_mem().sources[peer] = source(peer);
+    block.shared_mem().sinks[peer] = sink;
+  });
+}
+
+// Takes `bytes` from `start` on. The sources are aligned, and readable up to a whole vector. Each
+// of the first `sinks` that is not null gets the result.
+template <class Reducer, Space kTo, class Block>
+TUTTI_DEVICE void reduce(Block block, const KernelArgs& work, int ranks, int sinks, size_t start,
+                         uint32_t bytes) {
+  const SharedMem& shared_mem = block.shared_mem();
+  block.each([&](uint32_t thread) {
+    for (uint32_t at = thread * kVectorBytes; at < bytes; at += block.threads() * kVectorBytes) {
+      const Vector result =
+          Reducer::vector(work, {shared_mem.sources, ranks, start + at, work.scale});
+      for (int i = 0; i < sinks; ++i) {
+        if (shared_mem.sinks[i])
+          store_part<kTo>(shared_mem.sinks[i] + start + at, result, bytes - at);
+      }
+    }
+  });
+}
+
+}  // namespace tutti::cuda_tl

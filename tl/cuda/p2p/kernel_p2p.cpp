@@ -1,0 +1,218 @@
+// Connects the p2p buffers of two ranks, and launches the kernel that moves their messages.
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include "core/enqueue/request.h"
+#include "memory/cuda_sharing.h"
+#include "tl/cuda/channel.h"
+#include "tl/cuda/kernels.h"
+#include "tl/cuda/launcher.h"
+#include "tl/cuda/plan.h"
+#include "tl/cuda/probe.h"
+
+namespace tutti::cuda_tl {
+namespace {
+
+using KernelOps = std::span<const P2pOp* const>;
+
+class KernelP2p final : public P2pTransport {
+ public:
+  explicit KernelP2p(TeamContext& team) : team_(team), context_(gpu().ordinal()) {}
+  ~KernelP2p() override {
+    const auto scope = context_.enter();
+    mappings_ = {};
+    own_.reset();
+  }
+
+  // By descriptor alone: a receiver frees slots in the p2p buffers of a sender that may have left.
+  Task connect(const Pair& pair) override {
+    const OobMessage mine = attempt([&] { return offer(*pair.facts.gpus); });
+    co_await until(kOwnWork, [&] { return mine.failed || cleared_->reached(); });
+    OobMessage theirs;
+    co_await pair.swap(mine, theirs);
+    const OobMessage mapped = attempt([&] {
+      const auto scope = context_.enter();
+      const auto [room, stripes] = theirs.as<Terms>();
+      mappings_[pair.peer] =
+          map_offer(room, theirs.received_descriptor(), context_.device(), false);
+      plans_[pair.peer] =
+          plan_op(team_.size, pair.peer, std::min(stripes, mine.as<Terms>().stripes),
+                  static_cast<P2pBuffers*>(mappings_[pair.peer].get()));
+    });
+    co_await pair.swap(mapped, theirs);
+
+    ProbeLinks links{.rank = team_.rank};
+    links.probes[team_.rank] = &static_cast<P2pBuffers*>(own_.get())->probes;
+    links.probes[pair.peer] = &plans_[pair.peer].theirs->probes;
+    std::unique_ptr<Event> probed;
+    for (const ProbeStep step : kProbeSteps) {
+      const OobMessage outcome = attempt([&] {
+        const auto scope = context_.enter();
+        probe(step, gpu(), links);
+        if (!probed) probed = gpu().event();
+        probed->record(gpu().stream());
+      });
+      co_await until(kOwnWork, [&] { return outcome.failed || probed->reached(); });
+      co_await pair.swap(outcome, theirs);
+    }
+  }
+
+  void launch(KernelOps ops, tutti_stream_t stream, bool may_wait) override {
+    start(ops, stream, {.may_wait = may_wait});
+  }
+
+  // Only a kernel can tell whether the wait is for the peer, so `land` looks after that deadline.
+  Task carry(const P2pOp& op) override {
+    const Listed listed(*this, op);
+    co_await behind_own_work([&] { return !listed.way.op; },
+                             [&]() -> uint64_t { return listed.way.moves; });
+  }
+
+  // Ops with no stream share one kernel at a time, which does not wait. So any number of them take
+  // one grid, and none keeps the process's cudaFree waiting for a peer.
+  void pump() override {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || (!flying_.empty() && !landed_->reached())) return;
+    for (const int way : flying_)
+      land(ways_[way], team_.stream_order.device_status().outcomes[way]);
+    flying_.clear();
+
+    std::array<const P2pOp*, kMaxP2pOps> ops{};
+    size_t messages = 0;
+    ++turns_;  // where they do not all fit, each is first in turn
+    for (int i = 0; i < kMaxP2pOps; ++i) {
+      const int way = static_cast<int>((turns_ + i) % kMaxP2pOps);
+      const P2pOp* op = ways_[way].op;
+      if (!op || messages + op->messages.size() > kMaxDeviceMessages) continue;
+      messages += op->messages.size();
+      ops[flying_.size()] = op;
+      flying_.push_back(way);
+    }
+    if (flying_.empty()) return;
+    start({ops.data(), flying_.size()}, gpu().stream(), {.tells_host = true});
+    landed_->record(gpu().stream());
+  }
+
+ private:
+  struct Terms {
+    IpcHandle room;
+    int stripes;
+  };
+
+  // One peer and direction.
+  struct Way {
+    std::atomic<const P2pOp*> op = nullptr;
+    std::atomic<uint64_t> moves = 0;
+    WaitTimer wait_timer;
+  };
+
+  // Has an op pumped until it ends, or until a failure ends its task.
+  struct Listed {
+    Listed(KernelP2p& p2p, const P2pOp& op)
+        : mutex(p2p.mutex_), way(p2p.ways_[way_index(op.peer, op.sends)]) {
+      way.op = &op;
+    }
+    Listed(const Listed&) = delete;
+    Listed& operator=(const Listed&) = delete;
+    ~Listed() {
+      if (!way.op) return;
+      const std::scoped_lock lock(mutex);
+      way.op = nullptr;
+    }
+
+    std::mutex& mutex;
+    Way& way;
+  };
+
+  void land(Way& way, DeviceStatus::Outcome& reported) const {
+    const auto [moved, awaits_turn, awaits_peer] = std::exchange(reported, {});
+    const P2pOp* const op = way.op;
+    if (!op || awaits_turn + awaits_peer == 0) {
+      way.wait_timer.reset();
+      way.op = nullptr;
+    } else if (moved + awaits_turn > 0) {
+      way.wait_timer.reset();
+      way.moves += moved;
+    } else if (const auto waited = way.wait_timer.due()) {
+      team_.status.check_wait(op->label, op->peer, *waited);
+    }
+  }
+
+  Gpu& gpu() const { return *team_.p2p_gpu; }
+
+  OobMessage offer(const GpuLayout& gpus) {
+    const std::scoped_lock lock(mutex_);
+    const auto scope = context_.enter();
+    // The two know nothing of the other ranks' GPUs.
+    const int blocks = launcher_.load(gpus, gpus.max_on_one_gpu > 1 ? team_.size : 1);
+    if (!own_) {
+      DeviceMemory room =
+          allocate_shareable(Sharing::descriptor, context_.device(), sizeof(P2pBuffers));
+      check(cudaMemsetAsync(room.get(), 0, offsetof(P2pBuffers, slots), gpu().stream()),
+            "clear the mailroom");
+      landed_ = gpu().event();
+      cleared_ = gpu().event();
+      cleared_->record(gpu().stream());
+      own_ = std::move(room);
+      std::atomic_ref(team_.stream_order.device_status().failed_words[1]) =
+          &static_cast<P2pBuffers*>(own_.get())->failed;
+    }
+    Descriptor descriptor;
+    // A send and a receive on two streams then take what one collective does.
+    OobMessage oob_message = OobMessage::of(
+        Terms{offer_range(context_.device(), own_.get(), sizeof(P2pBuffers), descriptor),
+              std::clamp(blocks / 2, 1, kMaxStripes)});
+    oob_message.descriptor = std::move(descriptor);
+    return oob_message;
+  }
+
+  template <size_t kSize = 0>
+  void start(KernelOps ops, tutti_stream_t stream, Round round) const {
+    if constexpr (kSize + 1 < std::size(kRoundSizes)) {
+      size_t messages = 0;
+      for (const P2pOp* op : ops) messages += op->messages.size();
+      if (messages > kRoundSizes[kSize]) return start<kSize + 1>(ops, stream, round);
+    }
+    round.own = static_cast<P2pBuffers*>(own_.get());
+    round.device_status = team_.stream_order.status_on_device();
+    round.rank = team_.rank;
+    const bool captured = ops.front()->ticket == 0;
+    if (captured) team_.abort_polling.note_captured_kernel();
+    round.polls_abort = team_.abort_polling.of_message(captured) || team_.status.failed();
+    RoundOf<kRoundSizes[kSize]> all{round};
+    const int stripes = plan_round(ops, plans_, all.round, all.ops, all.messages);
+    const Request& request = *ops.front()->request;
+    const int room = round.may_wait
+                         ? launcher_.lease(request.end, captured ? 0 : gpu().stream_id(stream),
+                                           request.context, captured, stripes)
+                         : stripes;
+    // A message must not wait behind another team's work, so it takes a block in any case.
+    const int blocks = deal_stripes(all.round, stripes, std::max(room, 1));
+    void* argument = &all;
+    launcher_.launch(message_kernel(kSize), {static_cast<uint32_t>(blocks), kMaxThreads}, &argument,
+                     stream);
+  }
+
+  TeamContext& team_;
+  PrimaryContext context_;
+  Launcher launcher_{team_, context_};
+  std::array<DeviceMemory, kMaxGpuRanks> mappings_;
+  std::array<KernelOp, kMaxGpuRanks> plans_{};
+  std::array<Way, kMaxP2pOps> ways_;
+
+  std::mutex mutex_;
+  DeviceMemory own_;
+  std::unique_ptr<Event> cleared_;
+  std::unique_ptr<Event> landed_;
+  std::vector<int> flying_;  // the ways in the latest kernel
+  size_t turns_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<P2pTransport> make_p2p(TeamContext& team) {
+  return std::make_unique<KernelP2p>(team);
+}
+
+}  // namespace tutti::cuda_tl

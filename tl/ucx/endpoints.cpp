@@ -1,0 +1,356 @@
+#include "tl/ucx/endpoints.h"
+
+#include <unistd.h>
+
+#include <unordered_map>
+
+#include "core/ops/mismatch.h"
+
+namespace tutti::ucx {
+namespace {
+
+// What a frame counts for against the window beside its body, so that empty ones are bounded too.
+constexpr uint64_t kFrameCost = 256;
+// Enough to keep a connection busy, and few enough to stay in the cache.
+constexpr int kMaxPacketsInUcp = 4;
+// The control channel gets this long to give a better reason for a broken connection.
+constexpr std::chrono::seconds kTimeForNews{2};
+// With its port's id, it has to fit a message.
+constexpr size_t kMaxAddressBytes = 15'000;
+
+template <class T>
+Bytes bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+}  // namespace
+
+// The process's worker and its ports. It is never freed: a peer may still have a question for it.
+class Endpoints::SharedWorker {
+ public:
+  static SharedWorker& of(const std::string& interface) {
+    static std::mutex opening;
+    const std::scoped_lock lock(opening);
+    // A child has no use for a hub that its parent could not open.
+    if (!instance || (!instance->worker && instance->process_ != getpid()))
+      instance = new SharedWorker;
+    if (instance->process_ != getpid()) {
+      fail(TUTTI_ERROR_SYSTEM, "UCX does not survive a fork; fork before its first use, or exec");
+    }
+    if (!instance->worker) instance->open(interface);
+    if (instance->interface_ != interface) {
+      fail(TUTTI_ERROR_SETTING,
+           R"(UCX is on the interface "{}" already; give all teams the same TUTTI_INTERFACE)",
+           instance->interface_);
+    }
+    return *instance;
+  }
+
+  void progress() {
+    attended_ = true;
+    worker->progress();
+  }
+
+  std::mutex mutex;  // for the worker, and for the state of all ports
+  std::unordered_map<uint64_t, Endpoints*> ports;
+  Worker* worker = nullptr;
+
+ private:
+  SharedWorker() {
+    service_.add(this, [this] { return serve(); });
+    // The thread has to be out of UCX before that library's destructors run. A signal's handler may
+    // call exit on a thread that holds `mutex`, so this does not take that.
+    std::atexit([] {
+      if (!instance || instance->process_ != getpid()) return;
+      const std::scoped_lock lock(instance->serving_);
+      instance->exiting_ = true;
+    });
+  }
+
+  // If it fails, a later team may try again.
+  void open(const std::string& interface) {
+    service_.start();
+    interface_ = interface;
+    Worker* const opened = open_worker(interface, on_packet, this);
+    const std::scoped_lock lock(mutex);
+    worker = opened;
+    service_.wake(Need::watch);
+  }
+
+  // Peers connect and drain while this process is in no call.
+  Need serve() {
+    const std::scoped_lock serving(serving_);
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock || exiting_ || std::exchange(attended_, false)) return Need::watch;
+    if (!worker) return Need::nothing;
+    return worker->progress() ? Need::poll : Need::watch;
+  }
+
+  static void on_packet(void* context, Bytes packet, Endpoint* sender) {
+    static_assert(sizeof(Envelope) <= Worker::kMaxHeadBytes);
+    SharedWorker& shared_worker = *static_cast<SharedWorker*>(context);
+    Envelope envelope;
+    if (packet.size() < sizeof envelope) return;
+    std::memcpy(&envelope, packet.data(), sizeof envelope);
+    const auto found = shared_worker.ports.find(envelope.to_port);
+    Endpoints* endpoints = found == shared_worker.ports.end() ? nullptr : found->second;
+    if (endpoints && (envelope.from < endpoints->first_ ||
+                      envelope.from >= endpoints->first_ + std::ssize(endpoints->links_))) {
+      return;
+    }
+    try {
+      if (envelope.kind != Envelope::Kind::question) {
+        if (endpoints) endpoints->arrive(envelope, packet.subspan(sizeof envelope));
+      } else if (sender) {
+        // A port that is gone needs nothing more. The question says whom it was meant for.
+        const Link* link = endpoints ? &endpoints->link(envelope.from) : nullptr;
+        const Envelope answer{.kind = Envelope::Kind::answer,
+                              .from = static_cast<int32_t>(envelope.number),
+                              .to_port = envelope.from_port,
+                              .number = link ? link->taken + link->early.size() : UINT64_MAX};
+        shared_worker.worker->send(*sender, bytes_of(answer), {}, nullptr, false);
+      }
+    } catch (const std::bad_alloc&) {  // it cannot pass through UCP
+      if (endpoints) endpoints->out_of_memory_ = true;
+    }
+  }
+
+  static inline SharedWorker* instance = nullptr;
+  std::string interface_;
+  pid_t process_ = getpid();
+  bool attended_ = false;
+  std::mutex serving_;  // for `exiting_`; its thread takes no signal
+  bool exiting_ = false;
+  // Not one of the core's: either may be the thread that gets here, and a duty cannot add another.
+  ProgressThread service_;
+};
+
+// While it lives, whichever thread drives the worker may fill the step's receives.
+class Endpoints::Posting {
+ public:
+  Posting(Endpoints& endpoints, const Signature& signature, Transfers sends, Transfers receives)
+      : endpoints_(endpoints), receives_(receives) {
+    const std::scoped_lock lock(endpoints.shared_worker_.mutex);
+    for (const Transfer& each : sends) {
+      endpoints.link(each.peer).out = {true, {signature, each.whole}, each.extent};
+    }
+    for (const Transfer& each : receives) {
+      endpoints.link(each.peer).in = {true, {signature, each.whole}, each.extent};
+    }
+  }
+  Posting(const Posting&) = delete;
+  Posting& operator=(const Posting&) = delete;
+  ~Posting() {
+    const std::scoped_lock lock(endpoints_.shared_worker_.mutex);
+    for (const Transfer& each : receives_) endpoints_.link(each.peer).in.active = false;
+  }
+
+ private:
+  Endpoints& endpoints_;
+  Transfers receives_;
+};
+
+Endpoints::Endpoints(TeamContext& team, int first, int peers)
+    : team_(team),
+      shared_worker_(SharedWorker::of(team.settings.interface)),
+      first_(first),
+      links_(peers),
+      window_(std::clamp(32 * kMiB / team.size, 128 * kKiB, 2 * kMiB)) {
+  if (shared_worker_.worker->address().size() > kMaxAddressBytes) {
+    fail(TUTTI_ERROR_SYSTEM, "UCX's address is too long; name fewer devices in UCX_NET_DEVICES");
+  }
+  const std::scoped_lock lock(shared_worker_.mutex);
+  shared_worker_.ports[id_] = this;
+}
+
+Endpoints::~Endpoints() {
+  const std::scoped_lock lock(shared_worker_.mutex);
+  shared_worker_.ports.erase(id_);
+}
+
+OobMessage Endpoints::card() const {
+  return {OobMessage::of(id_).body + shared_worker_.worker->address()};
+}
+
+void Endpoints::introduce(int peer, const OobMessage& card) {
+  const std::scoped_lock lock(shared_worker_.mutex);
+  link(peer).endpoints = card.as<uint64_t>();
+  link(peer).endpoint = &shared_worker_.worker->endpoint(card.body.substr(sizeof id_));
+}
+
+void Endpoints::begin_call(const Signature& signature) {
+  const std::scoped_lock lock(shared_worker_.mutex);
+  ++call_;
+  signature_ = signature;
+  for (const Link& each : links_) {
+    if (!each.early.empty()) compare_call(each.early.begin()->second.envelope);
+  }
+}
+
+// Ranks that differ may have chosen different algorithms, and so never look at each other's frames.
+void Endpoints::compare_call(const Envelope& envelope) {
+  if (call_ == 0 || envelope.call != call_ || envelope.header.signature == signature_) return;
+  if (!mismatch_) mismatch_ = {envelope.from, {signature_}, envelope.header};
+}
+
+void Endpoints::tell(Link& link, Envelope::Kind kind, uint64_t number, Bytes body) {
+  const bool frame = kind == Envelope::Kind::frame;
+  if (frame && !link.outbox) link.outbox = std::make_shared<Outbox>();
+  const Envelope envelope{kind, team_.rank, id_, link.endpoints, number, call_, link.out.header};
+  shared_worker_.worker->send(*link.endpoint, bytes_of(envelope), body,
+                              frame ? link.outbox : nullptr, kind == Envelope::Kind::question);
+}
+
+void Endpoints::push(Link& link) {
+  Flow& out = link.out;
+  while (out.active && link.sent_cost - link.credit < window_ &&
+         (!link.outbox || link.outbox->packets < kMaxPacketsInUcp)) {
+    const Extent body = out.rest.slice(0, Worker::kMaxBodyBytes);
+    tell(link, Envelope::Kind::frame, link.sent++, {body.data, body.bytes});
+    link.sent_cost += body.bytes + kFrameCost;
+    out.rest = out.rest.slice(body.bytes, SIZE_MAX);
+    out.active = out.rest.bytes > 0;
+  }
+}
+
+// False unless it is this frame's turn. Lengths come from this rank's own call, so a peer cannot
+// cause a write past a buffer.
+bool Endpoints::take(Link& link, const Envelope& envelope, Bytes body) {
+  Flow& in = link.in;
+  if (!in.active || envelope.number != link.taken || mismatch_) return false;
+  const Extent place = in.rest.slice(0, Worker::kMaxBodyBytes);
+  if (envelope.header != in.header || envelope.call != call_ || body.size() != place.bytes) {
+    mismatch_ = {envelope.from, in.header, envelope.header};
+    // That makes the error message point to the call before, which left the frame or went without
+    // it.
+    if (envelope.call != call_) mismatch_->sent.signature.protocol = 1;
+    return false;
+  }
+  copy(place, body.data());
+  in.rest = in.rest.slice(place.bytes, SIZE_MAX);
+  in.active = in.rest.bytes > 0;
+  ++link.taken;
+  link.taken_cost += place.bytes + kFrameCost;
+  return true;
+}
+
+// What stays uncredited is less than a window, so a sender whose frames are all taken has room.
+void Endpoints::pull(Link& link) {
+  while (!link.early.empty()) {
+    const Frame& first = link.early.begin()->second;
+    if (!take(link, first.envelope, first.body)) break;
+    link.early.erase(link.early.begin());
+  }
+  if (link.taken_cost - link.credited < window_ / 2) return;
+  link.credited = link.taken_cost;
+  tell(link, Envelope::Kind::credit, link.credited);
+}
+
+void Endpoints::arrive(const Envelope& envelope, Bytes body) {
+  Link& from = link(envelope.from);
+  if (envelope.kind == Envelope::Kind::credit) {
+    from.credit = std::max(from.credit, envelope.number);
+  } else if (envelope.kind == Envelope::Kind::answer) {
+    from.confirmed = std::max(from.confirmed, envelope.number);
+    from.asking = false;
+  } else if (!take(from, envelope, body)) {
+    compare_call(envelope);
+    from.early.emplace(envelope.number, Frame{envelope, {body.begin(), body.end()}});
+  }
+}
+
+// Throws if there is no point in waiting for `peer`.
+void Endpoints::check(int peer) {
+  if (mismatch_) {
+    throw Mismatch(team_.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
+  }
+  if (out_of_memory_) throw std::bad_alloc();
+  const Endpoint& endpoint = *link(peer).endpoint;
+  if (!endpoint.failure || Clock::now() - endpoint.failed_at < kTimeForNews) return;
+  fail(TUTTI_ERROR_PEER,
+       "rank {} cannot reach rank {} through UCX ({}); if that rank lives, check TUTTI_INTERFACE, "
+       "the UCX_ variables and the firewall",
+       team_.rank, peer, endpoint.failure);
+}
+
+// A send ends once UCP is rid of it, because after the call nobody may drive the worker for a
+// while.
+Endpoints::Standing Endpoints::advance(Transfers sends, Transfers receives) {
+  const std::scoped_lock lock(shared_worker_.mutex);
+  for (const Transfer& each : sends) push(link(each.peer));
+  for (const Transfer& each : receives) pull(link(each.peer));
+  const auto look = [&] {
+    Standing standing;
+    const auto waits = [&](int peer, uint64_t left) {
+      if (standing.awaited < 0) standing.awaited = peer;
+      standing.left += left;
+    };
+    for (const Transfer& each : receives) {
+      if (const Flow& in = link(each.peer).in; in.active) waits(each.peer, in.rest.bytes + 1);
+    }
+    for (const Transfer& each : sends) {
+      const Link& to = link(each.peer);
+      if (to.out.active || to.outbox->packets > 0 || to.outbox->lost) {
+        waits(each.peer, to.out.rest.bytes + 1);
+      }
+    }
+    return standing;
+  };
+  if (look().awaited < 0) return {};
+  shared_worker_.progress();
+  for (const Transfer& each : receives) pull(link(each.peer));
+  const Standing standing = look();
+  if (standing.awaited >= 0) check(standing.awaited);
+  return standing;
+}
+
+// The deadline starts again whenever something moves.
+Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
+  const Posting posting(*this, signature, sends, receives);
+  for (Standing now = advance(sends, receives); now.awaited >= 0;) {
+    const Standing before = now;
+    co_await until(before.awaited, [&] {
+      now = advance(sends, receives);
+      return now != before;
+    });
+  }
+}
+
+Task Endpoints::peek(int peer, Header& header) {
+  co_await until(peer, [&] {
+    const std::scoped_lock lock(shared_worker_.mutex);
+    const Link& from = link(peer);
+    if (!from.early.contains(from.taken)) shared_worker_.progress();
+    const auto next = from.early.find(from.taken);
+    if (next == from.early.end()) {
+      check(peer);
+      return false;
+    }
+    header = next->second.envelope.header;
+    return true;
+  });
+}
+
+// UCP's flush promises nothing about the far end of an active message, so this asks.
+bool Endpoints::has_drained(int peer) {
+  const std::scoped_lock lock(shared_worker_.mutex);
+  Link& to = link(peer);
+  if (to.confirmed >= to.sent || to.endpoint->failure) return true;
+  if (!std::exchange(to.asking, true)) tell(to, Envelope::Kind::question, peer);
+  shared_worker_.progress();
+  return false;
+}
+
+Task Endpoints::drain() {
+  const int end = first_ + static_cast<int>(links_.size());
+  for (int peer = first_; peer < end; ++peer) has_drained(peer);  // all are asked at once
+  for (int peer = first_; peer < end; ++peer) {
+    WaitTimer wait_timer;
+    co_await until(
+        peer, [&] { return has_drained(peer) || (wait_timer.due() && team_.oob.has_left(peer)); });
+    const std::scoped_lock lock(shared_worker_.mutex);
+    link(peer).confirmed = link(peer).sent;
+  }
+}
+
+}  // namespace tutti::ucx
