@@ -1,2 +1,2 @@
 target_sources(tutti_internal PRIVATE
-  buffers.cpp calls.cpp handle.cpp names.cpp reports.cpp teams.cpp)
+  buffers.cpp calls.cpp handle.cpp names.cpp reports.cpp shorthands.cpp teams.cpp)
