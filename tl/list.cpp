@@ -7,11 +7,12 @@
 namespace tutti {
 namespace {
 
-Task open_host_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  return team.facts.nodes > 1 ? ucx::open_channel(team, channel) : shm::open_channel(team, channel);
+Task open_host_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
+  return team.info.facts.nodes > 1 ? ucx::open_channel(team, channel)
+                                   : shm::open_channel(team, channel);
 }
 
-Task open_ucx_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p) {
+Task open_any_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p) {
   return pair.facts.nodes > 1 ? ucx::open_host_p2p(pair, host_p2p)
                               : shm::open_host_p2p(pair, host_p2p);
 }
@@ -24,7 +25,7 @@ Platform& default_platform() {
       new Platform{.transports = {self_transport(), shm_transport(), cuda_transport(),
                                   nccl_transport(), hier_transport(), ucx_transport()},
                    .open_host = open_host_channel,
-                   .open_host_p2p = open_ucx_p2p,
+                   .open_host_p2p = open_any_host_p2p,
                    .runtime = &system_gpu_runtime(),
                    .load_kernels = cuda_tl::load_kernels,
                    .launch_epilogue = cuda_tl::launch_epilogue,

@@ -9,26 +9,26 @@ namespace tutti {
 
 Team::Team(const Platform& platform, TeamOptions options)
     : options_(std::move(options)),
-      context_{.platform = platform,
-               .name = options_.name,
-               .rank = options_.membership.rank,
-               .size = options_.membership.size,
-               .settings = options_.settings,
-               .tuning = std::move(options_.tuning),
-               .membership = options_.membership,
-               .facts = {.size = options_.membership.size,
-                         .reproducible = (options_.flags & TUTTI_TEAM_REPRODUCIBLE) != 0,
-                         .why_no_gpus = "the team has not used a GPU yet"},
-               .loaded_topology = std::move(options_.loaded_topology)},
+      context_{.info = {.platform = platform,
+                        .name = options_.name,
+                        .rank = options_.membership.rank,
+                        .size = options_.membership.size,
+                        .settings = options_.settings,
+                        .tuning = std::move(options_.tuning),
+                        .membership = options_.membership,
+                        .facts = {.size = options_.membership.size,
+                                  .reproducible = (options_.flags & TUTTI_TEAM_REPRODUCIBLE) != 0,
+                                  .why_no_gpus = "the team has not used a GPU yet"},
+                        .loaded_topology = std::move(options_.loaded_topology)}},
       selector_(context_),
       collectives_(context_, selector_, options_.device, mixes_memory(), [this] { return form(); }),
       p2p_(context_, selector_, mixes_memory()),
-      has_key_(context_.membership.bootstrap.start == nullptr) {
+      has_key_(context_.info.membership.bootstrap.start == nullptr) {
   options_.membership = {};
   status().on_failure(std::move(options_.on_failure));
   context_.recorder.answer_for(context_.oob);
-  for (const std::string& warning : context_.tuning.warnings) {
-    if (rank() == 0) context_.log.warn_once(warning);
+  for (const std::string& warning : context_.info.tuning.warnings) {
+    if (rank() == 0) context_.info.log.warn_once(warning);
   }
   proxy_thread().add(this, [this] {
     return std::max({collectives_.serve_calls(), p2p_.serve_calls(), serve_hosts()});
@@ -71,13 +71,13 @@ Need Team::serve_hosts() {
 
 Task Team::form() {
   if (!has_key_) {
-    co_await agree_on_key(context_.membership, context_.settings.interface);
+    co_await agree_on_key(context_.info.membership, context_.info.settings.interface);
     has_key_ = true;
   }
-  co_await context_.oob.open(context_.membership, context_.settings.interface);
+  co_await context_.oob.open(context_.info.membership, context_.info.settings.interface);
   has_addresses_ = true;
   find_nodes(context_);
-  if (context_.facts.nodes > 1) selector_.rebuild_map();
+  if (context_.info.facts.nodes > 1) selector_.rebuild_map();
   co_await compare_ranks(context_, options_.flags, options_.bad_setting, affinities_);
   note_ranks_on_host(static_cast<int>(affinities_.size()));
   crowded_ = count_cpus(affinities_) < std::ssize(affinities_);
@@ -99,17 +99,17 @@ std::vector<int> Team::survivors() {
 }
 
 void Team::record(const char* folder) {
-  const std::string where = folder ? folder : context_.settings.record_folder;
+  const std::string where = folder ? folder : context_.info.settings.record_folder;
   if (where.empty()) refuse("name a folder, or set TUTTI_RECORD_DIR");
   if (!context_.formed) refuse("the team has not formed, so none of its calls has begun");
   status().record(where);
 }
 
 Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
-  if (!has_key_ || (context_.membership.master && !has_addresses_))
+  if (!has_key_ || (context_.info.membership.master && !has_addresses_))
     fail(TUTTI_ERROR_ARGUMENT, "options.parent has not formed yet");
   std::vector<bool> listed(size());
-  std::string list = fmt::format("{} {}:", context_.membership.key, tag);
+  std::string list = fmt::format("{} {}:", context_.info.membership.key, tag);
   for (const int32_t member : members) {
     if (member < 0 || member >= size() || listed[member]) {
       fail(TUTTI_ERROR_ARGUMENT,
@@ -123,7 +123,7 @@ Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
   Membership child{.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin()),
                    .size = static_cast<int>(members.size()),
                    .key = key_of(fmt::format("{} #{}", list, children_[key_of(list)]++))};
-  inherit_addresses(context_.membership, members, child);
+  inherit_addresses(context_.info.membership, members, child);
   return child;
 }
 
@@ -147,11 +147,11 @@ bool Team::close(const std::function<void()>& become_alone) {
   wait_until([&] { return p2p_.idle(); });
   // The progress threads end work that is stuck.
   try {
-    if (has_unordered_graphs_) context_.gpu->finish_all();
-    if (has_unticketed_work_ || (context_.p2p_gpu && status().failed())) {
+    if (has_unordered_graphs_) context_.device.gpu().finish_all();
+    if (has_unticketed_work_ || (context_.device.has_p2p() && status().failed())) {
       wait_until([&] {
-        return CompletionEvent::team_is_quiet(&context_) &&
-               (!context_.p2p_gpu || context_.p2p_gpu->idle());
+        return CompletionEvent::team_is_quiet(context_.device.owner()) &&
+               (!context_.device.has_p2p() || context_.device.p2p_gpu().idle());
       });
     }
   } catch (...) {
@@ -166,27 +166,26 @@ bool Team::close(const std::function<void()>& become_alone) {
   wait_until([&] { return has_ended(*request); });
   become_alone();
   closed_ = true;
-  if (context_.settings.stats && rank() == 0) print_line(selector_.statistics());
+  if (context_.info.settings.stats && rank() == 0) print_line(selector_.statistics());
   exit_notice_.leave(RankRecord::kLeft);
   context_.oob.close();
-  context_.membership.listener.reset();
-  if (!context_.stream_order.device_reached(request->device_ticket)) return false;
+  context_.info.membership.listener.reset();
+  if (!context_.device.completion().device_reached(request->device_ticket)) return false;
 
   stop_threads();
   return true;
 }
 
 bool Team::can_free_at_once() const {
-  return !context_.gpu || CompletionEvent::gpu_is_quiet(context_.gpu->ordinal());
+  return !context_.device.is_attached() ||
+         CompletionEvent::gpu_is_quiet(context_.device.gpu().ordinal());
 }
 
 void Team::free_resources() {
   selector_.free_channels();
   collectives_.let_go_of_gpu();
   p2p_.let_go_of_gpu();
-  context_.stream_order.detach();
-  context_.p2p_gpu.reset();
-  context_.gpu.reset();
+  context_.device.detach();
 }
 
 }  // namespace tutti

@@ -40,8 +40,8 @@ class Team {
   Team(const Platform& platform, TeamOptions options);
   ~Team();
 
-  int rank() const { return context_.rank; }
-  int size() const { return context_.size; }
+  int rank() const { return context_.info.rank; }
+  int size() const { return context_.info.size; }
   TeamStatus& status() { return context_.status; }
   const char* last_choice() const { return selector_.last_choice(); }
   TeamDescription description();
@@ -103,13 +103,14 @@ class Team {
   void stop_threads();
 
   TeamOptions options_;
-  TeamContext context_;
+  TeamState context_;
   Selector selector_;
   RequestPool requests_;
   CollEnqueue collectives_;
   P2pEnqueue p2p_;
   Watchdog watchdog_{context_, [this] {
-                       context_.stream_order.release_streams();
+                       CompletionFlags& completion = context_.device.completion();
+                       completion.finish_on_host(completion.last_host_ticket());
                        selector_.release_streams();
                        p2p_.release_streams();
                      }};

@@ -24,8 +24,8 @@ Team::OwnedRequest Team::new_request(size_t count,
   };
   tutti_call_t call = call_at(0);
   const bool messages = is_message(call);
-  const P2pGroup::Rules rules{rank(), size(), context_.settings.timeout, mixes_memory(),
-                              *context_.platform.runtime};
+  const P2pGroup::Rules rules{rank(), size(), context_.info.settings.timeout, mixes_memory(),
+                              context_.device.runtime()};
   OwnedRequest request{&requests_.take(messages ? 0 : count), GiveBack{this}};
   for (size_t i = 0; i < count; ++i) {
     if (i > 0) call = call_at(i);
@@ -43,9 +43,10 @@ Team::OwnedRequest Team::new_request(size_t count,
 
 void Team::describe(CollOp& coll, const tutti_call_t& call) {
   coll.kind = CollOp::Kind::call;
-  coll.label = {name_of(call.collective), 0, seconds_of(call.timeout, context_.settings.timeout)};
+  coll.label = {name_of(call.collective), 0,
+                seconds_of(call.timeout, context_.info.settings.timeout)};
   read_call(call, rank(), size(), coll.call);
-  coll.buffers = find_buffers(call, coll.call, *context_.platform.runtime);
+  coll.buffers = find_buffers(call, coll.call, context_.device.runtime());
 }
 
 Team::OwnedRequest Team::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
@@ -74,7 +75,7 @@ void Team::submit(Request& request, CallMode mode) {
   request.refused = false;
   request.end.reset();
   request.context =
-      request.on_stream() ? context_.platform.runtime->info_of(request.stream) : StreamInfo{};
+      request.on_stream() ? context_.device.runtime().info_of(request.stream) : StreamInfo{};
   request.wait_timer.reset();
   request.colls.empty() ? submit_messages(request) : collectives_.submit(request);
   if (mode == CallMode::captured) {
@@ -128,15 +129,14 @@ void Team::start(Request& request, tutti_stream_t stream) {
     submit(request, CallMode::request);
     drive();
     // A graph that is launched next has to find the call ahead of it.
-    if (context_.stream_order.has_graphs())
-      spin_until(request, [&] { return request.unissued == 0; });
+    if (collectives_.has_graphs()) spin_until(request, [&] { return request.unissued == 0; });
     const auto on_gpu = [](const CollOp& coll) { return coll.buffers.memory > TUTTI_MEMORY_HOST; };
     if (!mixes_memory() || std::ranges::none_of(request.colls, on_gpu)) return;
     for (const auto until = Clock::now() + kVoteTime; request.unissued > 0 && Clock::now() < until;)
       drive();
     return;
   }
-  GpuRuntime& runtime = *context_.platform.runtime;
+  GpuRuntime& runtime = context_.device.runtime();
   const std::shared_ptr<CUstream_st> fork = runtime.fork_default_stream(stream);
   if (fork) request.stream = fork.get();
   submit(request, runtime.is_capturing(request.stream) ? CallMode::captured : CallMode::stream);
@@ -157,7 +157,7 @@ bool Team::repeat(const tutti_call_t& call) {
   CollOp& coll = request->colls.front();
   if (coll.repeatable_era == 0 || !was_read_from(coll.call, call) || status().failed())
     return false;
-  const BufferAttrs buffers = find_buffers(call, coll.call, *context_.platform.runtime);
+  const BufferAttrs buffers = find_buffers(call, coll.call, context_.device.runtime());
   if (buffers.memory != TUTTI_MEMORY_HOST || !collectives_.repeat(coll)) return false;
   request->wait_timer.reset();
   request->running = request->in_queues > 0;
@@ -168,13 +168,13 @@ bool Team::repeat(const tutti_call_t& call) {
 // The queues look after their own waits. This says which of them hold the caller up, and looks
 // after the GPU.
 void Team::supervise(Request& request) try {
-  const uint64_t progress = context_.stream_order.progress();
+  const uint64_t progress = context_.device.completion().progress();
   if (std::exchange(request.progress_seen, progress) != progress) request.wait_timer.reset();
   const auto waited = request.wait_timer.due();
   if (!waited || status().failed()) return;
   for (const P2pOp& op : request.group.ops()) status().note_caller_waits_for(op.peer);
   if (!collectives_.uses_gpu()) return;
-  context_.gpu->idle();
+  context_.device.gpu().idle();
   if (request.running && request.in_queues == 0)
     status().check_wait(request.label(), kOwnWork, *waited);
 } catch (...) {
@@ -185,7 +185,7 @@ void Team::supervise(Request& request) try {
 bool Team::has_ended(Request& request) {
   if (request.in_queues > 0) return false;
   if (request.colls.empty() ? p2p_.has_left_gpu(request)
-                            : context_.stream_order.device_reached(request.device_ticket))
+                            : context_.device.completion().device_reached(request.device_ticket))
     return true;
   if (!status().failed()) return false;
   if (!request.draining_since) request.draining_since = Clock::now();

@@ -35,6 +35,7 @@ struct StreamInfo {
   uint64_t green = 0;    // the id of its green context, if it has one
   int green_sms = 0;     // the SMs in that
   bool foreign = false;  // its context is neither a primary nor a green one
+  uint64_t id = 0;       // as Gpu::stream_id gives it, outside a capture
 };
 
 // A point in a stream that the host can ask about. It may outlive its Gpu. One thread may ask while

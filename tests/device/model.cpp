@@ -281,15 +281,15 @@ class ModelRuntime final : public GpuRuntime, public Memory {
 // Stands in for an algorithm with a kernel: it runs on a stream alone, and publishes its own
 // ticket.
 struct MarkedChannel final : Channel {
-  explicit MarkedChannel(TeamContext& team) : team(team) {}
+  explicit MarkedChannel(const TeamView& team) : team(team) {}
   Need serve() override { return staging->serve(); }
   void release_streams() override { staging->release_streams(); }
 
-  TeamContext& team;
+  const TeamView& team;
   std::unique_ptr<Channel> staging;
 };
 
-Task open_marked(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_marked(const TeamView& team, std::unique_ptr<Channel>& channel) {
   auto marked = std::make_unique<MarkedChannel>(team);
   co_await open_staging(team, marked->staging);
   channel = std::move(marked);
@@ -299,12 +299,12 @@ void enqueue_marked(Channel& channel, const Exchange& exchange, const Launch& la
   auto& marked = static_cast<MarkedChannel&>(channel);
   abort_reads += launch.polls_abort ? 'R' : '-';
   enqueue_staged(*marked.staging, exchange, launch);
-  const StreamMemOp write{StreamMemOp::write, &marked.team.stream_order.device_status().device_done,
+  const StreamMemOp write{StreamMemOp::write, &marked.team.device.status().device_done,
                           launch.ticket};
-  if (launch.announces) marked.team.gpu->signal(launch.stream, {&write, 1});
+  if (launch.announces) marked.team.device.gpu().signal(launch.stream, {&write, 1});
 }
 
-void launch_epilogue(TeamContext& /*team*/, tutti_stream_t stream, const Epilogue& epilogue) {
+void launch_epilogue(const TeamView& /*team*/, tutti_stream_t stream, const Epilogue& epilogue) {
   struct OneThread {
     int thread = 0;
     int threads = 1;
@@ -320,15 +320,15 @@ struct ThreadsMemory final : PeerMemory {
   std::vector<std::shared_ptr<void>> owners;
 };
 
-Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
+Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
   auto made = std::make_unique<ThreadsMemory>();
-  const std::shared_ptr<void> own = team.platform.runtime->allocate(0, bytes);
+  const std::shared_ptr<void> own = team.device.runtime().allocate(0, bytes);
   const OobMessage mine = OobMessage::of(std::array{&own});
   std::vector<OobMessage> all;
   co_await team.oob.gather("memory for its peers", mine, all);
   for (const OobMessage& each : all) {
     std::shared_ptr<void> theirs = *each.as<std::array<decltype(&own), 1>>()[0];
-    if (loses_peer_writes && theirs != own) theirs = team.platform.runtime->allocate(0, bytes);
+    if (loses_peer_writes && theirs != own) theirs = team.device.runtime().allocate(0, bytes);
     made->by_rank.push_back(made->owners.emplace_back(theirs).get());
   }
   made->owners.push_back(own);
@@ -375,7 +375,7 @@ void use_device(int rank) {
   }();
   cuda.algorithms = algorithms;
   default_platform().runtime = &runtime();
-  default_platform().load_kernels = [](TeamContext& /*team*/, Gpu& /*gpu*/) {};
+  default_platform().load_kernels = [](Gpu& /*gpu*/) { return false; };
   default_platform().open_peer_memory = open_peer_memory;
   default_platform().launch_epilogue = launch_epilogue;
   nccl::find_library = model_nccl;

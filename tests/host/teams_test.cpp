@@ -236,9 +236,9 @@ TEST(Fallback, ARankThatCannotReserveSharedMemoryGivesAllTheSameError) {
   });
 }
 
-Task open_on_even_ranks(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_on_even_ranks(const TeamView& team, std::unique_ptr<Channel>& channel) {
   const OobMessage mine = attempt([&] {
-    if (team.rank % 2 == 1) fail(TUTTI_ERROR_SYSTEM, "no handle here");
+    if (team.info.rank % 2 == 1) fail(TUTTI_ERROR_SYSTEM, "no handle here");
     channel = std::make_unique<Channel>();
   });
   co_await team.oob.agree("the flaky transport", mine);

@@ -32,7 +32,7 @@ const void* kernel_for(Protocol protocol, const Exchange& exchange) {
 
 class Windows final : public Channel {
  public:
-  Windows(TeamContext& team, Sharing sharing) : team_(team), sharing_(sharing), site_(team) {}
+  Windows(const TeamView& team, Sharing sharing) : team_(team), sharing_(sharing), site_(team) {}
   ~Windows() override {
     const auto scope = site_.context.enter();
     mapped_.reset();
@@ -43,30 +43,31 @@ class Windows final : public Channel {
     std::vector<OobMessage> all;
     co_await site_.step("its window", all, [&] {
       own_ = allocate_shareable(sharing_, site_.context.device(), sizeof(Window));
-      check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, stage), team_.gpu->stream()),
+      check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, stage), team_.device.gpu().stream()),
             "clear the window");
-      return OobMessage::of(launcher_.load(*team_.facts.gpus, team_.facts.gpus->max_on_one_gpu));
+      return OobMessage::of(
+          launcher_.load(*team_.info.facts.gpus, team_.info.facts.gpus->max_on_one_gpu));
     });
     int blocks = kMaxBlocks;
     for (const OobMessage& each : all) blocks = std::min(blocks, each.as<int>());
-    const GpuLayout& gpus = *team_.facts.gpus;
-    peers_ = plan_team(team_.rank, team_.size, blocks, gpus.max_on_one_gpu, gpus.ring);
-    peers_.device_status = team_.stream_order.status_on_device();
+    const GpuLayout& gpus = *team_.info.facts.gpus;
+    peers_ = plan_team(team_.info.rank, team_.info.size, blocks, gpus.max_on_one_gpu, gpus.ring);
+    peers_.device_status = team_.device.status_on_device();
 
     mapped_.emplace(site_, Extent{static_cast<std::byte*>(own_.get()), sizeof(Window)});
     Addresses shifts{};
     co_await mapped_->map(shifts);
-    for (int peer = 0; peer < team_.size; ++peer)
+    for (int peer = 0; peer < team_.info.size; ++peer)
       peers_.windows[peer] = static_cast<Window*>(mapped_->peers[peer]);
-    ProbeLinks links{.rank = team_.rank};
-    for (int peer = 0; peer < team_.size; ++peer) {
+    ProbeLinks links{.rank = team_.info.rank};
+    for (int peer = 0; peer < team_.info.size; ++peer) {
       if (Window* const window = peers_.windows[peer]) links.probes[peer] = &window->probes;
     }
     for (const ProbeStep step : kProbeSteps) {
-      co_await site_.step("the links' probe", all, [&] { probe(step, *team_.gpu, links); });
+      co_await site_.step("the links' probe", all, [&] { probe(step, team_.device.gpu(), links); });
     }
-    std::atomic_ref(team_.stream_order.device_status().failed_words[0]) =
-        &peers_.windows[team_.rank]->failed;
+    std::atomic_ref(team_.device.status().failed_words[0]) =
+        &peers_.windows[team_.info.rank]->failed;
   }
 
   // A peer may still be reading this rank's window after this rank's kernel has ended.
@@ -78,7 +79,7 @@ class Windows final : public Channel {
   }
 
   Task share(Extent buffer, Registration*& shared) override {
-    return registry_.add(buffer, peers_.windows[team_.rank], shared);
+    return registry_.add(buffer, peers_.windows[team_.info.rank], shared);
   }
   Task unshare(const Registration* shared) override { return registry_.remove(shared); }
 
@@ -100,16 +101,14 @@ class Windows final : public Channel {
                          arguments.data(), launch.stream);
       }
     };
-    StreamOrder& stream_order = team_.whole->stream_order;
-    const int room =
-        launcher_.lease(stream_order.order().eager_end(), stream_order.last_stream(),
-                        launch.context, launch.ticket == 0, static_cast<int>(grid.blocks));
+    const int room = launcher_.lease(launch.end, launch.context, launch.ticket == 0,
+                                     static_cast<int>(grid.blocks));
     if (room > 0) return in_waves(room);
     launcher_.without_lease(launch.stream, [&] { in_waves(1); });
   }
 
  private:
-  TeamContext& team_;
+  const TeamView& team_;
   Sharing sharing_;
   Site site_;
   Launcher launcher_{team_, site_.context};
@@ -122,7 +121,7 @@ class Windows final : public Channel {
 
 }  // namespace
 
-Task open_windows(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_windows(const TeamView& team, std::unique_ptr<Channel>& channel) {
   std::string first_failure;
   for (const Sharing sharing : {Sharing::descriptor, Sharing::ipc_handle}) {
     auto windows = std::make_unique<Windows>(team, sharing);
@@ -133,8 +132,8 @@ Task open_windows(TeamContext& team, std::unique_ptr<Channel>& channel) {
     } catch (const SetUpFailed& failure) {
       if (first_failure.empty()) first_failure = failure.what();
     }
-    if (team.rank == 0)
-      team.log.write(LogLevel::info, "sharing GPU memory failed on " + first_failure);
+    if (team.info.rank == 0)
+      team.info.log.write(LogLevel::info, "sharing GPU memory failed on " + first_failure);
   }
   throw SetUpFailed(first_failure);
 }

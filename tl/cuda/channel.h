@@ -8,8 +8,8 @@ namespace tutti::cuda_tl {
 
 #ifdef TUTTI_WITH_CUDA
 
-Task open_windows(TeamContext& team, std::unique_ptr<Channel>& channel);
-std::unique_ptr<P2pTransport> make_p2p(TeamContext& team);
+Task open_windows(const TeamView& team, std::unique_ptr<Channel>& channel);
+std::unique_ptr<P2pTransport> make_p2p(const TeamView& team);
 void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
                    const Launch& launch);
 
@@ -19,9 +19,9 @@ void enqueue(Channel& channel, const Exchange& exchange, const Launch& launch) {
 }
 
 // For the Platform.
-void load_kernels(TeamContext& team, Gpu& gpu);
-void launch_epilogue(TeamContext& team, tutti_stream_t stream, const Epilogue& epilogue);
-Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory);
+bool load_kernels(Gpu& gpu);
+void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue& epilogue);
+Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory);
 
 #else
 

@@ -30,13 +30,15 @@ std::byte* CopyEngine::slot(int rank, size_t round) const {
 
 Task CopyEngine::share_table() {
   const OobMessage mine = attempt([&] {
-    return team_.rank == 0 ? OobMessage{.descriptor = create_segment(sizeof(Table))} : OobMessage{};
+    return team_.info.rank == 0 ? OobMessage{.descriptor = create_segment(sizeof(Table))}
+                                : OobMessage{};
   });
   std::vector<OobMessage> all;
   co_await team_.oob.gather("shared flags", mine, all);
   const OobMessage pinned = attempt([&] {
-    table_ = map_segment((team_.rank == 0 ? mine : all[0]).received_descriptor(), sizeof(Table));
-    pin_ = team_.gpu->pin(table_.get(), sizeof(Table));
+    table_ =
+        map_segment((team_.info.rank == 0 ? mine : all[0]).received_descriptor(), sizeof(Table));
+    pin_ = team_.device.gpu().pin(table_.get(), sizeof(Table));
   });
   co_await team_.oob.agree("shared flags", pinned);
 }
@@ -44,20 +46,20 @@ Task CopyEngine::share_table() {
 // Each rank marks its stage, and fetches all marks as it would data.
 Task CopyEngine::probe() {
   constexpr uint64_t kMark = 0x7475747469000000;
-  Gpu& gpu = *team_.gpu;
-  std::array<uint64_t, kMaxGpuRanks> marks{kMark + team_.rank};
-  const OobMessage marked =
-      attempt([&] { gpu.copy(gpu.stream(), slot(team_.rank, 0), marks.data(), sizeof kMark); });
+  Gpu& gpu = team_.device.gpu();
+  std::array<uint64_t, kMaxGpuRanks> marks{kMark + team_.info.rank};
+  const OobMessage marked = attempt(
+      [&] { gpu.copy(gpu.stream(), slot(team_.info.rank, 0), marks.data(), sizeof kMark); });
   co_await until_idle(gpu);
   co_await team_.oob.agree("the links' probe", marked);
-  std::byte* const fetched = slot(team_.rank, 1);
+  std::byte* const fetched = slot(team_.info.rank, 1);
   OobMessage probed = attempt([&] {
-    for (int peer = 0; peer < team_.size; ++peer)
+    for (int peer = 0; peer < team_.info.size; ++peer)
       gpu.copy(gpu.stream(), fetched + peer * sizeof kMark, slot(peer, 0), sizeof kMark);
-    gpu.copy(gpu.stream(), marks.data(), fetched, team_.size * sizeof kMark);
+    gpu.copy(gpu.stream(), marks.data(), fetched, team_.info.size * sizeof kMark);
   });
   co_await until_idle(gpu);
-  for (int peer = 0; peer < team_.size && !probed.failed; ++peer) {
+  for (int peer = 0; peer < team_.info.size && !probed.failed; ++peer) {
     if (marks[peer] == kMark + peer) continue;
     probed = {.body = fmt::format("copies from the GPU of rank {} do not arrive", peer),
               .failed = true};
@@ -66,7 +68,7 @@ Task CopyEngine::probe() {
 }
 
 Task CopyEngine::open() {
-  co_await team_.platform.open_peer_memory(team_, kStageBytes, stages_);
+  co_await team_.info.platform.open_peer_memory(team_, kStageBytes, stages_);
   co_await probe();
   co_await share_table();
   // A stream that is released goes on with garbage, also on a rank that has yet to hear why.
@@ -74,7 +76,7 @@ Task CopyEngine::open() {
 }
 
 void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
-  RankPlacement& own = on_device(team_.rank);
+  RankPlacement& own = on_device(team_.info.rank);
   const auto raised = StreamWatch::raise(own.stream_watch, launch.label);
   const auto signature = std::bit_cast<SignatureWords>(exchange.signature);
   const Bounds bounds = bounds_of(exchange.signature);
@@ -87,32 +89,33 @@ void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
                              {StreamMemOp::write, &own.bounds[3], bounds[3]},
                              raised[0],
                              raised[1]};
-  team_.gpu->signal(launch.stream, ops);
+  team_.device.gpu().signal(launch.stream, ops);
 }
 
 // All peers have come to the round before, so none still waits on the flag of the one before that.
 void CopyEngine::arrive(tutti_stream_t stream, size_t round) const {
-  RankPlacement& own = on_device(team_.rank);
+  RankPlacement& own = on_device(team_.info.rank);
   const StreamMemOp ops[] = {{StreamMemOp::write, &own.arrived[(round + 1) % kCycle], 0},
                              {StreamMemOp::write, &own.arrived[round % kCycle], 1}};
-  team_.gpu->signal(stream, ops);
+  team_.device.gpu().signal(stream, ops);
 }
 
 template <class Word>
 void CopyEngine::await_peers(tutti_stream_t stream, Word word, uint64_t least) const {
   std::array<StreamMemOp, kMaxGpuRanks> ops{};
-  for (int step = 1; step < team_.size; ++step) {
-    ops[step - 1] = {StreamMemOp::wait, word(on_device((team_.rank + step) % team_.size)), least};
+  for (int step = 1; step < team_.info.size; ++step) {
+    ops[step - 1] = {StreamMemOp::wait, word(on_device((team_.info.rank + step) % team_.info.size)),
+                     least};
   }
-  team_.gpu->signal(stream, std::span(ops).first(team_.size - 1));
+  team_.device.gpu().signal(stream, std::span(ops).first(team_.info.size - 1));
 }
 
 // A round is staged before the one before it is fetched, which hides its barrier. Its slot is free
 // by then: a rank arrives at a round after it has fetched the last but one.
 void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
-  const int rank = team_.rank;
+  const int rank = team_.info.rank;
   const bool one_input = exchange.signature.collective != TUTTI_ALLTOALL;
-  const size_t room = one_input ? kSlotBytes : round_down(kSlotBytes / team_.size, 4 * kKiB);
+  const size_t room = one_input ? kSlotBytes : round_down(kSlotBytes / team_.info.size, 4 * kKiB);
   const size_t rounds = kCycle * std::max<size_t>(1, divide_up(exchange.longest(), kCycle * room));
   const size_t even = round_up(divide_up(exchange.longest(), rounds), 4 * kKiB);
   const size_t chunk = std::min(std::max(even, kLeastChunk), room);
@@ -120,11 +123,11 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
     return slot(from, round) + (one_input ? 0 : to * room);
   };
   const auto move = [&](std::byte* to, const std::byte* from, size_t bytes) {
-    if (bytes > 0 && to != from) team_.gpu->copy(launch.stream, to, from, bytes);
+    if (bytes > 0 && to != from) team_.device.gpu().copy(launch.stream, to, from, bytes);
   };
   const auto stage = [&](size_t round) {
-    for (int step = 1; step < (one_input ? 2 : team_.size); ++step) {
-      const int peer = (rank + step) % team_.size;
+    for (int step = 1; step < (one_input ? 2 : team_.info.size); ++step) {
+      const int peer = (rank + step) % team_.info.size;
       const Extent part = exchange.sends[peer].slice(round * chunk, chunk);
       move(staged(rank, peer, round), part.data, part.bytes);
     }
@@ -144,14 +147,14 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
           bounds_of(exchange.signature)[side]);
     }
     if (round + 1 < rounds) stage(round + 1);
-    for (int step = 1; step < team_.size; ++step) {
-      const int peer = (rank + step) % team_.size;
+    for (int step = 1; step < team_.info.size; ++step) {
+      const int peer = (rank + step) % team_.info.size;
       const Extent part = exchange.receives[peer].slice(round * chunk, chunk);
       move(part.data, staged(peer, rank, round), part.bytes);
     }
   }
   const StreamMemOp clear = StreamWatch::clear(on_device(rank).stream_watch);
-  team_.gpu->signal(launch.stream, {&clear, 1});
+  team_.device.gpu().signal(launch.stream, {&clear, 1});
   queue_epilogue(team_, launch.stream, exchange, {}, &static_cast<Table*>(pin_.get())->alarm);
 }
 
@@ -167,10 +170,10 @@ int CopyEngine::find_late() const {
     std::ranges::transform(placements[rank].signature, words.begin(), load_word);
     return Header{std::bit_cast<Signature>(words)};
   };
-  const int rank = team_.rank;
+  const int rank = team_.info.rank;
   for (size_t flag = 0; flag < kCycle; ++flag) {
     if (!is_at(rank, flag)) continue;
-    for (int peer = 0; peer < team_.size; ++peer) {
+    for (int peer = 0; peer < team_.info.size; ++peer) {
       if (load_word(placements[peer].arrived[flag]) == 0) return peer;
       const Header mine = header(rank);
       const Header theirs = header(peer);
@@ -187,7 +190,7 @@ int CopyEngine::find_late() const {
 // needed.
 bool CopyEngine::release() const {
   bool needed = false;
-  for (RankPlacement& placement : std::span(on_host().placements, team_.size)) {
+  for (RankPlacement& placement : std::span(on_host().placements, team_.info.size)) {
     for (const std::span<uint64_t> words :
          {std::span<uint64_t>(placement.arrived), std::span<uint64_t>(placement.bounds)}) {
       for (uint64_t& word : words) needed |= std::atomic_ref(word).exchange(kReleased) != kReleased;
@@ -201,7 +204,7 @@ Need CopyEngine::serve() {
   if (!interval_.due()) return Need::watch;
   try {
     team_.status.check();
-    StreamWatch::Words& words = on_host().placements[team_.rank].stream_watch;
+    StreamWatch::Words& words = on_host().placements[team_.info.rank].stream_watch;
     stream_watch_.look(words, team_.status, StreamWatch::lasts(words) ? find_late() : kOwnWork);
   } catch (...) {
     team_.status.fail_by_current();

@@ -19,7 +19,7 @@ class CopyEngine final : public Channel {
   // for the same call, in a way that one large value ends for all.
   using Bounds = std::array<uint64_t, 4>;
 
-  explicit CopyEngine(TeamContext& team) : team_(team) {}
+  explicit CopyEngine(const TeamView& team) : team_(team) {}
 
   // Collective.
   Task open();
@@ -56,7 +56,7 @@ class CopyEngine final : public Channel {
   int find_late() const;
   bool release() const;
 
-  TeamContext& team_;
+  const TeamView& team_;
   std::unique_ptr<PeerMemory> stages_;
   std::shared_ptr<std::byte> table_;
   HostRegistration pin_;
@@ -64,7 +64,7 @@ class CopyEngine final : public Channel {
   StreamWatch stream_watch_;
 };
 
-inline Task open_copy_engine(TeamContext& team, std::unique_ptr<Channel>& channel) {
+inline Task open_copy_engine(const TeamView& team, std::unique_ptr<Channel>& channel) {
   channel = std::make_unique<CopyEngine>(team);
   return static_cast<CopyEngine&>(*channel).open();
 }

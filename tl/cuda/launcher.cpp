@@ -92,23 +92,25 @@ int mps_clients(const GpuLayout& gpus) {
 
 }  // namespace
 
-void load_kernels(TeamContext& team, Gpu& gpu) {
-  gpu.with_current(
-      [&] { team.launches_early = all_can_start_early() && team.settings.early_launch; });
+bool load_kernels(Gpu& gpu) {
+  bool early = false;
+  gpu.with_current([&] { early = all_can_start_early(); });
+  return early;
 }
 
-void launch_epilogue(TeamContext& team, tutti_stream_t stream, const Epilogue& epilogue) {
+void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue& epilogue) {
   void* argument = const_cast<Epilogue*>(&epilogue);
   const auto launch = [&] {
-    start(function_of(epilogue_kernel()), {1, 128}, &argument, stream, team.launches_early);
+    start(function_of(epilogue_kernel()), {1, 128}, &argument, stream,
+          team.device.launches_early());
   };
-  team.gpu->with_current(std::cref(launch));
+  team.device.gpu().with_current(std::cref(launch));
 }
 
 int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
   const auto scope = context_.enter();
-  const Settings& settings = team_.settings;
-  const std::string uuid = team_.gpu->uuid();
+  const Settings& settings = team_.info.settings;
+  const std::string uuid = team_.device.gpu().uuid();
   if (!share_) {
     sms_ = context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     for (const void* kernel : all_kernels()) functions_[kernel] = function_of(kernel);
@@ -116,27 +118,28 @@ int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
     is_thread_ = std::ranges::count_if(gpus.placements, [&](const RankPlacement& each) {
                    return each.process == process_key() && each.gpu == uuid;
                  }) > 1;
-    share_ = BlockBudget::of(team_.gpu->ordinal(), is_thread_ ? team_.whole->rank : -1);
+    share_ =
+        BlockBudget::of(team_.device.gpu().ordinal(), is_thread_ ? team_.info.whole->rank : -1);
   }
-  if (team_.gpu->under_mps()) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
+  if (team_.device.gpu().under_mps()) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
   sharers_ = std::max(sharers_.load(), ranks_on_gpu);
   const int blocks = std::max(1, sms_ * on_one_sm_ / (ranks_on_gpu * settings.concurrent_teams));
   return settings.max_sms > 0 ? std::min(blocks, settings.max_sms) : blocks;
 }
 
-int Launcher::lease(const std::shared_ptr<CompletionEvent>& end, uint64_t stream_id,
-                    const StreamInfo& context, bool captured, int wanted) const {
+int Launcher::lease(const std::shared_ptr<CompletionEvent>& end, const StreamInfo& context,
+                    bool captured, int wanted) const {
   const int sms = context.green_sms > 0 ? context.green_sms : sms_;
   int capacity = sms * on_one_sm_ / sharers_.load(std::memory_order_relaxed);
   // A lease leaves a third to other teams, unless the user has said that there are none.
-  if (team_.settings.concurrent_teams == 1) capacity += divide_up(capacity, 2);
-  return share_->lease({end, stream_id, context.green, captured, capacity, wanted});
+  if (team_.info.settings.concurrent_teams == 1) capacity += divide_up(capacity, 2);
+  return share_->lease({end, context.id, context.green, captured, capacity, wanted});
 }
 
 void Launcher::launch(const void* kernel, Grid grid, void** arguments,
                       tutti_stream_t stream) const {
   const auto scope = context_.enter();
-  start(functions_.at(kernel), grid, arguments, stream, team_.launches_early);
+  start(functions_.at(kernel), grid, arguments, stream, team_.device.launches_early());
 }
 
 }  // namespace tutti::cuda_tl

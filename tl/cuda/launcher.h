@@ -13,8 +13,7 @@ namespace tutti::cuda_tl {
 
 class Launcher {
  public:
-  Launcher(const TeamContext& team, const PrimaryContext& context)
-      : team_(team), context_(context) {}
+  Launcher(const TeamView& team, const PrimaryContext& context) : team_(team), context_(context) {}
 
   // Before any launch, and never on two threads at once. `gpus` has this rank, and at least
   // `ranks_on_gpu` share its GPU. Gives the most blocks that a rank may have in a grid.
@@ -22,21 +21,21 @@ class Launcher {
 
   // For a launch in `context`: how many of the blocks `wanted` may be resident, as
   // BlockBudget::lease.
-  int lease(const std::shared_ptr<CompletionEvent>& end, uint64_t stream_id,
-            const StreamInfo& context, bool captured, int wanted) const;
+  int lease(const std::shared_ptr<CompletionEvent>& end, const StreamInfo& context, bool captured,
+            int wanted) const;
   // Runs `launches`, of one block each, where that gave none. A GPU of the rank's own just queues
   // them, but on a shared one they would take the room of a late peer.
   template <class Launches>
   void without_lease(tutti_stream_t stream, Launches launches) const {
     if (sharers_ == 1 || is_thread_) return launches();
-    share_->in_last_block(*team_.gpu, stream, launches);
+    share_->in_last_block(team_.device.gpu(), stream, launches);
   }
 
   // For a kernel that begins with GpuBlock::begin.
   void launch(const void* kernel, Grid grid, void** arguments, tutti_stream_t stream) const;
 
  private:
-  const TeamContext& team_;
+  const TeamView& team_;
   const PrimaryContext& context_;
   // From the first load.
   std::shared_ptr<BlockBudget> share_;

@@ -8,12 +8,12 @@ MappedBuffers::~MappedBuffers() {
 }
 
 OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
-  const int rank = site_.team.rank;
-  const GpuLayout& gpus = *site_.team.facts.gpus;
+  const int rank = site_.team.info.rank;
+  const GpuLayout& gpus = *site_.team.info.facts.gpus;
   Addresses addresses{};
-  peers.assign(site_.team.size, nullptr);
+  peers.assign(site_.team.info.size, nullptr);
   peers[rank] = own_.data;
-  for (int peer = 0; peer < site_.team.size; ++peer) {
+  for (int peer = 0; peer < site_.team.info.size; ++peer) {
     if (peer != rank && gpus.link(rank, peer).kind != LinkKind::none) {
       const auto offer = offers[peer].as<IpcHandle>();
       const Descriptor& descriptor = offer.how == Sharing::descriptor
@@ -49,7 +49,7 @@ Task MappedBuffers::map(Addresses& shifts) {
   co_await site_.step("the peers' GPU memory", all, [&] { return map_peers(offers); });
   for (size_t peer = 0; peer < all.size(); ++peer) {
     shifts[peer] =
-        all[peer].as<Addresses>()[site_.team.rank] - reinterpret_cast<uintptr_t>(own_.data);
+        all[peer].as<Addresses>()[site_.team.info.rank] - reinterpret_cast<uintptr_t>(own_.data);
   }
 }
 

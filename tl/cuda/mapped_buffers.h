@@ -17,7 +17,7 @@ using Addresses = std::array<uintptr_t, kMaxGpuRanks>;
 // A team's GPU, for set-up.
 class Site {
  public:
-  explicit Site(TeamContext& team) : team(team), context(team.gpu->ordinal()) {}
+  explicit Site(const TeamView& team) : team(team), context(team.device.gpu().ordinal()) {}
 
   // Does `work` on this rank's GPU, waits for it there, and gathers how it went on all ranks.
   template <class Step>
@@ -26,11 +26,11 @@ class Site {
       const auto scope = context.enter();
       return work();
     });
-    co_await until_idle(*team.gpu);
+    co_await until_idle(team.device.gpu());
     co_await team.oob.gather(name, mine, all);
   }
 
-  TeamContext& team;
+  const TeamView& team;
   PrimaryContext context;
 };
 

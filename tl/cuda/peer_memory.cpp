@@ -6,7 +6,7 @@ namespace tutti::cuda_tl {
 namespace {
 
 struct MappedMemory final : PeerMemory {
-  explicit MappedMemory(TeamContext& team) : site(team) {}
+  explicit MappedMemory(const TeamView& team) : site(team) {}
 
   Site site;
   std::shared_ptr<void> own;  // it lasts for as long as a peer maps it
@@ -15,11 +15,11 @@ struct MappedMemory final : PeerMemory {
 
 }  // namespace
 
-Task open_peer_memory(TeamContext& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
+Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
   auto made = std::make_unique<MappedMemory>(team);
   std::vector<OobMessage> all;
   co_await made->site.step("memory for its peers", all, [&] {
-    made->own = team.platform.runtime->allocate(team.gpu->ordinal(), bytes);
+    made->own = team.device.runtime().allocate(team.device.gpu().ordinal(), bytes);
   });
   made->mapped.emplace(made->site, Extent{static_cast<std::byte*>(made->own.get()), bytes});
   Addresses shifts{};

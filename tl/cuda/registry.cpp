@@ -15,7 +15,7 @@ Task Registry::add(Extent buffer, Window* window, Registration*& added) {
   Addresses shifts{};
   co_await entry->map(shifts);
   std::vector<OobMessage> all;
-  Gpu& gpu = *site_.team.gpu;
+  Gpu& gpu = site_.team.device.gpu();
   co_await site_.step("a registration", all, [&] {
     gpu.copy(gpu.stream(), window->shifts[index], shifts.data(), sizeof shifts);
   });
@@ -46,7 +46,7 @@ int Registry::find(Extent all) const {
 // A rank that has none of what the peers use has to guess what they do, and goes by its other
 // buffer.
 void Registry::look_up(const Exchange& exchange, KernelArgs& work) const {
-  if (entries_.empty() || !can_zero_copy(site_.team.rank, work.protocol(), exchange)) return;
+  if (entries_.empty() || !can_zero_copy(site_.team.info.rank, work.protocol(), exchange)) return;
   const int input = find(bounds(exchange.sends));
   const int output = find(bounds(exchange.receives));
   const bool has_output = work.receives.bytes > 0;

@@ -129,7 +129,9 @@ constexpr Algorithm kCudaAlgorithms[] = {
      .run = run_staged<>,
      .enqueue = enqueue_staged<>,
      .make_p2p =
-         [](TeamContext& team) { return make_staged_p2p(team, team.platform.open_host_p2p); },
+         [](const TeamView& team) {
+           return make_staged_p2p(team, team.info.platform.open_host_p2p);
+         },
      .mixes_memory = true},
     {.traits = {.name = "copy_engine",
                 .collectives = set_of(TUTTI_ALLGATHER, TUTTI_ALLTOALL, TUTTI_BCAST),

@@ -29,10 +29,10 @@ constexpr ReduceSet kDeviceReductions = ReduceSet::of([](tutti_type_t type) {
 
 class Levels final : public Channel {
  public:
-  Levels(TeamContext& team, tutti_memory_t memory)
+  Levels(const TeamView& team, tutti_memory_t memory)
       : team_(team),
         on_host_(memory == TUTTI_MEMORY_HOST),
-        plan_(team.facts, team.rank, on_host_ ? kHostPiece : kDevicePiece),
+        plan_(team.info.facts, team.info.rank, on_host_ ? kHostPiece : kDevicePiece),
         node_(team, plan_.node(), "node", memory) {
     if (!plan_.rail().empty()) rail_.emplace(team, plan_.rail(), "rail", memory);
   }
@@ -118,8 +118,8 @@ class Levels final : public Channel {
     if (on_host_) {
       scratch_ = map_pages(kScratchBytes);
     } else {
-      scratch_ = team_.platform.runtime->allocate_scratch(team_.gpu->ordinal(), kScratchBytes);
-      event_ = team_.gpu->event();
+      scratch_ = team_.device.allocate_scratch(kScratchBytes);
+      event_ = team_.device.gpu().event();
     }
   }
   std::byte* scratch() const { return static_cast<std::byte*>(scratch_.get()); }
@@ -155,7 +155,7 @@ class Levels final : public Channel {
     event_->make_wait(later);
   }
 
-  TeamContext& team_;
+  const TeamView& team_;
   bool on_host_;
   Plan plan_;
   std::shared_ptr<void> scratch_;
@@ -167,7 +167,7 @@ class Levels final : public Channel {
 };
 
 template <tutti_memory_t kMemory>
-Task open_levels(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_levels(const TeamView& team, std::unique_ptr<Channel>& channel) {
   channel = std::make_unique<Levels>(team, kMemory);
   co_await static_cast<Levels&>(*channel).open();
 }

@@ -29,35 +29,34 @@ uint64_t balance_of(const Exchange& exchange, int rank) {
 
 Task CallCheck::open() {
   const size_t bytes = sizeof(RankCheck::State) + table_bytes();
-  const OobMessage made = attempt(
-      [&] { own_ = team_.platform.runtime->allocate_scratch(team_.gpu->ordinal(), bytes); });
+  const OobMessage made = attempt([&] { own_ = team_.device.allocate_scratch(bytes); });
   co_await team_.oob.agree(kStep, made);
   co_await clear(own_.get(), bytes);
   auto* const state = static_cast<RankCheck::State*>(own_.get());
   const RankCheck by_allreduce{.state = state,
-                               .rank = team_.rank,
-                               .size = team_.size,
+                               .rank = team_.info.rank,
+                               .size = team_.info.size,
                                .table = reinterpret_cast<uint64_t*>(state + 1)};
   common_ = by_allreduce;
-  const bool on_one_host = team_.facts.nodes == 1 && team_.oob.hosts() == 1;
+  const bool on_one_host = team_.info.facts.nodes == 1 && team_.oob.hosts() == 1;
   try {
-    if (on_one_host && team_.size <= kMaxGpuRanks) {
+    if (on_one_host && team_.info.size <= kMaxGpuRanks) {
       co_await use_peers_memory();
     }
   } catch (const SetUpFailed&) {
     common_ = by_allreduce;
   }
-  if (common_.copy_count == 0 && on_one_host && team_.size <= kMaxSharingRanks) {
+  if (common_.copy_count == 0 && on_one_host && team_.info.size <= kMaxSharingRanks) {
     co_await use_pinned_memory();
   }
   // The first two are those of Tutti's own kernels.
-  const std::span words = std::span(team_.stream_order.device_status().failed_words).subspan(2);
+  const std::span words = std::span(team_.device.status().failed_words).subspan(2);
   std::atomic_ref(*std::ranges::find(words, nullptr)) = &state->failed;
 }
 
 // On all ranks.
 Task CallCheck::clear(void* on_device, size_t bytes) {
-  Gpu& gpu = *team_.gpu;
+  Gpu& gpu = team_.device.gpu();
   const std::vector<std::byte> zeros(bytes);
   const OobMessage queued =
       attempt([&] { gpu.copy(gpu.stream(), on_device, zeros.data(), bytes); });
@@ -66,19 +65,19 @@ Task CallCheck::clear(void* on_device, size_t bytes) {
 }
 
 Task CallCheck::use_peers_memory() {
-  co_await team_.platform.open_peer_memory(team_, table_bytes(), peers_);
+  co_await team_.info.platform.open_peer_memory(team_, table_bytes(), peers_);
   const std::vector<void*>& tables = peers_->by_rank;
   const OobMessage linked{.failed = std::ranges::count(tables, nullptr) > 0};
   co_await team_.oob.agree(kStep, linked);
-  co_await clear(tables[team_.rank], table_bytes());
-  common_.table = static_cast<uint64_t*>(tables[team_.rank]);
+  co_await clear(tables[team_.info.rank], table_bytes());
+  common_.table = static_cast<uint64_t*>(tables[team_.info.rank]);
   for (void* each : tables) common_.copies[common_.copy_count++] = static_cast<uint64_t*>(each);
   co_await try_out();
 }
 
 // GPUs may claim peer access and lose what is written, and NCCL may have been told to do without.
 Task CallCheck::try_out() {
-  Gpu& gpu = *team_.gpu;
+  Gpu& gpu = team_.device.gpu();
   RankCheck check = common_;
   check.posts = true;
   const OobMessage posted =
@@ -97,13 +96,15 @@ Task CallCheck::try_out() {
 
 Task CallCheck::use_pinned_memory() {
   const OobMessage mine = attempt([&] {
-    return team_.rank == 0 ? OobMessage{.descriptor = create_segment(table_bytes())} : OobMessage{};
+    return team_.info.rank == 0 ? OobMessage{.descriptor = create_segment(table_bytes())}
+                                : OobMessage{};
   });
   std::vector<OobMessage> all;
   co_await team_.oob.gather(kStep, mine, all);
   const OobMessage pinned = attempt([&] {
-    shared_ = map_segment((team_.rank == 0 ? mine : all[0]).received_descriptor(), table_bytes());
-    pin_ = team_.gpu->pin(shared_.get(), table_bytes());
+    shared_ =
+        map_segment((team_.info.rank == 0 ? mine : all[0]).received_descriptor(), table_bytes());
+    pin_ = team_.device.gpu().pin(shared_.get(), table_bytes());
   });
   co_await team_.oob.agree(kStep, pinned);
   common_.table = common_.copies[common_.copy_count++] = static_cast<uint64_t*>(pin_.get());
@@ -114,7 +115,7 @@ RankCheck CallCheck::check_of(const Exchange& exchange, const Launch& launch) co
   check.look_lasts = launch.polls_abort ? 0 : std::chrono::nanoseconds(kHeadStart / 2).count();
   check.posts = check.compares = true;
   check.balances = contains(kOpenEnded, exchange.signature.collective);
-  const uint64_t balance = check.balances ? balance_of(exchange, team_.rank) : 0;
+  const uint64_t balance = check.balances ? balance_of(exchange, team_.info.rank) : 0;
   std::memcpy(check.record, &exchange.signature, sizeof(Signature));
   std::memcpy(check.record + RankCheck::kSignatureWords, &balance, sizeof balance);
   return check;

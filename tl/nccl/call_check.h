@@ -12,7 +12,7 @@ namespace tutti::nccl {
 
 class CallCheck {
  public:
-  explicit CallCheck(TeamContext& team) : team_(team) {}
+  explicit CallCheck(const TeamView& team) : team_(team) {}
 
   // Collective. Throws SetUpFailed.
   Task open();
@@ -23,7 +23,7 @@ class CallCheck {
   void behind(const Handle& nccl, const Exchange& exchange, const Launch& launch);
 
  private:
-  size_t half_words() const { return size_t{RankCheck::kWords} * team_.size; }
+  size_t half_words() const { return size_t{RankCheck::kWords} * team_.info.size; }
   size_t table_bytes() const { return 2 * half_words() * sizeof(uint64_t); }
   Task clear(void* on_device, size_t bytes);
   Task use_peers_memory();
@@ -31,7 +31,7 @@ class CallCheck {
   Task use_pinned_memory();
   RankCheck check_of(const Exchange& exchange, const Launch& launch) const;
 
-  TeamContext& team_;
+  const TeamView& team_;
   RankCheck common_{};
   std::shared_ptr<void> own_;  // the state, and a table for the allreduce
   std::unique_ptr<PeerMemory> peers_;

@@ -220,7 +220,7 @@ void warm_up_messages(const Handle& nccl, Extent scratch, tutti_stream_t stream)
 std::byte* Scratch::reserve(size_t bytes) {
   if (bytes > bytes_) {
     bytes = std::bit_ceil(std::max(bytes, 2 * kMiB));
-    blocks_.push_back(team_.platform.runtime->allocate_scratch(gpu().ordinal(), bytes));
+    blocks_.push_back(team_.device.allocate_scratch(bytes));
     bytes_ = bytes;
   }
   return blocks_.empty() ? nullptr : static_cast<std::byte*>(blocks_.back().get());

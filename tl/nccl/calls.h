@@ -25,13 +25,13 @@ inline constexpr ReduceSet kReduces = ReduceSet::of([](tutti_type_t type) -> Enu
 // Device memory for data that NCCL cannot take where it lies. A team's calls use it in turn.
 class Scratch {
  public:
-  explicit Scratch(TeamContext& team) : team_(team) {}
+  explicit Scratch(const TeamView& team) : team_(team) {}
 
-  Gpu& gpu() const { return *team_.gpu; }
+  Gpu& gpu() const { return team_.device.gpu(); }
   std::byte* reserve(size_t bytes);
 
  private:
-  TeamContext& team_;
+  const TeamView& team_;
   std::vector<std::shared_ptr<void>> blocks_;  // outgrown ones stay, as graphs may use them
   size_t bytes_ = 0;
 };

@@ -11,20 +11,20 @@ constexpr uintptr_t kPerThreadStream = 2;
 
 class NcclChannel final : public Channel {
  public:
-  NcclChannel(const Method& method, TeamContext& team)
+  NcclChannel(const Method& method, const TeamView& team)
       : method_(method),
         team_(team),
-        pin_(team.gpu->pin(page_.get(), sizeof(StreamWatch::Words))),
+        pin_(team.device.gpu().pin(page_.get(), sizeof(StreamWatch::Words))),
         scratch_(team),
         check_(team),
-        backlog_(*team.gpu, team.whole->stream_order),
-        replays_(*team.gpu),
-        communicator_(team, team.rank, team.size, team.settings.max_sms) {
+        backlog_(team.device.gpu(), team.device.completion()),
+        replays_(team.device.gpu()),
+        communicator_(team, team.info.rank, team.info.size, team.info.settings.max_sms) {
     scratch_.reserve(1);
   }
 
   Task open(const Gather& gather) {
-    co_await communicator_.open(gather, method_.warm_up, team_.may_put_off);
+    co_await communicator_.open(gather, method_.warm_up, team_.info.may_put_off);
     co_await check_.open();
   }
 
@@ -69,8 +69,8 @@ class NcclChannel final : public Channel {
   // A stream that has joined a capture takes nothing else until that ends.
   tutti_stream_t fork(tutti_stream_t from, bool captured) {
     std::unique_ptr<Gpu>& aside = asides_[captured ? 1 : 0];
-    if (!aside) aside = team_.platform.runtime->open(team_.gpu->ordinal());
-    if (!joint_) joint_ = team_.gpu->event();
+    if (!aside) aside = team_.device.reopen();
+    if (!joint_) joint_ = team_.device.gpu().event();
     order(from, aside->stream());
     return aside->stream();
   }
@@ -80,7 +80,7 @@ class NcclChannel final : public Channel {
   }
 
   const Method& method_;
-  TeamContext& team_;
+  const TeamView& team_;
   Mapping page_ = map_pages(sizeof(StreamWatch::Words));
   HostRegistration pin_;
   Scratch scratch_;
@@ -95,7 +95,8 @@ class NcclChannel final : public Channel {
 
 }  // namespace
 
-Task open_channel_for(const Method& method, TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_channel_for(const Method& method, const TeamView& team,
+                      std::unique_ptr<Channel>& channel) {
   const OobMessage made = attempt([&] { channel = std::make_unique<NcclChannel>(method, team); });
   co_await team.oob.agree("memory for NCCL", made);
   const Gather gather = std::bind_front(&Oob::gather, &team.oob);

@@ -202,7 +202,7 @@ struct Communicator::State {
   }
 };
 
-Communicator::Communicator(TeamContext& team, int rank, int size, int max_blocks)
+Communicator::Communicator(const TeamView& team, int rank, int size, int max_blocks)
     : team_(team), rank_(rank), size_(size), max_blocks_(max_blocks) {}
 
 void Communicator::close() {
@@ -227,8 +227,8 @@ Task Communicator::await_quiet(const Gather& gather, bool may_put_off, bool& is_
     bool is_busy;
     bool is_late;
   };
-  const int ordinal = team_.gpu->ordinal();
-  const double longest_wait = std::min(kLongestWaitForQuiet, team_.settings.timeout / 4);
+  const int ordinal = team_.device.gpu().ordinal();
+  const double longest_wait = std::min(kLongestWaitForQuiet, team_.info.settings.timeout / 4);
   const Clock::time_point began = Clock::now();
   for (std::vector<OobMessage> all;;) {
     const bool is_cold = !WarmGpus::all().has(ordinal);
@@ -253,11 +253,11 @@ Task Communicator::await_quiet(const Gather& gather, bool may_put_off, bool& is_
 }
 
 Task Communicator::open(const Gather& gather, WarmUp warm_up, bool may_put_off) {
-  GpuRuntime& runtime = *team_.platform.runtime;
+  GpuRuntime& runtime = team_.device.runtime();
   std::shared_ptr<State> state;
   const OobMessage loaded = attempt([&] {
     state = std::make_shared<State>();
-    state->gpu = runtime.open(team_.gpu->ordinal());
+    state->gpu = runtime.open(team_.device.gpu().ordinal());
     return OobMessage::of(process_key());
   });
   std::vector<OobMessage> all;
@@ -291,9 +291,9 @@ Task Communicator::open(const Gather& gather, WarmUp warm_up, bool may_put_off) 
         if (phase == State::Phase::failed) throw std::runtime_error(state->failure);
         if (phase == State::Phase::starting &&
             team_.status.time_running(Seconds(Clock::now() - began).count()) >
-                team_.settings.timeout) {
+                team_.info.settings.timeout) {
           fail(TUTTI_ERROR_TIMEOUT, "NCCL did not start in {:g} s; NCCL_DEBUG=INFO shows where",
-               team_.settings.timeout);
+               team_.info.settings.timeout);
         }
         return OobMessage::of(phase == State::Phase::ready);
       });
@@ -316,7 +316,7 @@ void Communicator::use_by_reference(bool captured,
   std::optional<NoGraphRegistration> unregistered;
   if (captured) unregistered.emplace();
   const Handle handle{state_->library, state_->comm, rank_, size_};
-  team_.gpu->with_current([&] { calls(handle); });
+  team_.device.gpu().with_current([&] { calls(handle); });
 }
 
 void Communicator::watch() {

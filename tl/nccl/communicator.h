@@ -49,7 +49,7 @@ struct WarmUp {
 
 class Communicator {
  public:
-  Communicator(TeamContext& team, int rank, int size, int max_blocks);
+  Communicator(const TeamView& team, int rank, int size, int max_blocks);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -77,7 +77,7 @@ class Communicator {
   Task await_quiet(const Gather& gather, bool may_put_off, bool& is_first);
   void use_by_reference(bool captured, const std::function<void(const Handle&)>& calls);
 
-  TeamContext& team_;
+  const TeamView& team_;
   int rank_;
   int size_;
   int max_blocks_;

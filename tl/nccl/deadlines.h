@@ -17,7 +17,7 @@ namespace tutti::nccl {
 // For calls outside graphs. A wait counts from the end of the team's work before it.
 class Backlog {
  public:
-  Backlog(Gpu& gpu, StreamOrder& stream_order) : gpu_(gpu), stream_order_(stream_order) {}
+  Backlog(Gpu& gpu, CompletionFlags& completion) : gpu_(gpu), completion_(completion) {}
 
   // Around each call. Its launch and the event's may both block, which must not hold up a look.
   void begin(const Launch& launch) {
@@ -31,12 +31,12 @@ class Backlog {
     calls_.back().end = std::move(event);
   }
 
-  void look(TeamStatus& status) {
+  void look(Status& status) {
     std::unique_lock lock(mutex_);
     drop_ended();
     if (calls_.empty()) return;
     const Label label = calls_.front().label;
-    const std::pair state(calls_.front().ticket, stream_order_.progress());
+    const std::pair state(calls_.front().ticket, completion_.progress());
     lock.unlock();
     if (std::exchange(seen_, state) != state) since_ = Clock::now();
     status.check_wait(label, kSomePeer, Seconds(Clock::now() - since_).count());
@@ -59,15 +59,15 @@ class Backlog {
   }
 
   void drop_ended() {
-    for (; !calls_.empty(); calls_.pop_front(), stream_order_.note_end()) {
+    for (; !calls_.empty(); calls_.pop_front(), completion_.note_end()) {
       Queued& call = calls_.front();
-      if (!call.end || (!stream_order_.device_reached(call.ticket) && !call.end->reached())) return;
+      if (!call.end || (!completion_.device_reached(call.ticket) && !call.end->reached())) return;
       spare_.push_back(std::move(call.end));
     }
   }
 
   Gpu& gpu_;
-  StreamOrder& stream_order_;
+  CompletionFlags& completion_;
   std::mutex mutex_;
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::deque<Queued> calls_{&memory_};
@@ -91,7 +91,7 @@ class Replays {
   }
   void end(tutti_stream_t stream) { end_->record_in_replays(stream); }
 
-  void look(StreamWatch::Words& words, TeamStatus& status) {
+  void look(StreamWatch::Words& words, Status& status) {
     if (StreamWatch::lasts(words) && end_->reached()) return StreamWatch::dismiss(words);
     stream_watch_.look(words, status, kSomePeer);
   }

@@ -68,18 +68,19 @@ class Batch {
 // One peer and direction.
 class OneWay {
  public:
-  OneWay(TeamContext& team, int peer, bool sends)
+  OneWay(const TeamView& team, int peer, bool sends)
       : team_(team),
         peer_(peer),
         sends_(sends),
-        eager_(team.platform.runtime->open(team.gpu->ordinal())),
-        capturing_(team.platform.runtime->open(team.gpu->ordinal())),
+        eager_(team.device.reopen()),
+        capturing_(team.device.reopen()),
         joint_(eager_->event()),
-        end_(CompletionEvent::make(*eager_, &team)),
+        end_(CompletionEvent::make(*eager_, team.device.owner())),
         pin_(eager_->pin(page_.get(), sizeof(Board))),
         communicator_(
-            team, team.rank < peer ? 0 : 1, 2,
-            std::min(kMaxBlocks, team.settings.max_sms > 0 ? team.settings.max_sms : INT_MAX)) {}
+            team, team.info.rank < peer ? 0 : 1, 2,
+            std::min(kMaxBlocks,
+                     team.info.settings.max_sms > 0 ? team.info.settings.max_sms : INT_MAX)) {}
 
   Task open(const Gather& gather, bool may_put_off) {
     return communicator_.open(
@@ -164,8 +165,7 @@ class OneWay {
           pass(nccl, sends_, &(sends_ ? shared.stamps : shared.arrived)[i], sizeof(Stamp),
                gpu.stream());
           pass(nccl, sends_, messages[i].extent.data, messages[i].extent.bytes, gpu.stream());
-          pass(nccl, sends_,
-               sends_ ? &team_.stream_order.status_on_device()->abort : &shared.aborted[i],
+          pass(nccl, sends_, sends_ ? &team_.device.status_on_device()->abort : &shared.aborted[i],
                sizeof(uint64_t), gpu.stream());
         }
       });
@@ -208,16 +208,16 @@ class OneWay {
         fail(TUTTI_ERROR_MISMATCH,
              "recv: with tag {}, rank {} sends another count or type than rank {} expects; count "
              "and type must agree",
-             tag_in(sent), peer_, team_.rank);
+             tag_in(sent), peer_, team_.info.rank);
       }
       fail(TUTTI_ERROR_MISMATCH,
            "recv: rank {} waits for tag {}, but the next message from rank {} has tag {}; through "
            "NCCL, receive messages in the order sent, also within one request",
-           team_.rank, tag_in(expected), peer_, tag_in(sent));
+           team_.info.rank, tag_in(expected), peer_, tag_in(sent));
     }
   }
 
-  TeamContext& team_;
+  const TeamView& team_;
   int peer_;
   bool sends_;
   std::unique_ptr<Gpu> eager_;
@@ -237,7 +237,7 @@ class OneWay {
 
 class NcclP2p final : public P2pTransport {
  public:
-  explicit NcclP2p(TeamContext& team) : team_(team), ways_(2 * team.size) {}
+  explicit NcclP2p(const TeamView& team) : team_(team), ways_(2 * team.info.size) {}
 
   Task connect(const Pair& pair) override {
     // They stay after a failure too, since freeing them would wait for the GPU.
@@ -251,7 +251,7 @@ class NcclP2p final : public P2pTransport {
     co_await pair.swap(made, theirs);
     const Gather gather = pair.gather();
     for (const bool upwards : {true, false}) {
-      OneWay& way = upwards == (team_.rank < pair.peer) ? *out : *in;
+      OneWay& way = upwards == (team_.info.rank < pair.peer) ? *out : *in;
       co_await way.open(gather, pair.may_put_off);
     }
   }
@@ -278,8 +278,7 @@ class NcclP2p final : public P2pTransport {
   void begin(const P2pOp& op, tutti_stream_t stream) override { way_of(op).fork(op, stream); }
 
   // These kernels wait whatever `may_wait` says, but on streams of their own.
-  void launch(std::span<const P2pOp* const> ops, tutti_stream_t /*stream*/,
-              bool /*may_wait*/) override {
+  void launch(std::span<const P2pOp* const> ops, const P2pLaunch& /*launch*/) override {
     thread_local std::vector<const P2pOp*> copy;
     copy.assign(ops.begin(), ops.end());
     queue_in_order(copy, true);
@@ -324,7 +323,8 @@ class NcclP2p final : public P2pTransport {
   // sender and then by receiver, in which groups that match still cannot deadlock.
   void queue_in_order(std::vector<const P2pOp*>& ops, bool joins) {
     std::ranges::sort(ops, {}, [&](const P2pOp* op) {
-      return op->sends ? std::pair(team_.rank, op->peer) : std::pair(op->peer, team_.rank);
+      return op->sends ? std::pair(team_.info.rank, op->peer)
+                       : std::pair(op->peer, team_.info.rank);
     });
     for (const P2pOp* op : ops) way_of(*op).queue_once(*op, joins);
   }
@@ -332,7 +332,7 @@ class NcclP2p final : public P2pTransport {
   std::unique_ptr<OneWay>& slot(int peer, bool sends) { return ways_[2 * peer + (sends ? 1 : 0)]; }
   OneWay& way_of(const P2pOp& op) { return *slot(op.peer, op.sends); }
 
-  TeamContext& team_;
+  const TeamView& team_;
   std::vector<std::unique_ptr<OneWay>> ways_;
   std::mutex mutex_;
   std::vector<const P2pOp*> unqueued_;
@@ -340,7 +340,7 @@ class NcclP2p final : public P2pTransport {
 
 }  // namespace
 
-std::unique_ptr<P2pTransport> make_p2p(TeamContext& team) {
+std::unique_ptr<P2pTransport> make_p2p(const TeamView& team) {
   return std::make_unique<NcclP2p>(team);
 }
 

@@ -7,7 +7,7 @@ namespace nccl {
 namespace {
 
 template <const Method& kMethod>
-Task open_for(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_for(const TeamView& team, std::unique_ptr<Channel>& channel) {
   return open_channel_for(kMethod, team, channel);
 }
 

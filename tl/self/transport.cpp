@@ -8,11 +8,11 @@ namespace tutti {
 namespace {
 
 struct SelfChannel final : Channel {
-  explicit SelfChannel(TeamContext& team) : team(team) {}
-  TeamContext& team;
+  explicit SelfChannel(const TeamView& team) : team(team) {}
+  const TeamView& team;
 };
 
-Task open_self(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_self(const TeamView& team, std::unique_ptr<Channel>& channel) {
   channel = std::make_unique<SelfChannel>(team);
   co_return;
 }
@@ -27,7 +27,7 @@ Task copy_on_host(Channel& /*channel*/, const Exchange& exchange) {
 
 void copy_on_gpu(Channel& channel, const Exchange& exchange, const Launch& launch) {
   const Extent from = exchange.sends[0];
-  Gpu& gpu = *static_cast<SelfChannel&>(channel).team.gpu;
+  Gpu& gpu = static_cast<SelfChannel&>(channel).team.device.gpu();
   if (moves(exchange)) gpu.copy(launch.stream, exchange.receives[0].data, from.data, from.bytes);
 }
 
@@ -55,7 +55,7 @@ Task open_self_p2p(const Pair& /*pair*/, std::unique_ptr<HostP2p>& host_p2p) {
 // Each op holds both ends of its messages, so it needs no order among the others.
 class GpuCopier final : public P2pTransport {
  public:
-  explicit GpuCopier(TeamContext& team) : gpu_(*team.p2p_gpu), copied_(gpu_.event()) {}
+  explicit GpuCopier(const TeamView& team) : gpu_(team.device.p2p_gpu()), copied_(gpu_.event()) {}
 
   Task connect(const Pair& /*pair*/) override { co_return; }
   Task carry(const P2pOp& op) override {
@@ -73,7 +73,7 @@ class GpuCopier final : public P2pTransport {
   std::unique_ptr<Event> copied_;
 };
 
-std::unique_ptr<P2pTransport> make_gpu_copier(TeamContext& team) {
+std::unique_ptr<P2pTransport> make_gpu_copier(const TeamView& team) {
   return std::make_unique<GpuCopier>(team);
 }
 
@@ -89,7 +89,7 @@ constexpr Algorithm kSelfAlgorithms[] = {
     {.traits = {.name = "copy", .collectives = kAllRouted, .memories = kHostMemory, .tune = "90"},
      .open = open_self,
      .run = copy_on_host,
-     .make_p2p = [](TeamContext& team) { return make_staged_p2p(team, open_self_p2p); },
+     .make_p2p = [](const TeamView& team) { return make_staged_p2p(team, open_self_p2p); },
      .to_self = true,
      .reductions = kCopies},
     {.traits =

@@ -133,20 +133,20 @@ Task pairwise(Channel& channel, const Exchange& exchange) {
 }
 
 // Each rank reserves the segment that it receives in, which puts that on its own NUMA node.
-Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  const size_t bytes = team.size * Fifo::bytes(Fifo::piece_bytes(team.size));
+Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
+  const size_t bytes = team.info.size * Fifo::bytes(Fifo::piece_bytes(team.info.size));
   const OobMessage mine = attempt([&] { return OobMessage{.descriptor = create_segment(bytes)}; });
   std::vector<OobMessage> all;
   co_await team.oob.gather("shared memory", mine, all);
   const OobMessage mapped = attempt([&] {
     std::vector<Mapping> segments;
-    segments.reserve(team.size);
-    for (int peer = 0; peer < team.size; ++peer) {
-      const OobMessage& owner = peer == team.rank ? mine : all[peer];
+    segments.reserve(team.info.size);
+    for (int peer = 0; peer < team.info.size; ++peer) {
+      const OobMessage& owner = peer == team.info.rank ? mine : all[peer];
       segments.push_back(map_segment(owner.received_descriptor(), bytes));
     }
-    auto fifos = std::make_unique<ShmChannel>(team.rank, std::move(segments));
-    if (team.rank == 0) fifos->offers().log = &team.log;
+    auto fifos = std::make_unique<ShmChannel>(team.info.rank, std::move(segments));
+    if (team.info.rank == 0) fifos->offers().log = &team.info.log;
     channel = std::move(fifos);
   });
   co_await team.oob.agree("shared memory", mapped);

@@ -54,7 +54,7 @@ class ShmChannel final : public HostChannel {
   Offers offers_;
 };
 
-Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel);
+Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel);
 Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 Task pairwise(Channel& channel, const Exchange& exchange);
 Task split_allreduce(Channel& channel, const Exchange& exchange);

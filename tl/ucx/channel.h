@@ -5,7 +5,7 @@
 
 namespace tutti::ucx {
 
-Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel);  // a HostChannel
+Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel);  // a HostChannel
 Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 
 }  // namespace tutti::ucx

@@ -150,12 +150,12 @@ class Endpoints::Posting {
   Transfers receives_;
 };
 
-Endpoints::Endpoints(TeamContext& team, int first, int peers)
+Endpoints::Endpoints(const TeamView& team, int first, int peers)
     : team_(team),
-      shared_worker_(SharedWorker::of(team.settings.interface)),
+      shared_worker_(SharedWorker::of(team.info.settings.interface)),
       first_(first),
       links_(peers),
-      window_(std::clamp(32 * kMiB / team.size, 128 * kKiB, 2 * kMiB)) {
+      window_(std::clamp(32 * kMiB / team.info.size, 128 * kKiB, 2 * kMiB)) {
   if (shared_worker_.worker->address().size() > kMaxAddressBytes) {
     fail(TUTTI_ERROR_SYSTEM, "UCX's address is too long; name fewer devices in UCX_NET_DEVICES");
   }
@@ -196,7 +196,8 @@ void Endpoints::compare_call(const Envelope& envelope) {
 void Endpoints::tell(Link& link, Envelope::Kind kind, uint64_t number, Bytes body) {
   const bool frame = kind == Envelope::Kind::frame;
   if (frame && !link.outbox) link.outbox = std::make_shared<Outbox>();
-  const Envelope envelope{kind, team_.rank, id_, link.endpoints, number, call_, link.out.header};
+  const Envelope envelope{kind,  team_.info.rank, id_, link.endpoints, number,
+                          call_, link.out.header};
   shared_worker_.worker->send(*link.endpoint, bytes_of(envelope), body,
                               frame ? link.outbox : nullptr, kind == Envelope::Kind::question);
 }
@@ -262,7 +263,7 @@ void Endpoints::arrive(const Envelope& envelope, Bytes body) {
 // Throws if there is no point in waiting for `peer`.
 void Endpoints::check(int peer) {
   if (mismatch_) {
-    throw Mismatch(team_.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
+    throw Mismatch(team_.info.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
   }
   if (out_of_memory_) throw std::bad_alloc();
   const Endpoint& endpoint = *link(peer).endpoint;
@@ -270,7 +271,7 @@ void Endpoints::check(int peer) {
   fail(TUTTI_ERROR_PEER,
        "rank {} cannot reach rank {} through UCX ({}); if that rank lives, check TUTTI_INTERFACE, "
        "the UCX_ variables and the firewall",
-       team_.rank, peer, endpoint.failure);
+       team_.info.rank, peer, endpoint.failure);
 }
 
 // A send ends once UCP is rid of it, because after the call nobody may drive the worker for a

@@ -17,7 +17,7 @@ namespace tutti::ucx {
 class Endpoints {
  public:
   // For the `peers` ranks from `first` on. Throws where UCX cannot be used.
-  Endpoints(TeamContext& team, int first, int peers);
+  Endpoints(const TeamView& team, int first, int peers);
   Endpoints(const Endpoints&) = delete;
   Endpoints& operator=(const Endpoints&) = delete;
   ~Endpoints();
@@ -104,7 +104,7 @@ class Endpoints {
   void arrive(const Envelope& envelope, Bytes body);
   void check(int peer);
 
-  TeamContext& team_;
+  const TeamView& team_;
   SharedWorker& shared_worker_;
   uint64_t id_ = random_word();
   int first_;

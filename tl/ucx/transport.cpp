@@ -12,8 +12,8 @@ namespace {
 
 class UcxChannel final : public HostChannel, private Peers {
  public:
-  explicit UcxChannel(TeamContext& team)
-      : Peers(team.rank, team.size), endpoints_(team, 0, team.size) {}
+  explicit UcxChannel(const TeamView& team)
+      : Peers(team.info.rank, team.info.size), endpoints_(team, 0, team.info.size) {}
 
   Endpoints& endpoints() { return endpoints_; }
 
@@ -39,11 +39,11 @@ Task run_method(Channel& channel, const Exchange& exchange) {
   return static_cast<UcxChannel&>(channel).run_by(kMethod, exchange);
 }
 
-Task open_staged(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_staged(const TeamView& team, std::unique_ptr<Channel>& channel) {
   return open_staging_over(open_channel, team, channel);
 }
 
-std::unique_ptr<P2pTransport> make_staged_ucx_p2p(TeamContext& team) {
+std::unique_ptr<P2pTransport> make_staged_ucx_p2p(const TeamView& team) {
   return make_staged_p2p(team, open_host_p2p);
 }
 
@@ -117,7 +117,7 @@ constexpr auto kUcxAlgorithms = [] {
 }  // namespace
 
 // A peer's first frames may come before this rank has all the cards; they wait in the port.
-Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
+Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
   std::unique_ptr<UcxChannel> opened;
   const OobMessage mine = attempt([&] {
     opened = std::make_unique<UcxChannel>(team);
@@ -125,7 +125,7 @@ Task open_channel(TeamContext& team, std::unique_ptr<Channel>& channel) {
   });
   std::vector<OobMessage> all;
   co_await team.oob.gather("UCX", mine, all);
-  for (int peer = 0; peer < team.size; ++peer) opened->endpoints().introduce(peer, all[peer]);
+  for (int peer = 0; peer < team.info.size; ++peer) opened->endpoints().introduce(peer, all[peer]);
   channel = std::move(opened);
 }
 

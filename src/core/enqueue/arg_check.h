@@ -6,6 +6,6 @@
 namespace tutti {
 
 // Collective. Throws TUTTI_ERROR_MISMATCH on a rank whose call does not fit a peer's.
-Task check_args_across_ranks(TeamContext& team, const CollOp& coll);
+Task check_args_across_ranks(TeamState& team, const CollOp& coll);
 
 }  // namespace tutti

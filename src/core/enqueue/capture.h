@@ -5,9 +5,9 @@
 
 namespace tutti {
 
-inline Capture capture_of(const TeamContext& team, tutti_stream_t stream) {
-  Capture capture = team.gpu->capture_of(stream);
-  capture.takes_events &= team.settings.graph_mixing;
+inline Capture capture_of(const TeamView& team, tutti_stream_t stream) {
+  Capture capture = team.device.gpu().capture_of(stream);
+  capture.takes_events &= team.info.settings.graph_mixing;
   return capture;
 }
 

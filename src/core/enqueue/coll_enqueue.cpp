@@ -16,7 +16,7 @@ void check_gpu(const Label& label, std::string_view thing, int owner, int device
 
 }  // namespace
 
-CollEnqueue::CollEnqueue(TeamContext& team, Selector& selector, int device, bool votes,
+CollEnqueue::CollEnqueue(TeamState& team, Selector& selector, int device, bool votes,
                          std::function<Task()> form)
     : team_(team),
       selector_(selector),
@@ -29,7 +29,7 @@ CollEnqueue::CollEnqueue(TeamContext& team, Selector& selector, int device, bool
 
 // Where `data` is, despite a hint; or else the GPU of the stream or the thread.
 int CollEnqueue::guess_gpu(const Request& request, const void* data) const {
-  GpuRuntime& runtime = *team_.platform.runtime;
+  GpuRuntime& runtime = team_.device.runtime();
   int ordinal = runtime.locate(data).ordinal;
   if (ordinal < 0 && request.on_stream()) ordinal = request.context.ordinal;
   return ordinal >= 0 ? ordinal : runtime.current_ordinal();
@@ -47,18 +47,17 @@ void CollEnqueue::check_stream(const Request& request, int device) const {
 }
 
 void CollEnqueue::check_messages(const Request& request) const {
-  const int device = team_.p2p_gpu->ordinal();
+  const int device = team_.device.p2p_gpu().ordinal();
   check_gpu(request.label(), "a buffer", request.group.device(), device);
   check_stream(request, device);
 }
 
 void CollEnqueue::lend_gpu(const Request& request) {
-  if (lent_gpu_) return;
+  if (team_.device.has_p2p()) return;
   const std::scoped_lock lock(setup_queue_.mutex());
-  attach_gpu(team_, device_ >= 0 ? device_ : guess_gpu(request, request.group.device_data()));
+  team_.device.attach(device_ >= 0 ? device_ : guess_gpu(request, request.group.device_data()));
   note_gpu();
-  if (!team_.p2p_gpu) team_.p2p_gpu = team_.platform.runtime->open(device_);
-  lent_gpu_ = true;
+  team_.device.attach_for_p2p();
 }
 
 void CollEnqueue::find_gpu(CollOp& coll) const {
@@ -113,7 +112,7 @@ void CollEnqueue::check(CollOp& coll, int& device) {
         "the team is not set up for this call, and set-up cannot be captured; call "
         "tutti_team_prepare(team, TUTTI_MEMORY_CUDA) before the capture");
   }
-  coll.request->capture = capture_of(team_, request.stream);
+  coll.request->capture = capture_of(team_.view, request.stream);
   check_capture(request, *coll.route);
 }
 
@@ -125,7 +124,7 @@ void CollEnqueue::submit(Request& request) {
   // A call on device memory gets the GPU in set-up, where a failure reaches all ranks.
   const auto on_host = [](const CollOp& coll) { return coll.key.memory == TUTTI_MEMORY_HOST; };
   if (request.on_stream() && !uses_gpu_ && std::ranges::any_of(request.colls, on_host)) {
-    attach_gpu(team_, device);
+    team_.device.attach(device);
     note_gpu();
   }
   device_ = device;
@@ -135,7 +134,7 @@ void CollEnqueue::submit(Request& request) {
     const bool counts = coll.kind == CollOp::Kind::call && request.mode != CallMode::captured;
     coll.label.number = counts ? ++calls_ : 0;
     if (coll.kind == CollOp::Kind::call) counts ? note(coll) : team_.recorder.note_capture();
-    if (counts && team_.settings.check) {
+    if (counts && team_.info.settings.check) {
       coll.route = nullptr;
     } else if (votes_ && counts && setup_queue_.empty() && coll.key.memory <= TUTTI_MEMORY_HOST &&
                !memory_vote_.is_due(coll)) {
@@ -176,8 +175,11 @@ void CollEnqueue::note(CollOp& coll) {
 }
 
 void CollEnqueue::note_gpu() {
-  if (!team_.gpu) return;
-  device_ = team_.gpu->ordinal();
+  Device& device = team_.device;
+  if (!device.is_attached()) return;
+  if (!order_)
+    order_.emplace(device.gpu(), device.completion(), device.status_on_device(), device.owner());
+  device_ = team_.device.gpu().ordinal();
   uses_gpu_ = true;
   proxy_thread().wake(Need::watch);
   watchdog_thread().wake(Need::watch);
@@ -203,89 +205,95 @@ void CollEnqueue::enqueue(CollOp& coll, const Launch& launch) {
   const Algorithm& algorithm = *coll.route->algorithm;
   algorithm.enqueue(*coll.route->channel, coll.call.exchange, launch);
   const bool is_step = algorithm.run != nullptr;
-  team_.abort_polling.note_collective(launch.capture, launch.ticket, is_step);
-  if (is_step && team_.abort_polling.steps_need_epilogue()) queue_epilogue(team_, launch.stream);
+  team_.device.abort_polling().note_collective(launch.capture, launch.ticket, is_step);
+  if (is_step && team_.device.abort_polling().steps_need_epilogue())
+    queue_epilogue(team_.view, launch.stream);
 }
 
 void CollEnqueue::issue_captured(CollOp& coll) {
   const Request& request = *coll.request;
-  GraphOrder& order = team_.stream_order.order();
+  GraphOrder& order = order_->graphs();
   const bool had_graphs = order.has_graphs();
   order.begin_captured(request.stream, request.capture);
-  if (!had_graphs && !team_.stream_order.host_is_done()) show_host_ops(team_.gpu->stream());
-  if (!coll.route->algorithm->run) team_.abort_polling.note_captured_kernel();
+  has_graphs_ = order.has_graphs();
+  if (!had_graphs && !team_.device.completion().host_is_done())
+    show_host_ops(team_.device.gpu().stream(), order_->own_stream_id());
+  if (!coll.route->algorithm->run) team_.device.abort_polling().note_captured_kernel();
   const bool polls_abort =
-      team_.abort_polling.of_collective(request.capture.id) || team_.status.failed();
-  enqueue(coll,
-          {request.stream, 0, request.capture.id, false, polls_abort, coll.label, request.context});
+      team_.device.abort_polling().of_collective(request.capture.id) || team_.status.failed();
+  enqueue(coll, {request.stream, 0, request.capture.id, false, polls_abort, coll.label,
+                 request.context, order_->graphs().eager_end()});
   order.end_captured(request.stream, request.capture);
 }
 
 void CollEnqueue::issue_eager(CollOp& coll) {
   Request& request = *coll.request;
-  StreamOrder& stream_order = team_.stream_order;
   const bool is_kernel = coll.route->algorithm->is_kernel;
   // Now and then a stream call announces too, so that the host can tell a backlog from a hang.
   const bool announces =
       request.mode != CallMode::stream || request.team || coll.label.number % 256 == 0 ||
       (!is_kernel &&
-       coll.call.bytes >= team_.platform.transports[coll.route->id.transport].announced_from);
-  tutti_stream_t stream = request.on_stream() ? request.stream : team_.gpu->stream();
-  const CompletionEvent::Issuing issuing(*stream_order.order().eager_end());
-  const uint64_t ticket = stream_order.enter(stream);
+       coll.call.bytes >= team_.info.platform.transports[coll.route->id.transport].announced_from);
+  tutti_stream_t stream = request.on_stream() ? request.stream : team_.device.gpu().stream();
+  const CompletionEvent::Issuing issuing(*order_->graphs().eager_end());
+  request.context.id =
+      request.on_stream() ? team_.device.gpu().stream_id(stream) : order_->own_stream_id();
+  const uint64_t ticket = order_->enter(stream, request.context.id);
   const bool polls_abort =
-      team_.abort_polling.of_collective(AbortPolling::kEager) || team_.status.failed();
+      team_.device.abort_polling().of_collective(AbortPolling::kEager) || team_.status.failed();
   enqueue(coll, {stream, ticket, AbortPolling::kEager, announces, polls_abort, coll.label,
-                 request.context});
-  stream_order.leave(stream, announces, announces && !is_kernel);
+                 request.context, order_->graphs().eager_end()});
+  order_->leave(stream, announces, announces && !is_kernel);
   request.device_ticket = ticket;
 }
 
 // One change of context serves all of its driver calls.
 void CollEnqueue::issue_on_stream(CollOp& coll) {
   const NvtxRange range(NvtxRange::Kind::launch, coll, *coll.route);
-  team_.gpu->with_current([this, &coll] {
+  team_.device.gpu().with_current([this, &coll] {
     coll.request->mode == CallMode::captured ? issue_captured(coll) : issue_eager(coll);
   });
 }
 
 // A graph waits for the GPU's side of the stream order alone, so that gets a piece which waits for
 // the host's. An op that issues copies as it goes has a caller who is still waiting for it.
-void CollEnqueue::show_host_ops(tutti_stream_t stream) {
+void CollEnqueue::show_host_ops(tutti_stream_t stream, uint64_t id) {
   if (copying_ > 0) return;
-  team_.stream_order.enter(stream);
-  if (team_.abort_polling.steps_need_epilogue()) queue_epilogue(team_, stream);
-  team_.stream_order.leave(stream, false, false);
+  order_->enter(stream, id);
+  if (team_.device.abort_polling().steps_need_epilogue()) queue_epilogue(team_.view, stream);
+  order_->leave(stream, false, false);
 }
 
 // With a stream, the stream first says that it has come this far, and then waits for the host.
 void CollEnqueue::issue_on_host(CollOp& coll) {
   Request& request = *coll.request;
-  StreamOrder& stream_order = team_.stream_order;
+  CompletionFlags& completion = team_.device.completion();
   if (request.on_stream()) {
-    stream_order.enter(request.stream);
-    stream_order.leave(request.stream, true, true);
+    request.context.id = team_.device.gpu().stream_id(request.stream);
+    order_->enter(request.stream, request.context.id);
+    order_->leave(request.stream, true, true);
   }
-  stream_order.announce();
-  coll.after_device = stream_order.last_device_ticket();
+  if (order_) order_->announce();
+  coll.after_device = completion.last_device_ticket();
   if (coll.route->algorithm->enqueue) {
     ++copying_;
   } else if (!request.on_stream() && host_queue_.empty() &&
-             stream_order.device_reached(coll.after_device) &&
+             completion.device_reached(coll.after_device) &&
              host_queue_.run_at_once(coll, request.polls_at_once,
                                      [&] { return begin_on_host(coll); })) {
     return host_range_.reset();
   }
-  coll.host_ticket = stream_order.take_host_ticket();
+  coll.host_ticket = completion.take_host_ticket();
   {
     const std::scoped_lock lock(host_queue_.mutex());
     host_queue_.push(coll);
   }
   if (request.mode == CallMode::blocking) return;
   proxy_thread().wake(request.on_stream() ? Need::spin : Need::poll);
-  if (stream_order.has_graphs())
-    show_host_ops(request.on_stream() ? request.stream : team_.gpu->stream());
-  if (request.on_stream()) stream_order.wait_for_host(request.stream, coll.host_ticket);
+  if (has_graphs_)
+    show_host_ops(request.on_stream() ? request.stream : team_.device.gpu().stream(),
+                  request.on_stream() ? request.context.id : order_->own_stream_id());
+  if (request.on_stream()) order_->wait_for_host(request.stream, coll.host_ticket);
 }
 
 Task CollEnqueue::begin_on_host(CollOp& coll) {
@@ -295,19 +303,20 @@ Task CollEnqueue::begin_on_host(CollOp& coll) {
 
 template <class Done>
 Task CollEnqueue::behind_calls(Done done) {
-  return behind_own_work(done, [this] { return team_.stream_order.progress(); });
+  return behind_own_work(done, [this] { return team_.device.completion().progress(); });
 }
 
 Task CollEnqueue::run_on_host(CollOp& coll) {
-  co_await behind_calls([&] { return team_.stream_order.device_reached(coll.after_device); });
+  co_await behind_calls(
+      [&] { return team_.device.completion().device_reached(coll.after_device); });
   co_await begin_on_host(coll);
 }
 
 Task CollEnqueue::drain() {
-  StreamOrder& stream_order = team_.stream_order;
-  stream_order.announce();
+  CompletionFlags& completion = team_.device.completion();
+  if (order_) order_->announce();
   co_await behind_calls([&] {
-    return host_queue_.empty() && stream_order.device_reached(stream_order.last_device_ticket());
+    return host_queue_.empty() && completion.device_reached(completion.last_device_ticket());
   });
 }
 
@@ -359,7 +368,7 @@ Task CollEnqueue::elect(CollOp& coll, bool& has_run) {
 }
 
 Task CollEnqueue::set_up_and_issue(CollOp& coll) {
-  if (team_.settings.check && coll.label.number != 0) {
+  if (team_.info.settings.check && coll.label.number != 0) {
     co_await check_args_across_ranks(team_, coll);
   }
   bool has_run = false;
@@ -403,9 +412,9 @@ bool CollEnqueue::advance_host() {
                                host_range_.reset();
                                if (coll.request->on_stream() && team_.status.failed()) {
                                  coll.call.exchange.for_each_output(
-                                     team_.rank, [](Extent each) { poison(each); });
+                                     team_.info.rank, [](Extent each) { poison(each); });
                                }
-                               team_.stream_order.finish_on_host(coll.host_ticket);
+                               team_.device.completion().finish_on_host(coll.host_ticket);
                                if (coll.route->algorithm->enqueue) --copying_;
                              });
 }
@@ -433,11 +442,11 @@ Need CollEnqueue::serve_set_up() {
 uint64_t CollEnqueue::announce() {
   const std::scoped_lock lock(setup_queue_.mutex());
   try {
-    team_.stream_order.announce();
+    if (order_) order_->announce();
   } catch (...) {
     team_.status.fail(current_error());
   }
-  return team_.stream_order.last_device_ticket();
+  return team_.device.completion().last_device_ticket();
 }
 
 TeamDescription CollEnqueue::description() {

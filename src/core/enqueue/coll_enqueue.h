@@ -12,6 +12,7 @@
 #include "core/enqueue/nvtx.h"
 #include "core/enqueue/op_queue.h"
 #include "core/enqueue/request.h"
+#include "core/progress/stream_order.h"
 #include "core/route/selector.h"
 
 namespace tutti {
@@ -19,7 +20,7 @@ namespace tutti {
 class CollEnqueue {
  public:
   // `form` makes the task that joins the ranks.
-  CollEnqueue(TeamContext& team, Selector& selector, int device, bool votes,
+  CollEnqueue(TeamState& team, Selector& selector, int device, bool votes,
               std::function<Task()> form);
 
   // Refuses the whole request, or takes it. Never waits for a peer.
@@ -43,7 +44,11 @@ class CollEnqueue {
   bool uses_gpu() const { return uses_gpu_; }
   TeamDescription description();
   // Once all calls have ended.
-  void let_go_of_gpu() { memory_vote_.free_stage(); }
+  void let_go_of_gpu() {
+    memory_vote_.free_stage();
+    order_.reset();
+  }
+  bool has_graphs() const { return has_graphs_; }
 
  private:
   int guess_gpu(const Request& request, const void* data) const;
@@ -55,7 +60,7 @@ class CollEnqueue {
   void issue_captured(CollOp& coll);
   void issue_eager(CollOp& coll);
   void issue_on_stream(CollOp& coll);
-  void show_host_ops(tutti_stream_t stream);
+  void show_host_ops(tutti_stream_t stream, uint64_t id);
   void issue_on_host(CollOp& coll);
   void note(CollOp& coll);
   void note_gpu();
@@ -71,7 +76,7 @@ class CollEnqueue {
   Task run_on_host(CollOp& coll);
   Task drain();
 
-  TeamContext& team_;
+  TeamState& team_;
   Selector& selector_;
   const bool votes_;
   std::function<Task()> form_;
@@ -83,6 +88,7 @@ class CollEnqueue {
   uint64_t calls_ = 0;
   uint64_t era_ = 1;  // routes change only in the set-up queue, and each op there ends an era
   MemoryTypeVote memory_vote_;
+  std::optional<StreamOrder> order_;
   OpQueue<CollOp> host_queue_;
   std::optional<NvtxRange> host_range_;  // of the op that it runs
 
@@ -90,7 +96,7 @@ class CollEnqueue {
   // them could block, so no later call is issued meanwhile.
   std::atomic<int> copying_ = 0;
   std::atomic<bool> uses_gpu_ = false;
-  std::atomic<bool> lent_gpu_ = false;
+  std::atomic<bool> has_graphs_ = false;
 };
 
 }  // namespace tutti

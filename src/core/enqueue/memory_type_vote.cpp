@@ -14,10 +14,10 @@ constexpr EnumSet kHasStaged = 1 << kMemoryNames.size();
 
 }  // namespace
 
-MemoryTypeVote::MemoryTypeVote(TeamContext& team, Selector& selector)
+MemoryTypeVote::MemoryTypeVote(TeamState& team, Selector& selector)
     : team_(team),
       selector_(selector),
-      longest_unasked_(std::min(kLongestUnasked, staged_at_once(team.size))) {}
+      longest_unasked_(std::min(kLongestUnasked, staged_at_once(team.info.size))) {}
 
 bool MemoryTypeVote::is_due(const CollOp& coll) const {
   if (contains(kOpenEnded, coll.call.collective)) return true;
@@ -34,8 +34,8 @@ SelectionKey MemoryTypeVote::on_host(const CollOp& coll) {
 Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
   const Extent extent{reinterpret_cast<std::byte*>(&ballot), 1};
   ballots_.signature = step_of(call, TUTTI_ALLREDUCE, 0, TUTTI_BOR);
-  ballots_.sends.assign(team_.size, extent);
-  ballots_.receives.assign(team_.size, extent);
+  ballots_.sends.assign(team_.info.size, extent);
+  ballots_.receives.assign(team_.info.size, extent);
   ballots_.reduction = ReduceSpec{TUTTI_UINT8, TUTTI_BOR};
   const SelectionKey key{TUTTI_ALLREDUCE, TUTTI_MEMORY_HOST, 1, ballots_.reduction};
   co_await selector_.set_up(key, -1);
@@ -45,7 +45,7 @@ Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
   }
   if (!own_channel_) {
     std::unique_ptr<Channel> channel;
-    co_await team_.platform.open_host(team_, channel);
+    co_await team_.info.platform.open_host(team_.view, channel);
     own_channel_ = static_cast<HostChannel*>(channel.get());
     selector_.adopt(std::move(channel));
   }
@@ -65,12 +65,12 @@ Task MemoryTypeVote::vote(CollOp& coll) {
   votes_owed_ = on_device || (kinds & kHasStaged) != 0 ? kVotesAfterDeviceMemory
                                                        : std::max(0, votes_owed_ - 1);
   // Ranks that take turns on a GPU go through the host anyway.
-  if (team_.facts.gpus && team_.facts.gpus->time_sliced) votes_owed_ = 0;
+  if (team_.info.facts.gpus && team_.info.facts.gpus->time_sliced) votes_owed_ = 0;
 }
 
 Task MemoryTypeVote::run_unasked(const CollOp& coll, const Route& route) {
-  attach_gpu(team_, coll.ordinal);
-  if (!stage_) stage_ = make_lone_stage(team_);
+  team_.device.attach(coll.ordinal);
+  if (!stage_) stage_ = make_lone_stage(team_.view);
   has_staged_ = true;
   co_await run_on_lone_stage(*stage_, route.algorithm->run, *route.channel, coll.call.exchange);
 }

@@ -12,7 +12,7 @@ namespace tutti {
 // For one call after another, in the team's order.
 class MemoryTypeVote {
  public:
-  MemoryTypeVote(TeamContext& team, Selector& selector);
+  MemoryTypeVote(TeamState& team, Selector& selector);
 
   // The same on all ranks.
   bool is_due(const CollOp& coll) const;
@@ -32,7 +32,7 @@ class MemoryTypeVote {
 
   Task swap_ballots(const Signature& call, uint8_t& ballot);
 
-  TeamContext& team_;
+  TeamState& team_;
   Selector& selector_;
   size_t longest_unasked_;
   int votes_owed_ = 16;     // so that a program on GPUs is quick from its start

@@ -16,7 +16,7 @@ namespace tutti {
 template <class CollOp>
 class OpQueue {
  public:
-  explicit OpQueue(TeamStatus& status) : runner_(status) {}
+  explicit OpQueue(Status& status) : runner_(status) {}
 
   Lock& mutex() { return mutex_; }
   bool empty() const { return length_ == 0; }

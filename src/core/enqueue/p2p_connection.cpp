@@ -10,14 +10,14 @@ Task Pair::swap(const OobMessage& mine, OobMessage& theirs) const {
 
 Gather Pair::gather() const {
   return [this](std::string_view /*step*/, const OobMessage& mine, std::vector<OobMessage>& all) {
-    const bool lower = team.rank < peer;
+    const bool lower = team.info.rank < peer;
     all.resize(2);
     all[lower ? 0 : 1].body = mine.body;
     return swap(mine, all[lower ? 1 : 0]);
   };
 }
 
-P2pConnection::P2pConnection(TeamContext& team, Selector& selector, int peer, bool on_device,
+P2pConnection::P2pConnection(TeamState& team, Selector& selector, int peer, bool on_device,
                              const Label& label)
     : team_(team),
       selector_(selector),

@@ -16,7 +16,7 @@ class P2pConnection {
  public:
   // One direction.
   struct Direction {
-    explicit Direction(TeamStatus& status) : queue(status) {}
+    explicit Direction(Status& status) : queue(status) {}
 
     std::mutex issuing;          // held from taking a ticket until the op is on its stream
     uint64_t tickets = 0;        // under the queue's mutex
@@ -31,8 +31,7 @@ class P2pConnection {
   };
 
   // Set-up has the deadline of `label`.
-  P2pConnection(TeamContext& team, Selector& selector, int peer, bool on_device,
-                const Label& label);
+  P2pConnection(TeamState& team, Selector& selector, int peer, bool on_device, const Label& label);
 
   int peer() const { return peer_; }
   bool on_device() const { return on_device_; }
@@ -55,7 +54,7 @@ class P2pConnection {
   Task set_up();
   Task carry(const P2pOp& op);
 
-  TeamContext& team_;
+  TeamState& team_;
   Selector& selector_;
   int peer_;
   bool on_device_;

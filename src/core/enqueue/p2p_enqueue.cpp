@@ -35,8 +35,11 @@ class Issuing {
 
 }  // namespace
 
-P2pEnqueue::P2pEnqueue(TeamContext& team, Selector& selector, bool mixes_memory)
-    : team_(team), selector_(selector), mixes_memory_(mixes_memory), connections_(2 * team.size) {}
+P2pEnqueue::P2pEnqueue(TeamState& team, Selector& selector, bool mixes_memory)
+    : team_(team),
+      selector_(selector),
+      mixes_memory_(mixes_memory),
+      connections_(2 * team.info.size) {}
 
 // With `to_set_up`, makes the link if there is none.
 P2pConnection* P2pEnqueue::find(int peer, bool on_device, const Label* to_set_up) {
@@ -51,7 +54,7 @@ P2pConnection* P2pEnqueue::find(int peer, bool on_device, const Label* to_set_up
 
 void P2pEnqueue::submit(Request& request, const Wait& wait) {
   const bool captured = request.mode == CallMode::captured;
-  if (captured) request.capture = capture_of(team_, request.stream);
+  if (captured) request.capture = capture_of(team_.view, request.stream);
   bool on_stream = request.on_stream();
   for (P2pOp& op : request.group.ops()) {
     op.connection = find(op.peer, op.on_device, captured ? nullptr : &op.label);
@@ -125,7 +128,7 @@ void P2pEnqueue::launch(Request& request, bool may_wait) {
     const auto end = std::find_if(first, request.begun.end(),
                                   [&](const P2pOp* op) { return p2p_of(*op) != p2p; });
     const NvtxRange range(NvtxRange::Kind::launch, {first, end});
-    p2p->launch({first, end}, request.stream, may_wait);
+    p2p->launch({first, end}, {request.stream, request.context, request.end, may_wait});
     first = end;
   }
 }
@@ -133,8 +136,8 @@ void P2pEnqueue::launch(Request& request, bool may_wait) {
 // Graphs will wait for the way's own event, which so far no op has set.
 void P2pEnqueue::prepare_for_graphs(P2pConnection::Direction& direction) {
   if (direction.order) return;
-  direction.hold = team_.platform.runtime->open(team_.p2p_gpu->ordinal());
-  direction.order.emplace(*direction.hold, &team_);
+  direction.hold = team_.device.reopen();
+  direction.order.emplace(*direction.hold, team_.device.owner());
   if (direction.last_end) direction.last_end->event().make_wait(direction.hold->stream());
   direction.order->eager_end()->event().record(direction.hold->stream());
   direction.has_graphs = true;
@@ -146,7 +149,7 @@ std::shared_ptr<CompletionEvent> P2pEnqueue::take_end() {
   for (const std::shared_ptr<CompletionEvent>& each : ends_) {
     if (each.use_count() == 1) return each;
   }
-  return ends_.emplace_back(CompletionEvent::make(*team_.p2p_gpu, &team_));
+  return ends_.emplace_back(CompletionEvent::make(team_.device.p2p_gpu(), team_.device.owner()));
 }
 
 void P2pEnqueue::enqueue(Request& request, const Wait& wait) {
@@ -163,6 +166,7 @@ void P2pEnqueue::enqueue(Request& request, const Wait& wait) {
   }
   for (const P2pOp& op : ops) direction_of(op).last_end.reset();
   request.end = take_end();
+  request.context.id = team_.device.gpu().stream_id(request.stream);
   begin_ops(request, wait);
   {
     const CompletionEvent::Issuing unset(*request.end);
@@ -208,9 +212,9 @@ void P2pEnqueue::end_ops(Request& request) {
 
 void P2pEnqueue::connect_all(bool on_device, const Label& label, const Wait& wait) {
   std::vector<P2pConnection*> all;
-  all.reserve(team_.size);
-  for (int peer = 0; peer < team_.size; ++peer) {
-    const bool near = team_.facts.node_of(peer) == team_.facts.node_of(team_.rank);
+  all.reserve(team_.info.size);
+  for (int peer = 0; peer < team_.info.size; ++peer) {
+    const bool near = team_.info.facts.node_of(peer) == team_.info.facts.node_of(team_.info.rank);
     if (near || !on_device) all.push_back(find(peer, on_device, &label));
   }
   wait([&] { return std::ranges::all_of(all, &P2pConnection::settled); });
@@ -285,8 +289,10 @@ bool P2pEnqueue::idle() const { return std::ranges::none_of(connections(), &P2pC
 // An op that ends well has waited for its own work on the GPU.
 bool P2pEnqueue::has_left_gpu(Request& request) try {
   if (request.end) return request.end->event().reached();
-  if (!team_.status.failed() || !request.group.device_data() || !team_.p2p_gpu) return true;
-  return team_.p2p_gpu->idle() && std::ranges::all_of(request.group.ops(), [](const P2pOp& op) {
+  if (!team_.status.failed() || !request.group.device_data() || !team_.device.has_p2p())
+    return true;
+  return team_.device.p2p_gpu().idle() &&
+         std::ranges::all_of(request.group.ops(), [](const P2pOp& op) {
            return !op.connection || !p2p_of(op) || p2p_of(op)->has_let_go(op);
          });
 } catch (...) {

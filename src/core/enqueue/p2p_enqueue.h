@@ -19,7 +19,7 @@ class P2pEnqueue {
   using Wait = std::function<void(const std::function<bool()>&)>;
 
   // With `mixes_memory`, any link may have device buffers to copy.
-  P2pEnqueue(TeamContext& team, Selector& selector, bool mixes_memory);
+  P2pEnqueue(TeamState& team, Selector& selector, bool mixes_memory);
 
   // Only a request on a stream waits, and only for set-up.
   void submit(Request& request, const Wait& wait);
@@ -60,7 +60,7 @@ class P2pEnqueue {
   void begin_ready(Request& request);
   void launch(Request& request, bool may_wait);
 
-  TeamContext& team_;
+  TeamState& team_;
   Selector& selector_;
   const bool mixes_memory_;
 

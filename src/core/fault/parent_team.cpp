@@ -1,6 +1,6 @@
 #include "core/fault/parent_team.h"
 
-#include "core/fault/status.h"
+#include "core/fault/team_status.h"
 
 namespace tutti {
 

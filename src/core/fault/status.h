@@ -1,28 +1,19 @@
-// Whether a team has failed, and the checks by which a wait comes to an end.
+// How transports and tasks fail their team, learn that it has failed, and get a deadline for a
+// wait. TeamStatus implements it.
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <functional>
-#include <mutex>
+#include <cstdint>
+#include <memory>
 #include <optional>
-#include <span>
-#include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
 
-#include "bootstrap/oob.h"
-#include "core/fault/device_status.h"
-#include "core/fault/hang_report.h"
-#include "core/fault/parent_team.h"
+#include "support/clock.h"
 #include "support/error.h"
-#include "support/log.h"
-#include "support/settings.h"
-#include "support/stop_log.h"
 
 namespace tutti {
 
-// A call, as messages and deadlines see it.
+// A call, as error messages and deadlines see it.
 struct Label {
   std::string_view what;
   uint64_t number = 0;  // 0 where it has none
@@ -43,7 +34,14 @@ class WaitTimer {
 
   void reset() { waiting_ = false; }
   // Once an interval: the seconds waited so far.
-  std::optional<double> due();
+  std::optional<double> due() {
+    const Clock::time_point now = Clock::now();
+    if (waiting_ && now < next_) return std::nullopt;
+    next_ = now + kInterval;
+    if (std::exchange(waiting_, true)) return Seconds(now - since_).count();
+    since_ = now;
+    return std::nullopt;
+  }
   bool has_lasted() const { return waiting_ && next_ - since_ > kInterval; }
 
  private:
@@ -53,114 +51,31 @@ class WaitTimer {
 };
 
 // Failure is for good. Everything here works on any thread.
-class TeamStatus {
+class Status {
  public:
-  TeamStatus(std::string_view team, int rank, int size, const Settings& settings, const Log& log,
-             Oob& oob, FlightRecorder& recorder, DeviceStatus& device_status);
-  TeamStatus(const TeamStatus&) = delete;
-  TeamStatus& operator=(const TeamStatus&) = delete;
-  ~TeamStatus();
+  // The first failure stands. It stops this rank's kernels, and the peers are told.
+  virtual void fail(const Error& error) = 0;
+  // By the exception that is being handled.
+  virtual void fail_by_current() = 0;
 
-  // Before any other use. It runs before anything that waits for the failure is let go.
-  using Callback = std::function<void(const Error&)>;
-  void on_failure(Callback callback) { on_failure_ = std::move(callback); }
-
-  // For a SubTeam, before any other use: the two fail as one, and errors name the whole's `ranks`.
-  void become_part_of(TeamStatus& whole, std::span<const int> ranks);
-
-  // Before the team forms from `members` of `parent`, which then tells of those that never come.
-  void watch_parent(TeamStatus& parent, std::vector<int32_t> members, ParentTeam::Need need) {
-    parent_.emplace(parent.as_parent_, std::move(members), need);
-  }
-
+  virtual bool failed() const = 0;
+  // Throws the team's failure, which may be one that a kernel has just found.
+  virtual void check() = 0;
+  // Takes on a failure that a peer has announced. Waits do that by themselves.
+  virtual void listen() = 0;
   // From now on a failure sets `word` first, and `check` heeds it at once. It is for ranks that
   // share it, and that a failed peer may leave with garbage.
-  void share_alarm(std::shared_ptr<uint64_t> word);
+  virtual void share_alarm(std::shared_ptr<uint64_t> word) = 0;
 
-  // The first failure stands. It stops this rank's kernels, and the peers are told.
-  void fail(const Error& error);
-
-  // By the exception that is being handled.
-  void fail_by_current();
-
-  bool failed() const { return whole_->failed_.load(std::memory_order_acquire); }
-  // Takes on a failure that a peer has announced. Waits do that by themselves.
-  void listen();
-  // Throws the team's failure, which may be one that a kernel has just found.
-  void check() {
-    const bool mismatched =
-        std::atomic_ref(device_status_.mismatched).load(std::memory_order_relaxed) != 0;
-    if (mismatched || alarm_ || whole_->has_parts_ || whole_->failing_) check_closely();
-  }
-
-  // Throws if a wait for `peer` is to be given up, and warns if it is long. It is to be called
-  // about every WaitTimer::kInterval, as a much longer pause is taken for a stop of the process.
-  void check_wait(const Label& label, int peer, double waited);
+  // Asks the watchdog about a wait for `peer`: throws if it is to be given up, and warns if it is
+  // long. Call it about every WaitTimer::kInterval, as a much longer pause is taken for a stop of
+  // the process.
+  virtual void check_wait(const Label& label, int peer, double waited) = 0;
   // How much of the last so many seconds counts towards a deadline.
-  double time_running(double seconds) { return whole_->stops_.look(seconds); }
-  // A message that is pending holds this rank up only if a stream or a caller waits for it. The
-  // first is for good, and the second for a moment.
-  void note_stream_waits_for(int peer) {
-    peers_[peer].on_stream.store(true, std::memory_order_relaxed);
-  }
-  void note_caller_waits_for(int peer) { peers_[peer].awaited_at = Clock::now(); }
-  // Applies check_wait to the waits that kernels report.
-  void watch_kernels();
+  virtual double time_running(double seconds) = 0;
 
-  std::vector<int> survivors() { return hang_report_.survivors(); }
-  // Writes this rank's last calls.
-  void record(const std::string& folder);
-
- private:
-  friend class ParentTeam;
-
-  struct Peer {
-    std::atomic<int> seen_gone = 0;
-    std::atomic<bool> on_stream = false;
-    std::atomic<Clock::time_point> awaited_at = Clock::time_point{};
-  };
-
-  void check_closely();
-  bool is_held_up_by(int peer) const;
-  std::optional<int> find_lost(const Label& label, int peer, bool looks_round);
-  void warn(const Label& label, int late);
-  void record_if_wanted();
-  std::string describe(const Label& label) const;
-  std::string describe_late(int peer);
-  void note_mismatch();
-  void heed_alarm();
-  void watch_own_kernels();
-  template <class Visit>
-  void with_each_part(Visit visit);
-
-  std::string_view team_;
-  int rank_;
-  const Settings& settings_;
-  const Log& log_;
-  Oob& oob_;
-  FlightRecorder& recorder_;
-  DeviceStatus& device_status_;
-  std::vector<Peer> peers_;  // by rank
-  StopLog stops_;
-  HangReport hang_report_;
-  std::optional<ParentTeam> parent_;
-  std::shared_ptr<ParentTeam::Anchor> as_parent_ = std::make_shared<ParentTeam::Anchor>(this);
-  std::atomic<Clock::time_point> next_look_ = Clock::time_point{};
-  std::atomic<uint64_t> recorded_at_ = 0;
-
-  std::shared_ptr<uint64_t> alarm_owner_;
-  std::atomic<uint64_t*> alarm_ = nullptr;
-
-  TeamStatus* whole_ = this;
-  std::span<const int> ranks_in_whole_;
-  std::vector<TeamStatus*> parts_;
-  std::atomic<bool> has_parts_ = false;
-
-  std::recursive_mutex mutex_;         // a look at a part may fail the whole
-  std::atomic<bool> failing_ = false;  // from before the callback on
-  std::atomic<bool> failed_ = false;   // from after it
-  Callback on_failure_;
-  std::optional<Error> error_;
+ protected:
+  ~Status() = default;
 };
 
 }  // namespace tutti

@@ -38,7 +38,7 @@ class StreamWatch {
   static bool lasts(Words& words) { return std::atomic_ref(words.raised).load() >= kSeen; }
 
   // Now and then. Throws if the wait for `peer` is to be given up.
-  void look(Words& words, TeamStatus& status, int peer) {
+  void look(Words& words, Status& status, int peer) {
     const std::atomic_ref raised(words.raised);
     uint64_t word = raised.load();
     if (word == 0) return;

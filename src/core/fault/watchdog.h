@@ -4,14 +4,14 @@
 
 #include <functional>
 
-#include "core/transport/transport.h"
+#include "core/transport/team_state.h"
 
 namespace tutti {
 
 class Watchdog {
  public:
   // `release_streams` is as a Channel's.
-  Watchdog(TeamContext& team, std::function<void()> release_streams)
+  Watchdog(TeamState& team, std::function<void()> release_streams)
       : team_(team), release_streams_(std::move(release_streams)) {}
 
   Need look() {
@@ -34,15 +34,15 @@ class Watchdog {
     if (std::exchange(beat_, beat) != beat || beat % 2 == 0) since_ = now;
     const double waited = Seconds(now - since_).count();
     stuck_for_ = waited > 0 ? team_.status.time_running(waited) : 0;
-    if (stuck_for_ < team_.settings.timeout + kStuck) return;
+    if (stuck_for_ < team_.info.settings.timeout + kStuck) return;
     team_.status.fail(
         {TUTTI_ERROR_TIMEOUT,
          fmt::format("team \"{}\" waited {:g} s for this rank's progress thread, which "
                      "is stuck in CUDA, NCCL or UCX; a debugger shows where",
-                     team_.name, team_.settings.timeout)});
+                     team_.info.name, team_.info.settings.timeout)});
   }
 
-  TeamContext& team_;
+  TeamState& team_;
   std::function<void()> release_streams_;
   WaitTimer interval_;
   uint64_t beat_ = 0;

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/progress/stream_order.h"
+#include "core/progress/completion_flags.h"
 
 namespace tutti {
 
@@ -17,7 +17,7 @@ class AbortPolling {
   // In place of a capture's id, for a call outside graphs.
   static constexpr uint64_t kEager = UINT64_MAX;
 
-  explicit AbortPolling(const StreamOrder& stream_order) : stream_order_(stream_order) {}
+  explicit AbortPolling(const CompletionFlags& completion) : completion_(completion) {}
 
   // For a channel whose collectives are such steps: a graph may be replayed behind one.
   void expect_steps() { expects_steps_ = true; }
@@ -49,12 +49,12 @@ class AbortPolling {
   // A step in a graph may come again at any time, so its ticket is never reached.
   static constexpr uint64_t kReplayed = UINT64_MAX;
 
-  bool of_all() const { return messages_ > 0 || !stream_order_.host_is_done(); }
+  bool of_all() const { return messages_ > 0 || !completion_.host_is_done(); }
   bool may_follow_step(bool captured) const {
-    return captured ? expects_steps_.load() : !stream_order_.device_reached(last_step_);
+    return captured ? expects_steps_.load() : !completion_.device_reached(last_step_);
   }
 
-  const StreamOrder& stream_order_;
+  const CompletionFlags& completion_;
   std::atomic<bool> expects_steps_ = false;
   std::atomic<bool> has_captured_kernels_ = false;
   std::atomic<int> messages_ = 0;

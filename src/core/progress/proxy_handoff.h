@@ -26,7 +26,7 @@ struct HandoffFlags {
 template <class Work>
 class ProxyHandoff {
  public:
-  ProxyHandoff(TeamStatus& status, HandoffFlags& flags)
+  ProxyHandoff(Status& status, HandoffFlags& flags)
       : status_(status), flags_(flags), runner_(status) {}
 
   // Keeps a copy of `work`, for ever if a graph may replay it. Gives the value to post for its
@@ -114,7 +114,7 @@ class ProxyHandoff {
     std::atomic_ref(flags_.served).store(1, std::memory_order_release);
   }
 
-  TeamStatus& status_;
+  Status& status_;
   HandoffFlags& flags_;
   std::mutex mutex_;
   std::deque<Record> records_;

@@ -1,77 +1,67 @@
-// Keeps a team's calls in the order issued, across streams and between host and GPU.
+// Keeps a team's collectives in the order issued, across streams and between host and GPU. For the
+// one thread that is issuing them.
 //
-// Each piece of work takes a ticket on its side. One on the GPU sets an event behind itself, for
-// which other streams and graphs wait. If the host is waiting too, it also announces its ticket in
-// pinned memory, which takes about 4 us.
+// Each piece of work on the GPU records an event behind itself, for which other streams and graphs
+// wait. If the host is waiting too, it also announces its ticket, which takes about 4 us.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-#include <optional>
+#include <utility>
 
-#include "core/fault/device_status.h"
+#include "core/progress/completion_flags.h"
 #include "core/progress/graph_order.h"
-#include "memory/gpu.h"
-#include "support/os.h"
 
 namespace tutti {
 
 class StreamOrder {
  public:
-  StreamOrder();
+  // `page` is the GPU's address for the flags, and `team` is as for a CompletionEvent.
+  StreamOrder(Gpu& gpu, CompletionFlags& flags, DeviceStatus* page, const void* team)
+      : gpu_(gpu), flags_(flags), page_(page), graphs_(gpu, team) {}
 
-  DeviceStatus& device_status() const { return *device_status_; }
-  DeviceStatus* status_on_device() const { return static_cast<DeviceStatus*>(pin_.get()); }
+  GraphOrder& graphs() { return graphs_; }
+  uint64_t own_stream_id() const { return own_stream_; }
 
-  bool device_reached(uint64_t ticket) const { return load(device_status_->device_done) >= ticket; }
-  uint64_t last_device_ticket() const { return device_issued_.load(std::memory_order_acquire); }
-  // Changes whenever either side finishes something.
-  uint64_t progress() const {
-    return load(device_status_->device_done) + load(device_status_->host_done) + seen_to_end_;
+  // Makes `stream`, which has that `id`, wait for all earlier work. Gives its next ticket.
+  uint64_t enter(tutti_stream_t stream, uint64_t id) {
+    const uint64_t before = flags_.last_device_ticket();
+    if (std::exchange(last_stream_, id) != id && !flags_.device_reached(before))
+      graphs_.eager_end()->event().make_wait(stream);
+    graphs_.follow_replays(stream);
+    wait_for_host(stream, flags_.last_host_ticket());
+    return before + 1;
   }
-  // For work whose end the host learns of in another way.
-  void note_end() { ++seen_to_end_; }
 
-  void finish_on_host(uint64_t ticket);
-  // For a failed team whose host ops are stuck: no stream waits for them any more.
-  void release_streams() { finish_on_host(host_issued_); }
-  bool host_is_done() const { return load(device_status_->host_done) >= host_issued_; }
+  // That work is queued. With `writes_ticket` the stream announces it, as no kernel of it does.
+  void leave(tutti_stream_t stream, bool announces, bool writes_ticket) {
+    const uint64_t ticket = flags_.last_device_ticket() + 1;
+    if (writes_ticket) queue(stream, {StreamMemOp::write, &page_->device_done, ticket});
+    graphs_.eager_end()->event().record(stream);
+    announced_ = announces;
+    flags_.note_device_ticket(ticket);
+  }
 
-  // The rest is for the one thread that is issuing calls.
-  void attach(Gpu& gpu, const void* team);
-  void detach();
-  uint64_t take_host_ticket() { return ++host_issued_; }
+  void wait_for_host(tutti_stream_t stream, uint64_t ticket) {
+    if (!flags_.host_reached(ticket)) queue(stream, {StreamMemOp::wait, &page_->host_done, ticket});
+  }
 
-  // Makes `stream` wait for all earlier work, and gives the ticket for its next piece.
-  uint64_t enter(tutti_stream_t stream);
-  // That piece is queued. With `writes_ticket` the stream announces it, as no kernel of it does.
-  void leave(tutti_stream_t stream, bool announces, bool writes_ticket);
-  uint64_t last_stream() const { return last_stream_; }  // its id
-  GraphOrder& order() { return *order_; }
-  // On any thread.
-  bool has_graphs() const { return attached_ && order_->has_graphs(); }
-  void wait_for_host(tutti_stream_t stream, uint64_t ticket);
-  // Sees to it that the host hears of the end of all device work so far, replays included.
-  void announce();
+  // Sees to it that the host hears of the end of all device work so far, replays included. Not on
+  // the work's own stream, which by now may be destroyed, captured or busy with other things.
+  void announce() {
+    if (announced_ && graphs_.replays_have_ended()) return;
+    enter(gpu_.stream(), own_stream_);
+    leave(gpu_.stream(), true, true);
+  }
 
  private:
-  static uint64_t load(uint64_t& word) {
-    return std::atomic_ref(word).load(std::memory_order_acquire);
-  }
+  void queue(tutti_stream_t stream, StreamMemOp op) { gpu_.signal(stream, {&op, 1}); }
 
-  void signal(tutti_stream_t stream, StreamMemOp op) { gpu_->signal(stream, {&op, 1}); }
-
-  Mapping page_;
-  DeviceStatus* device_status_;
-  Gpu* gpu_ = nullptr;
-  HostRegistration pin_;
-  std::atomic<uint64_t> device_issued_ = 0;
-  std::atomic<uint64_t> host_issued_ = 0;
-  std::atomic<uint64_t> seen_to_end_ = 0;
+  Gpu& gpu_;
+  CompletionFlags& flags_;
+  DeviceStatus* page_;
+  GraphOrder graphs_;
+  const uint64_t own_stream_ = gpu_.stream_id(gpu_.stream());
   uint64_t last_stream_ = 0;
   bool announced_ = true;  // the latest work
-  std::optional<GraphOrder> order_;
-  std::atomic<bool> attached_ = false;
 };
 
 }  // namespace tutti

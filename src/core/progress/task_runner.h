@@ -42,7 +42,7 @@ class FramePool final : public std::pmr::memory_resource {
 
 class TaskRunner {
  public:
-  explicit TaskRunner(TeamStatus& status) : status_(status) {}
+  explicit TaskRunner(Status& status) : status_(status) {}
 
   bool busy() const { return static_cast<bool>(task_); }
 
@@ -85,7 +85,7 @@ class TaskRunner {
   void cancel() { task_ = {}; }
 
  private:
-  TeamStatus& status_;
+  Status& status_;
   FramePool frames_;
   Task task_;
   Label label_;

@@ -28,12 +28,12 @@ std::vector<TransportTraits> Platform::traits() const {
   return all;
 }
 
-Selector::Selector(TeamContext& team)
+Selector::Selector(TeamState& team)
     : team_(team),
-      traits_(team.platform.traits()),
-      gpus_sought_(team.facts.gpus.has_value()),
-      map_(traits_, team.tuning, team.facts) {
-  for (const Transport& transport : team.platform.transports) {
+      traits_(team.info.platform.traits()),
+      gpus_sought_(team.info.facts.gpus.has_value()),
+      map_(traits_, team.info.tuning, team.info.facts) {
+  for (const Transport& transport : team.info.platform.transports) {
     std::vector<Route>& routes = routes_.emplace_back();
     for (const Algorithm& algorithm : transport.algorithms) {
       const AlgorithmId id{static_cast<int>(routes_.size() - 1), static_cast<int>(routes.size())};
@@ -46,10 +46,12 @@ Selector::Selector(TeamContext& team)
   }
 }
 
-void Selector::rebuild_map() { map_ = ScoreMap(traits_, team_.tuning, team_.facts, dropped_); }
+void Selector::rebuild_map() {
+  map_ = ScoreMap(traits_, team_.info.tuning, team_.info.facts, dropped_);
+}
 
 Route* Selector::first_candidate(const SelectionKey& key) {
-  if (key.memory != TUTTI_MEMORY_HOST && !team_.facts.gpus) return nullptr;
+  if (key.memory != TUTTI_MEMORY_HOST && !team_.info.facts.gpus) return nullptr;
   for (const Candidate& each : map_.find(key.collective, key.memory, key.size).viable) {
     Route& route = route_of(each.id);
     if (key.reduction && !route.reductions.has(*key.reduction)) continue;
@@ -74,14 +76,14 @@ Task Selector::open(Route& route) {
   std::optional<std::string> failure;
   bool for_now = false;
   try {
-    co_await route.algorithm->open(team_, channel);
+    co_await route.algorithm->open(team_.view, channel);
   } catch (const PutOff& why) {
     failure = why.what();
     for_now = true;
   } catch (const SetUpFailed& failed) {
     failure = fmt::format("set-up failed on {}", failed.what());
   }
-  const Transport& transport = team_.platform.transports[route.id.transport];
+  const Transport& transport = team_.info.platform.transports[route.id.transport];
   const bool drops_all = failure && transport.fails_as_one;
   for (Route& each : routes_ | std::views::join) {
     const bool goes_too = drops_all && each.id.transport == route.id.transport && !each.channel;
@@ -95,13 +97,13 @@ Task Selector::open(Route& route) {
     adopt(std::move(channel));
     co_return;
   }
-  if (team_.gpu && !CompletionEvent::gpu_is_quiet(team_.gpu->ordinal()))
+  if (team_.device.is_attached() && !CompletionEvent::gpu_is_quiet(team_.device.gpu().ordinal()))
     half_open_.push_back(std::move(channel));
   rebuild_map();
-  if (team_.rank == 0) {
-    team_.log.warn_once(fmt::format("all ranks{} do without {}: {}",
-                                    team_.whole == &team_ ? "" : " of " + team_.name, route.name,
-                                    *failure));
+  if (team_.info.rank == 0) {
+    team_.info.log.warn_once(fmt::format(
+        "all ranks{} do without {}: {}",
+        team_.info.whole == &team_.info ? "" : " of " + team_.info.name, route.name, *failure));
   }
 }
 
@@ -109,12 +111,12 @@ Task Selector::set_up(SelectionKey key, int ordinal) {
   if (key.memory != TUTTI_MEMORY_HOST && !std::exchange(gpus_sought_, true)) {
     co_await discover_gpus(team_, ordinal);
     rebuild_map();
-    if (team_.rank == 0) team_.log.write(LogLevel::info, describe(team_.facts));
+    if (team_.info.rank == 0) team_.info.log.write(LogLevel::info, describe(team_.info.facts));
     check_tune_file(team_, /*gpus_sought=*/true);
   }
   // Where nothing else can run it, what was put off is all that is left to try.
   for (const bool may_put_off : {true, false}) {
-    team_.may_put_off = may_put_off;
+    team_.info.may_put_off = may_put_off;
     for (Route* route = first_candidate(key); route && !route->channel;
          route = first_candidate(key)) {
       co_await open(*route);
@@ -164,8 +166,8 @@ Task Selector::set_up_all(tutti_memory_t memory, int ordinal) {
 }
 
 Error Selector::why_not(const SelectionKey& key) const {
-  std::string why = team_.facts.why_no_gpus;
-  if (key.memory == TUTTI_MEMORY_HOST || team_.facts.gpus) {
+  std::string why = team_.info.facts.why_no_gpus;
+  if (key.memory == TUTTI_MEMORY_HOST || team_.info.facts.gpus) {
     const SizeRange& range = map_.find(key.collective, key.memory, key.size);
     why = explain_rejections(traits_, range);
     for (const Candidate& each : range.viable) {
@@ -212,14 +214,14 @@ Task Selector::unshare(const Registration* shared) {
 
 void Selector::note_use(Route& route, tutti_collective_t call, uint64_t bytes,
                         tutti_memory_t memory, uint64_t number) {
-  if (team_.settings.stats) {
+  if (team_.info.settings.stats) {
     std::atomic_ref(route.uses[call].calls).fetch_add(1, std::memory_order_relaxed);
     std::atomic_ref(route.uses[call].bytes).fetch_add(bytes, std::memory_order_relaxed);
   }
   last_choice_.store(route.name.c_str(), std::memory_order_relaxed);
-  if (!team_.settings.trace || team_.rank != 0) return;
+  if (!team_.info.settings.trace || team_.info.rank != 0) return;
   const bool message = contains(kMessages, call);
-  print_line(fmt::format("team \"{}\" {} {}: {} of {} on {} memory by {}", team_.name,
+  print_line(fmt::format("team \"{}\" {} {}: {} of {} on {} memory by {}", team_.info.name,
                          message ? "peer" : "call", number, name_of(call), format_bytes(bytes),
                          name_of(memory), route.name));
 }
@@ -256,12 +258,13 @@ void Selector::free_channels() {
 }
 
 TeamDescription Selector::description() const {
-  return {team_.facts, team_.settings, team_.tuning, team_.loaded_topology, dropped_, gpus_sought_};
+  return {team_.info.facts, team_.info.settings, team_.info.tuning, team_.info.loaded_topology,
+          dropped_,         gpus_sought_};
 }
 
 std::string Selector::statistics() const {
-  std::string text =
-      fmt::format("team \"{}\", {} ranks, as rank {} saw it:", team_.name, team_.size, team_.rank);
+  std::string text = fmt::format("team \"{}\", {} ranks, as rank {} saw it:", team_.info.name,
+                                 team_.info.size, team_.info.rank);
   for (size_t collective = 0; collective < kCallNames.size(); ++collective) {
     for (const Route& route : routes_ | std::views::join) {
       const auto [calls, bytes] = route.uses[collective];
@@ -276,18 +279,21 @@ std::string Selector::statistics() const {
 
 P2pTransport& Selector::p2p_of(Route& route) {
   const std::scoped_lock lock(p2p_mutex_);
-  if (!route.p2p) route.p2p = route.algorithm->make_p2p(team_);
+  if (!route.p2p) route.p2p = route.algorithm->make_p2p(team_.view);
   return *route.p2p;
 }
 
 // A message's size is no part of the choice: a receive has to look for it in one place.
 Task Selector::connect(int peer, tutti_memory_t memory, Route*& route,
                        std::optional<Error>& refusal) {
-  const bool apart = team_.facts.node_of(peer) != team_.facts.node_of(team_.rank);
-  Pair pair{team_, peer, name_of(memory), {team_.size, apart ? 2 : 1, team_.facts.reproducible}};
+  const bool apart = team_.info.facts.node_of(peer) != team_.info.facts.node_of(team_.info.rank);
+  Pair pair{team_.view,
+            peer,
+            name_of(memory),
+            {team_.info.size, apart ? 2 : 1, team_.info.facts.reproducible}};
   std::vector<Route*> candidates;
   std::string why;
-  if (peer == team_.rank) {
+  if (peer == team_.info.rank) {
     for (Route& each : routes_ | std::views::join) {
       if (each.algorithm->to_self && contains(each.algorithm->traits.memories, memory))
         candidates.push_back(&each);
@@ -296,7 +302,7 @@ Task Selector::connect(int peer, tutti_memory_t memory, Route*& route,
     if (memory != TUTTI_MEMORY_HOST) {
       co_await discover_gpus(pair);
     }
-    const ScoreMap map(traits_, team_.tuning, pair.facts);
+    const ScoreMap map(traits_, team_.info.tuning, pair.facts);
     const SizeRange& range = map.find(TUTTI_SEND, memory, 0);
     for (const Candidate& each : range.viable) candidates.push_back(&route_of(each.id));
     why = explain_rejections(traits_, range);
@@ -312,17 +318,18 @@ Task Selector::connect(int peer, tutti_memory_t memory, Route*& route,
       why = fmt::format("set-up failed on {}", failed.what());
     }
     const std::string warning = fmt::format("messages do without {}: {}", each->name, why);
-    team_.rank == 0 ? team_.log.warn_once(warning) : team_.log.write(LogLevel::info, warning);
+    team_.info.rank == 0 ? team_.info.log.warn_once(warning)
+                         : team_.info.log.write(LogLevel::info, warning);
   }
   refusal.emplace(TUTTI_ERROR_UNSUPPORTED,
                   fmt::format("nothing can carry messages on {} memory between ranks {} and {}: {}",
-                              name_of(memory), team_.rank, peer, why));
+                              name_of(memory), team_.info.rank, peer, why));
 }
 
 void Selector::note_use(Route& route, const P2pOp& op) {
   for (size_t i = 0; i < op.messages.size(); ++i) {
     const Message& message = op.messages[i];
-    const bool sends = op.peer == team_.rank ? i % 2 == 0 : op.sends;
+    const bool sends = op.peer == team_.info.rank ? i % 2 == 0 : op.sends;
     note_use(route, sends ? TUTTI_SEND : TUTTI_RECV, message.extent.bytes,
              message.on_device ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST, op.peer);
   }

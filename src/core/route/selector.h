@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/ops/args.h"
-#include "core/transport/transport.h"
+#include "core/transport/team_state.h"
 #include "report/team_description.h"
 
 namespace tutti {
@@ -42,7 +42,7 @@ struct SelectionKey {
 
 class Selector {
  public:
-  explicit Selector(TeamContext& team);
+  explicit Selector(TeamState& team);
 
   // After the team's facts have changed.
   void rebuild_map();
@@ -96,7 +96,7 @@ class Selector {
   Task open(Route& route);
   P2pTransport& p2p_of(Route& route);
 
-  TeamContext& team_;
+  TeamState& team_;
   std::vector<TransportTraits> traits_;
   bool gpus_sought_;
   std::vector<Dropped> dropped_;

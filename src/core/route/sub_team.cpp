@@ -33,24 +33,27 @@ uint64_t size_of(const Exchange& exchange) {
 
 }  // namespace
 
-SubTeam::SubTeam(TeamContext& whole, std::vector<int> ranks, std::string_view role,
+SubTeam::SubTeam(const TeamView& whole, std::vector<int> ranks, std::string_view role,
                  tutti_memory_t memory)
     : ranks_(std::move(ranks)),
       memory_(memory),
-      context_{.platform = whole.platform,
-               .name = fmt::format("{}/{}", whole.name, role),
-               .rank = static_cast<int>(std::ranges::find(ranks_, whole.rank) - ranks_.begin()),
-               .size = static_cast<int>(ranks_.size()),
-               .settings = whole.settings,
-               .tuning = whole.tuning,
-               .membership = membership_among(whole.membership, ranks_,
-                                              fmt::format("{} {}", role, name_of(memory))),
-               .facts = whole.facts.among(ranks_),
-               .whole = &whole},
+      ordinal_(memory == TUTTI_MEMORY_HOST ? -1 : whole.device.gpu().ordinal()),
+      context_{.info = {.platform = whole.info.platform,
+                        .name = fmt::format("{}/{}", whole.info.name, role),
+                        .rank = static_cast<int>(std::ranges::find(ranks_, whole.info.rank) -
+                                                 ranks_.begin()),
+                        .size = static_cast<int>(ranks_.size()),
+                        .settings = whole.info.settings,
+                        .tuning = whole.info.tuning,
+                        .membership = membership_among(whole.info.membership, ranks_,
+                                                       fmt::format("{} {}", role, name_of(memory))),
+                        .facts = whole.info.facts.among(ranks_),
+                        .whole = &whole.info},
+               .device = {whole.info.platform, whole.info.settings.early_launch, &whole.device}},
       selector_(context_) {
-  context_.settings.trace = false;
+  context_.info.settings.trace = false;
   context_.oob.name_ranks(ranks_);
-  context_.status.become_part_of(whole.status, ranks_);
+  context_.status.become_part_of(static_cast<TeamStatus&>(whole.status), ranks_);
 }
 
 // Its waits and mismatches name the whole team's ranks.
@@ -72,10 +75,9 @@ Task SubTeam::open(EnumSet collectives, ReduceSet& reductions) {
 }
 
 Task SubTeam::set_up(EnumSet collectives, ReduceSet& reductions) {
-  co_await context_.oob.open(context_.membership, context_.settings.interface);
-  const int ordinal = memory_ == TUTTI_MEMORY_HOST ? -1 : context_.whole->gpu->ordinal();
+  co_await context_.oob.open(context_.info.membership, context_.info.settings.interface);
   const OobMessage attached = attempt([&] {
-    if (ordinal >= 0) attach_gpu(context_, ordinal);
+    if (ordinal_ >= 0) context_.device.attach(ordinal_);
   });
   co_await context_.oob.agree("a sub-team", attached);
 
@@ -84,13 +86,14 @@ Task SubTeam::set_up(EnumSet collectives, ReduceSet& reductions) {
     SelectionKey key{static_cast<tutti_collective_t>(each), memory_};
     if (!contains(collectives, key.collective)) continue;
     bool met = false;
-    co_await selector_.set_up_sizes(key, ordinal, met);
+    co_await selector_.set_up_sizes(key, ordinal_, met);
     if (!met) {
-      throw SetUpFailed(fmt::format("in {}, {}", context_.name, selector_.why_not(key).what()));
+      throw SetUpFailed(
+          fmt::format("in {}, {}", context_.info.name, selector_.why_not(key).what()));
     }
     for (size_t i = 0; contains(kReductions, key.collective) && i < wanted.size(); ++i) {
       key.reduction = wanted[i];
-      co_await selector_.set_up_sizes(key, ordinal, met);
+      co_await selector_.set_up_sizes(key, ordinal_, met);
       if (!met) reductions.ops[wanted[i].type] &= ~set_of(wanted[i].op);
     }
   }

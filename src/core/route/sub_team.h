@@ -12,10 +12,11 @@ namespace tutti {
 class SubTeam {
  public:
   // `ranks` includes this one. `role` is the same on them all, and on no other sub-team of theirs.
-  SubTeam(TeamContext& whole, std::vector<int> ranks, std::string_view role, tutti_memory_t memory);
+  SubTeam(const TeamView& whole, std::vector<int> ranks, std::string_view role,
+          tutti_memory_t memory);
 
   // On device memory.
-  Gpu& gpu() const { return *context_.gpu; }
+  Gpu& gpu() const { return context_.device.gpu(); }
 
   // Collective over its ranks. Sets up `collectives` at every size, and removes from `reductions`
   // what they cannot all do. Throws SetUpFailed where one cannot run at all.
@@ -38,7 +39,8 @@ class SubTeam {
 
   std::vector<int> ranks_;
   tutti_memory_t memory_;
-  TeamContext context_;
+  int ordinal_;  // the whole team's GPU, on device memory
+  TeamState context_;
   Selector selector_;
 };
 

@@ -8,10 +8,9 @@ namespace {
 // Joins outputs that lie side by side, and launches when it has no more room.
 class Batch {
  public:
-  Batch(TeamContext& team, tutti_stream_t stream, const RankCheck& check, uint64_t* alarm = nullptr)
-      : team_(team),
-        stream_(stream),
-        epilogue_{team.stream_order.status_on_device(), check, alarm} {}
+  Batch(const TeamView& team, tutti_stream_t stream, const RankCheck& check,
+        uint64_t* alarm = nullptr)
+      : team_(team), stream_(stream), epilogue_{team.device.status_on_device(), check, alarm} {}
 
   void add(Extent output) {
     if (output.bytes == 0) return;
@@ -27,31 +26,31 @@ class Batch {
   }
 
   void launch() {
-    team_.platform.launch_epilogue(team_, stream_, epilogue_);
+    team_.info.platform.launch_epilogue(team_, stream_, epilogue_);
     // Those that follow only poison, and hear of a failure as this one has.
     epilogue_.check.posts = epilogue_.check.compares = false;
     epilogue_.count = 0;
   }
 
  private:
-  TeamContext& team_;
+  const TeamView& team_;
   tutti_stream_t stream_;
   Epilogue epilogue_;
 };
 
 }  // namespace
 
-void queue_epilogue(TeamContext& team, tutti_stream_t stream, std::span<const Extent> outputs,
+void queue_epilogue(const TeamView& team, tutti_stream_t stream, std::span<const Extent> outputs,
                     const RankCheck& check) {
   Batch batch(team, stream, check);
   for (const Extent each : outputs) batch.add(each);
   batch.launch();
 }
 
-void queue_epilogue(TeamContext& team, tutti_stream_t stream, const Exchange& exchange,
+void queue_epilogue(const TeamView& team, tutti_stream_t stream, const Exchange& exchange,
                     const RankCheck& check, uint64_t* alarm) {
   Batch batch(team, stream, check, alarm);
-  exchange.for_each_output(team.rank, [&](Extent each) { batch.add(each); });
+  exchange.for_each_output(team.info.rank, [&](Extent each) { batch.add(each); });
   batch.launch();
 }
 

@@ -10,7 +10,7 @@
 
 namespace tutti {
 
-struct TeamContext;
+struct TeamView;
 
 // A comparison of the ranks' calls, through a table with a record for each rank.
 struct RankCheck {
@@ -58,10 +58,10 @@ struct Epilogue {
 };
 
 // Queues one, or more where `outputs` lie apart. They are in the GPU's reach.
-void queue_epilogue(TeamContext& team, tutti_stream_t stream, std::span<const Extent> outputs = {},
-                    const RankCheck& check = {});
+void queue_epilogue(const TeamView& team, tutti_stream_t stream,
+                    std::span<const Extent> outputs = {}, const RankCheck& check = {});
 // For all that `exchange` would have received.
-void queue_epilogue(TeamContext& team, tutti_stream_t stream, const Exchange& exchange,
+void queue_epilogue(const TeamView& team, tutti_stream_t stream, const Exchange& exchange,
                     const RankCheck& check = {}, uint64_t* alarm = nullptr);
 
 }  // namespace tutti

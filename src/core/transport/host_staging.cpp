@@ -37,11 +37,11 @@ void for_each_run(std::span<const Extent> user, size_t at, size_t most,
 
 class Staging final : public Channel {
  public:
-  Staging(TeamContext& team, std::unique_ptr<Channel> inner)
-      : gpu_(*team.gpu),
-        rank_(team.rank),
+  Staging(const TeamView& team, std::unique_ptr<Channel> inner)
+      : gpu_(team.device.gpu()),
+        rank_(team.info.rank),
         inner_(std::move(inner)),
-        block_piece_(staged_at_once(team.size)),
+        block_piece_(staged_at_once(team.info.size)),
         pages_(map_pages(sizeof(Stage))),
         stage_(*reinterpret_cast<Stage*>(pages_.get())),
         pin_(gpu_.pin(&stage_, sizeof(Stage))),
@@ -174,18 +174,18 @@ class Staging final : public Channel {
 
 }  // namespace
 
-Task open_staging_over(OpenChannel open_inner, TeamContext& team,
+Task open_staging_over(OpenChannel open_inner, const TeamView& team,
                        std::unique_ptr<Channel>& channel) {
   std::unique_ptr<Channel> inner;
   co_await open_inner(team, inner);
   const OobMessage pinned =
       attempt([&] { channel = std::make_unique<Staging>(team, std::move(inner)); });
   co_await team.oob.agree("pinned memory", pinned);
-  team.abort_polling.expect_steps();
+  team.device.abort_polling().expect_steps();
 }
 
-Task open_staging(TeamContext& team, std::unique_ptr<Channel>& channel) {
-  return open_staging_over(team.platform.open_host, team, channel);
+Task open_staging(const TeamView& team, std::unique_ptr<Channel>& channel) {
+  return open_staging_over(team.info.platform.open_host, team, channel);
 }
 
 Task run_any(Channel& inner, const Exchange& exchange) {
@@ -197,7 +197,7 @@ Task run_staged_by(RunOnHost run, Channel& channel, const Exchange& exchange) {
   return staging.run(run, staging.inner(), exchange);
 }
 
-std::unique_ptr<Channel> make_lone_stage(TeamContext& team) {
+std::unique_ptr<Channel> make_lone_stage(const TeamView& team) {
   return std::make_unique<Staging>(team, nullptr);
 }
 

@@ -7,10 +7,10 @@
 namespace tutti {
 
 // `open_inner` opens a HostChannel.
-Task open_staging_over(OpenChannel open_inner, TeamContext& team,
+Task open_staging_over(OpenChannel open_inner, const TeamView& team,
                        std::unique_ptr<Channel>& channel);
 // Over the platform's host channel.
-Task open_staging(TeamContext& team, std::unique_ptr<Channel>& channel);
+Task open_staging(const TeamView& team, std::unique_ptr<Channel>& channel);
 
 // Runs one round on the inner channel. All ranks take as many, unless the call is open-ended.
 using RunOnHost = Task (*)(Channel& inner, const Exchange&);
@@ -22,7 +22,7 @@ void enqueue_staged_by(RunOnHost run, Channel& channel, const Exchange& exchange
 
 // For one rank alone, whose peers run the call on `inner` from host memory. No extent is longer
 // than `staged_at_once`.
-std::unique_ptr<Channel> make_lone_stage(TeamContext& team);
+std::unique_ptr<Channel> make_lone_stage(const TeamView& team);
 Task run_on_lone_stage(Channel& stage, RunOnHost run, Channel& inner, const Exchange& exchange);
 size_t staged_at_once(int ranks);
 

@@ -20,12 +20,12 @@ struct Flags {
 class P2pStage {
  public:
   // Lists the op's messages as the HostP2p is to see them. False if none is on the device.
-  bool place(const TeamContext& team, const P2pOp& op, Messages& staged) {
+  bool place(const TeamView& team, const P2pOp& op, Messages& staged) {
     staged.assign(op.messages.begin(), op.messages.end());
     size_t bytes = 0;
     for (const Message& each : staged) bytes += room_for(each);
     if (bytes == 0) return false;
-    std::byte* next = reserve(*team.p2p_gpu, bytes);
+    std::byte* next = reserve(team.device.p2p_gpu(), bytes);
     for (Message& each : staged) {
       if (each.on_device) each.extent.data = std::exchange(next, next + room_for(each));
     }
@@ -71,7 +71,7 @@ struct Queued {
 
 // One peer and direction.
 struct Direction {
-  explicit Direction(TeamStatus& status) : handoff(status, flags.handoff) {}
+  explicit Direction(Status& status) : handoff(status, flags.handoff) {}
 
   uint64_t done() const { return std::atomic_ref(flags.done).load(std::memory_order_acquire); }
   void set_done(uint64_t ticket) const {
@@ -96,7 +96,8 @@ struct Direction {
 
 class StagedP2p final : public P2pTransport {
  public:
-  StagedP2p(TeamContext& team, OpenHostP2p open) : team_(team), open_(open), peers_(team.size) {}
+  StagedP2p(const TeamView& team, OpenHostP2p open)
+      : team_(team), open_(open), peers_(team.info.size) {}
 
   Task connect(const Pair& pair) override {
     std::unique_ptr<HostP2p> host_p2p;
@@ -129,11 +130,11 @@ class StagedP2p final : public P2pTransport {
 
   void begin(const P2pOp& op, tutti_stream_t stream) override {
     Direction& direction = direction_of(op);
-    Gpu& gpu = *team_.p2p_gpu;
+    Gpu& gpu = team_.device.p2p_gpu();
     if (!direction.pin) direction.pin = gpu.pin(&direction.flags, sizeof(Flags));
     direction.stage.place(team_, op, direction.begun.messages);
     direction.begun.captured = op.ticket == 0;
-    if (!op.sends) team_.abort_polling.add();
+    if (!op.sends) team_.device.abort_polling().add();
     Flags& flags = *static_cast<Flags*>(direction.pin.get());
     const StreamMemOp turn{StreamMemOp::wait, &flags.done, op.ticket - 1};
     const StreamMemOp post = flags.handoff.post(
@@ -147,14 +148,15 @@ class StagedP2p final : public P2pTransport {
 
   void end(const P2pOp& op, tutti_stream_t stream) override {
     Direction& direction = direction_of(op);
-    Gpu& gpu = *team_.p2p_gpu;
+    Gpu& gpu = team_.device.p2p_gpu();
     Flags& flags = *static_cast<Flags*>(direction.pin.get());
     const StreamMemOp served[] = {flags.handoff.await(), flags.handoff.clear()};
     const StreamMemOp done{StreamMemOp::write, &flags.done, op.ticket};
     gpu.signal(stream, served);
     if (!op.sends) copy(op, direction.begun.messages, stream);
     if (op.ticket != 0) gpu.signal(stream, {&done, 1});
-    if (!op.sends && team_.abort_polling.steps_need_epilogue()) queue_epilogue(team_, stream);
+    if (!op.sends && team_.device.abort_polling().steps_need_epilogue())
+      queue_epilogue(team_, stream);
   }
 
   Need serve(int peer) override {
@@ -199,7 +201,7 @@ class StagedP2p final : public P2pTransport {
   struct Peer {
     Peer(std::unique_ptr<HostP2p> opened, const Pair& pair)
         : host_p2p(std::move(opened)),
-          receives(pair.team.status, *host_p2p, pair.team.rank, pair.peer),
+          receives(pair.team.status, *host_p2p, pair.team.info.rank, pair.peer),
           out(pair.team.status),
           in(pair.team.status) {}
     Direction& direction(bool sends) { return sends ? out : in; }
@@ -219,7 +221,7 @@ class StagedP2p final : public P2pTransport {
 
   Task pass_queued(int peer, bool sends, const Queued& queued) {
     co_await pass(peer, sends, queued.messages);
-    if (!sends && !queued.captured) team_.abort_polling.lift();
+    if (!sends && !queued.captured) team_.device.abort_polling().lift();
   }
 
   void copy(const P2pOp& op, const Messages& staged, tutti_stream_t stream) {
@@ -227,15 +229,15 @@ class StagedP2p final : public P2pTransport {
       if (!staged[i].on_device) continue;
       const auto [user, bytes] = op.messages[i].extent;
       if (op.sends) {
-        team_.p2p_gpu->copy(stream, staged[i].extent.data, user, bytes);
+        team_.device.p2p_gpu().copy(stream, staged[i].extent.data, user, bytes);
       } else {
-        team_.p2p_gpu->upload(stream, user, staged[i].extent.data, bytes);
+        team_.device.p2p_gpu().upload(stream, user, staged[i].extent.data, bytes);
       }
     }
   }
 
   Task copy_and_wait(const P2pOp& op, Direction& direction) {
-    Gpu& gpu = *team_.p2p_gpu;
+    Gpu& gpu = team_.device.p2p_gpu();
     if (!direction.copied) direction.copied = gpu.event();
     copy(op, direction.running, gpu.stream());
     direction.copied->record(gpu.stream());
@@ -259,14 +261,14 @@ class StagedP2p final : public P2pTransport {
     std::atomic_ref(direction.flags.handoff.served).store(1, std::memory_order_release);
   }
 
-  TeamContext& team_;
+  const TeamView& team_;
   OpenHostP2p open_;
   std::vector<std::unique_ptr<Peer>> peers_;
 };
 
 }  // namespace
 
-std::unique_ptr<P2pTransport> make_staged_p2p(TeamContext& team, OpenHostP2p open) {
+std::unique_ptr<P2pTransport> make_staged_p2p(const TeamView& team, OpenHostP2p open) {
   return std::make_unique<StagedP2p>(team, open);
 }
 

@@ -6,6 +6,6 @@
 
 namespace tutti {
 
-std::unique_ptr<P2pTransport> make_staged_p2p(TeamContext& team, OpenHostP2p open);
+std::unique_ptr<P2pTransport> make_staged_p2p(const TeamView& team, OpenHostP2p open);
 
 }  // namespace tutti

@@ -4,9 +4,9 @@
 #include <memory>
 #include <span>
 
-#include "bootstrap/oob.h"
 #include "core/progress/progress_thread.h"
 #include "core/transport/p2p_op.h"
+#include "core/transport/team_view.h"
 #include "support/task.h"
 #include "topo/layout.h"
 
@@ -14,20 +14,27 @@ namespace tutti {
 
 class RecvQueue;
 class TagMatcher;
-struct TeamContext;
 
 // Two ranks that set up a route between them, with no other rank involved.
 struct Pair {
-  TeamContext& team;
+  const TeamView& team;
   int peer;
   std::string_view route;    // tells apart their set-ups, which may be under way together
   TeamFacts facts;           // the team's, but with the hosts and GPUs of these two alone
-  bool may_put_off = false;  // as in TeamContext
+  bool may_put_off = false;  // as in TeamInfo
 
   // Both throw SetUpFailed together if either message failed.
   Task swap(const OobMessage& mine, OobMessage& theirs) const;
   // The same for bodies alone, with the lower rank first.
   Gather gather() const;
+};
+
+// How a request's ops go onto a stream.
+struct P2pLaunch {
+  tutti_stream_t stream;
+  StreamInfo context;                           // the stream's
+  const std::shared_ptr<CompletionEvent>& end;  // is recorded behind them, outside graphs
+  bool may_wait;
 };
 
 // Moves one algorithm's messages for a team. It runs the ops of one peer and direction in the
@@ -54,8 +61,7 @@ class P2pTransport {
   // So no op waits behind another. Until all pairs are connected, `launch` is repeated for those
   // that are, and what it queues then must not wait.
   virtual void begin(const P2pOp& /*op*/, tutti_stream_t /*stream*/) {}
-  virtual void launch(std::span<const P2pOp* const> /*ops*/, tutti_stream_t /*stream*/,
-                      bool /*may_wait*/) {}
+  virtual void launch(std::span<const P2pOp* const> /*ops*/, const P2pLaunch& /*launch*/) {}
   virtual void end(const P2pOp& /*op*/, tutti_stream_t /*stream*/) {}
 
   // Called by the proxy thread, at any time once that peer is connected.

@@ -32,7 +32,7 @@ struct PostedRecv {
 // An error fails the team, and a failed team's receives all end.
 class RecvQueue {
  public:
-  RecvQueue(TeamStatus& status, HostP2p& host_p2p, int rank, int peer)
+  RecvQueue(Status& status, HostP2p& host_p2p, int rank, int peer)
       : status_(status), host_p2p_(host_p2p), peer_(peer), matcher_(rank, peer), runner_(status) {}
 
   // Whether the op receives into host memory alone, so that nothing is left to do once it has.
@@ -56,7 +56,7 @@ class RecvQueue {
   void end_all();
   void check_deadlines(double waited);
 
-  TeamStatus& status_;
+  Status& status_;
   HostP2p& host_p2p_;
   int peer_;
 

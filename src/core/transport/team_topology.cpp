@@ -11,7 +11,7 @@
 #include <numeric>
 
 #include "bootstrap/launcher.h"
-#include "bootstrap/membership.h"
+#include "core/transport/team_state.h"
 #include "select/tune_file.h"
 #include "support/os.h"
 
@@ -41,27 +41,27 @@ Link link_to(const Gpu& gpu, const RankPlacement& mine, const RankPlacement& oth
 }
 
 // The ranks that take part in a survey.
-struct Circle {
+struct Participants {
   std::vector<int> ranks;
   Gather gather;
 };
 
 // To the ranks of its own node alone, so that a gather of all rows grows as the team does.
-std::vector<Link> own_links(const TeamContext& team, std::span<const RankPlacement> placements) {
-  const std::optional<Topology>& loaded = team.loaded_topology;
-  const RankPlacement& mine = *std::ranges::find(placements, team.rank, &RankPlacement::rank);
+std::vector<Link> own_links(const TeamView& team, std::span<const RankPlacement> placements) {
+  const std::optional<Topology>& loaded = team.info.loaded_topology;
+  const RankPlacement& mine = *std::ranges::find(placements, team.info.rank, &RankPlacement::rank);
   // Another machine's topology: the ranks take its GPUs in order.
   std::optional<TeamFacts> imagined;
   if (loaded && !link_between(*loaded, mine.gpu, mine.gpu)) {
-    imagined = imagine_team(*loaded, team.size, mine.mps);
+    imagined = imagine_team(*loaded, team.info.size, mine.mps);
     if (!imagined->gpus)
       fail(TUTTI_ERROR_SETTING, "TUTTI_TOPOLOGY_FILE: {}", imagined->why_no_gpus);
   }
   std::vector<Link> row;
   for (const RankPlacement& other : placements) {
-    if (team.facts.node_of(other.rank) != team.facts.node_of(team.rank)) continue;
-    row.push_back(imagined ? imagined->gpus->link(team.rank, other.rank)
-                           : link_to(*team.gpu, mine, other, loaded));
+    if (team.info.facts.node_of(other.rank) != team.info.facts.node_of(team.info.rank)) continue;
+    row.push_back(imagined ? imagined->gpus->link(team.info.rank, other.rank)
+                           : link_to(team.device.gpu(), mine, other, loaded));
   }
   return row;
 }
@@ -72,16 +72,16 @@ OobMessage gpu_info_of(const Gpu& gpu) {
   return OobMessage::of(mine);
 }
 
-Task lay_out(TeamContext& team, const Circle& circle, const OobMessage& gpu_info,
+Task lay_out(const TeamView& team, const Participants& participants, const OobMessage& gpu_info,
              TeamFacts& facts) {
-  const size_t size = circle.ranks.size();
+  const size_t size = participants.ranks.size();
   std::vector<OobMessage> all;
-  co_await circle.gather("its GPU", gpu_info, all);
+  co_await participants.gather("its GPU", gpu_info, all);
   std::vector<RankPlacement> placements;
   for (size_t i = 0; i < size; ++i) {
     const auto [process, mps, uuid] = all[i].as<PeerGpuInfo>();
     placements.push_back(
-        {std::string(uuid, strnlen(uuid, sizeof uuid)), process, mps != 0, circle.ranks[i]});
+        {std::string(uuid, strnlen(uuid, sizeof uuid)), process, mps != 0, participants.ranks[i]});
   }
 
   const OobMessage row = attempt([&] {
@@ -89,28 +89,31 @@ Task lay_out(TeamContext& team, const Circle& circle, const OobMessage& gpu_info
     return OobMessage{
         std::string(reinterpret_cast<const char*>(links.data()), links.size() * sizeof(Link))};
   });
-  co_await circle.gather("its GPU's links", row, all);
+  co_await participants.gather("its GPU's links", row, all);
   std::vector<Link> links(size * size);
   for (size_t i = 0; i < size; ++i) {
     std::string_view rest = all[i].body;
     for (size_t j = 0; j < size; ++j) {
-      if (team.facts.node_of(circle.ranks[i]) != team.facts.node_of(circle.ranks[j])) continue;
+      if (team.info.facts.node_of(participants.ranks[i]) !=
+          team.info.facts.node_of(participants.ranks[j]))
+        continue;
       rest.remove_prefix(rest.copy(reinterpret_cast<char*>(&links[i * size + j]), sizeof(Link)));
       if (links[i * size + j].kind > LinkKind::same_gpu) links[i * size + j] = {};
     }
   }
   facts.gpus = arrange(std::move(placements), links);
-  for (size_t i = 0; i < size; ++i) facts.gpus->placements[i].rank = circle.ranks[i];
-  if (team.rank == 0 && facts.gpus->time_sliced) {
-    team.log.warn_once(
+  for (size_t i = 0; i < size; ++i) facts.gpus->placements[i].rank = participants.ranks[i];
+  if (team.info.rank == 0 && facts.gpus->time_sliced) {
+    team.info.log.warn_once(
         "ranks take turns on one GPU, which is slow. Give each rank its own (cudaSetDevice), or "
         "run them under MPS, as tutti_run does");
   }
 }
 
-Task survey(TeamContext& team, const Circle& circle, const OobMessage& gpu_info, TeamFacts& facts) {
+Task try_lay_out(const TeamView& team, const Participants& participants, const OobMessage& gpu_info,
+                 TeamFacts& facts) {
   try {
-    co_await lay_out(team, circle, gpu_info, facts);
+    co_await lay_out(team, participants, gpu_info, facts);
   } catch (const SetUpFailed& failure) {
     facts.why_no_gpus = failure.what();
   }
@@ -124,26 +127,26 @@ uint64_t process_key() {
   return word + getpid();
 }
 
-void find_nodes(TeamContext& team) {
-  const std::optional<Topology>& loaded = team.loaded_topology;
+void find_nodes(TeamState& team) {
+  const std::optional<Topology>& loaded = team.info.loaded_topology;
   std::vector<uint64_t> places;
   if (team.oob.hosts() > 1) {
-    for (const PeerAddress& each : team.membership.addresses) places.push_back(each.host);
+    for (const PeerAddress& each : team.info.membership.addresses) places.push_back(each.host);
   } else if (loaded && loaded->nodes.size() > 1 &&
              std::ranges::count(loaded->nodes, host_name(), &Node::name) == 0) {
-    const std::vector<int> dealt = imagine_team(*loaded, team.size, false).node_by_rank;
+    const std::vector<int> dealt = imagine_team(*loaded, team.info.size, false).node_by_rank;
     places.assign(dealt.begin(), dealt.end());
   }
-  if (!places.empty()) team.facts.set_nodes(places);
+  if (!places.empty()) team.info.facts.set_nodes(places);
 }
 
-Task compare_ranks(TeamContext& team, uint64_t flags, const std::string& bad_setting,
+Task compare_ranks(TeamState& team, uint64_t flags, const std::string& bad_setting,
                    std::vector<Affinity>& on_host) {
-  const Tuning& tuning = team.tuning;
-  const std::string nodes = fmt::format("{}", fmt::join(team.facts.node_by_rank, " "));
+  const Tuning& tuning = team.info.tuning;
+  const std::string nodes = fmt::format("{}", fmt::join(team.info.facts.node_by_rank, " "));
   std::vector<Variable> settings = {{"Tutti's version", tutti_version()},
                                     {"options.flags", std::to_string(flags)},
-                                    {"TUTTI_CHECK", team.settings.check ? "1" : "0"},
+                                    {"TUTTI_CHECK", team.info.settings.check ? "1" : "0"},
                                     {"the nodes of TUTTI_TOPOLOGY_FILE", nodes},
                                     {"the terms of TUTTI_TUNE_FILE", tuning.file.canonical}};
   settings.insert(settings.end(), tuning.canonical.begin(), tuning.canonical.end());
@@ -162,20 +165,20 @@ Task compare_ranks(TeamContext& team, uint64_t flags, const std::string& bad_set
   } catch (const SetUpFailed& failure) {
     throw Error(TUTTI_ERROR_SETTING, bad_setting.empty() ? failure.what() : bad_setting);
   }
-  for (int rank = 0; rank < team.size; ++rank) {
+  for (int rank = 0; rank < team.info.size; ++rank) {
     const auto theirs = all[rank].as<PeerInfo>();
     if (!team.oob.is_remote(rank)) on_host.push_back({rank, theirs.cores});
     for (size_t i = 0; i < settings.size(); ++i) {
       if (theirs.settings[i] == mine.settings[i]) continue;
       fail(TUTTI_ERROR_MISMATCH, "ranks {} and {} differ in {}; give all ranks the same",
-           std::min(rank, team.rank), std::max(rank, team.rank), settings[i].name);
+           std::min(rank, team.info.rank), std::max(rank, team.info.rank), settings[i].name);
     }
   }
 }
 
-void check_tune_file(const TeamContext& team, bool gpus_sought) {
-  const TuneFile& file = team.tuning.file;
-  if (file.measured_on.empty() || team.whole != &team) return;
+void check_tune_file(const TeamState& team, bool gpus_sought) {
+  const TuneFile& file = team.info.tuning.file;
+  if (file.measured_on.empty() || team.info.whole != &team.info) return;
   struct Seen {
     int max_ranks = 0;
     bool warned = false;
@@ -184,17 +187,17 @@ void check_tune_file(const TeamContext& team, bool gpus_sought) {
   static auto* const files = new std::map<std::string, Seen>;  // a proxy thread outlives statics
   const std::scoped_lock lock(mutex);
   Seen& seen = (*files)[file.name];
-  seen.max_ranks = std::max(seen.max_ranks, team.size);
-  // A smaller team is a part of an op that has been checked, and a team of one has no choice.
+  seen.max_ranks = std::max(seen.max_ranks, team.info.size);
+  // A smaller team is a part of a job that has been checked, and a team of one has no choice.
   const auto ranks = file.measured_on.find("ranks");
   const bool same_size =
-      ranks != file.measured_on.end() && ranks->second == std::to_string(team.size);
-  const bool is_part = !same_size && (team.size < seen.max_ranks || team.size == 1);
-  if (team.rank != 0 || seen.warned || is_part) return;
+      ranks != file.measured_on.end() && ranks->second == std::to_string(team.info.size);
+  const bool is_part = !same_size && (team.info.size < seen.max_ranks || team.info.size == 1);
+  if (team.info.rank != 0 || seen.warned || is_part) return;
   const std::string misfit =
-      misfit_of(file, profile_of(team.facts, team.loaded_topology, gpus_sought));
+      misfit_of(file, profile_of(team.info.facts, team.info.loaded_topology, gpus_sought));
   seen.warned = !misfit.empty();
-  if (seen.warned) team.log.write(LogLevel::warn, misfit);
+  if (seen.warned) team.info.log.write(LogLevel::warn, misfit);
 }
 
 void note_ranks_on_host(int ranks) {
@@ -205,30 +208,21 @@ void note_ranks_on_host(int ranks) {
 
 int ranks_on_host() { return std::max(max_on_host.load(), launched_on_host()); }
 
-void attach_gpu(TeamContext& team, int ordinal) {
-  if (team.gpu) return;
-  std::unique_ptr<Gpu> gpu = team.platform.runtime->open(ordinal);
-  attempt(
-      [&] { team.platform.load_kernels(team, *gpu); });  // whatever needs them says what is wrong
-  team.stream_order.attach(*gpu, team.whole);
-  team.gpu = std::move(gpu);
-}
-
-Task discover_gpus(TeamContext& team, int ordinal) {
-  Circle everyone{std::vector<int>(team.size), std::bind_front(&Oob::gather, &team.oob)};
+Task discover_gpus(TeamState& team, int ordinal) {
+  Participants everyone{std::vector<int>(team.info.size), std::bind_front(&Oob::gather, &team.oob)};
   std::iota(everyone.ranks.begin(), everyone.ranks.end(), 0);
   const OobMessage gpu_info = attempt([&] {
-    attach_gpu(team, ordinal);
-    return gpu_info_of(*team.gpu);
+    team.device.attach(ordinal);
+    return gpu_info_of(team.device.gpu());
   });
-  co_await survey(team, everyone, gpu_info, team.facts);
+  co_await try_lay_out(team.view, everyone, gpu_info, team.info.facts);
 }
 
 Task discover_gpus(Pair& pair) {
-  const int rank = pair.team.rank;
-  const Circle both{{std::min(rank, pair.peer), std::max(rank, pair.peer)}, pair.gather()};
-  const OobMessage gpu_info = attempt([&] { return gpu_info_of(*pair.team.gpu); });
-  co_await survey(pair.team, both, gpu_info, pair.facts);
+  const int rank = pair.team.info.rank;
+  const Participants both{{std::min(rank, pair.peer), std::max(rank, pair.peer)}, pair.gather()};
+  const OobMessage gpu_info = attempt([&] { return gpu_info_of(pair.team.device.gpu()); });
+  co_await try_lay_out(pair.team, both, gpu_info, pair.facts);
 }
 
 }  // namespace tutti

@@ -7,29 +7,28 @@
 
 namespace tutti {
 
+struct TeamState;
+
 // Sets the nodes in `team.facts`, once its control is open. Involves no other rank.
-void find_nodes(TeamContext& team);
+void find_nodes(TeamState& team);
 
 // Throws TUTTI_ERROR_SETTING where any rank has a `bad_setting`, and TUTTI_ERROR_MISMATCH unless
 // all ranks will make the same choices. `on_host` gets the ranks of this host.
-Task compare_ranks(TeamContext& team, uint64_t flags, const std::string& bad_setting,
+Task compare_ranks(TeamState& team, uint64_t flags, const std::string& bad_setting,
                    std::vector<Affinity>& on_host);
 
 // Warns, once a process, of a tuning file from another topology. Involves no other rank.
-void check_tune_file(const TeamContext& team, bool gpus_sought);
+void check_tune_file(const TeamState& team, bool gpus_sought);
 
-// Involves no other rank.
 // This process, as in a RankPlacement.
 uint64_t process_key();
 
-// How many processes of the op are on this host, as far as its launcher and its teams have shown.
+// How many processes of the job are on this host, as far as its launcher and its teams have shown.
 void note_ranks_on_host(int ranks);
 int ranks_on_host();
 
-void attach_gpu(TeamContext& team, int ordinal);
-
 // Sets `team.facts.gpus` on all ranks, or else `why_no_gpus`.
-Task discover_gpus(TeamContext& team, int ordinal);
+Task discover_gpus(TeamState& team, int ordinal);
 // The same for two ranks, whose GPUs are attached.
 Task discover_gpus(Pair& pair);
 

@@ -1,53 +1,20 @@
-// What a transport gives the core, and what it gets from it.
+// What a transport gives the core: a table of algorithms, and the channels on which they run.
+// team_view.h has what it gets in return.
 #pragma once
 
 #include <memory>
 #include <span>
 #include <string>
 
-#include "bootstrap/oob.h"
-#include "core/fault/status.h"
 #include "core/ops/exchange.h"
-#include "core/progress/abort_polling.h"
 #include "core/progress/progress_thread.h"
-#include "core/progress/stream_order.h"
 #include "core/transport/p2p_transport.h"
-#include "memory/gpu.h"
+#include "core/transport/team_view.h"
 #include "select/traits.h"
-#include "select/tuning.h"
-#include "support/settings.h"
-#include "support/task.h"
-#include "topo/topology.h"
 
 namespace tutti {
 
 struct Epilogue;
-struct Platform;
-
-// A team as its transports see it.
-struct TeamContext {
-  const Platform& platform;
-  std::string name;
-  int rank;
-  int size;
-  Settings settings;
-  Tuning tuning;
-  Membership membership;
-  TeamFacts facts;
-  std::optional<Topology> loaded_topology;
-  TeamContext* whole = this;  // differs in a SubTeam
-  Log log{settings.log_level};
-  FlightRecorder recorder{rank, size};
-  Oob oob{rank, size};
-  std::atomic<bool> formed = false;
-  std::unique_ptr<Gpu> gpu;      // from the first call that needs one
-  std::unique_ptr<Gpu> p2p_gpu;  // the same GPU, with a stream on which nothing waits for a peer
-  bool launches_early = false;   // as TUTTI_EARLY_LAUNCH asks, where the GPU and the kernels can
-  bool may_put_off = false;      // set-up may throw PutOff
-  StreamOrder stream_order;
-  AbortPolling abort_polling{stream_order};
-  TeamStatus status{name, rank, size, settings, log, oob, recorder, stream_order.device_status()};
-};
 
 // A buffer of each rank that the others have mapped. Its channel owns it.
 struct Registration {
@@ -72,7 +39,7 @@ class Channel {
   // All calls have ended, and the team has not failed.
   virtual Task close() { co_return; }
 
-  // What set-up has left of its algorithms' reduces; the same on all ranks.
+  // What set-up has left of its algorithms' reductions; the same on all ranks.
   virtual ReduceSet reductions() const { return kAllReductions; }
   // Further lines for TUTTI_STATS.
   virtual std::string statistics() const { return ""; }
@@ -96,7 +63,7 @@ class PutOff : public SetUpFailed {
 
 // Collective. It fails on all ranks or on none, by throwing SetUpFailed. A channel that it gives
 // all the same is only destroyed, at a time when that cannot block.
-using OpenChannel = Task (*)(TeamContext&, std::unique_ptr<Channel>&);
+using OpenChannel = Task (*)(const TeamView&, std::unique_ptr<Channel>&);
 
 struct Launch {
   tutti_stream_t stream;
@@ -105,7 +72,8 @@ struct Launch {
   bool announces;    // the host is going to wait for it
   bool polls_abort;  // an earlier step may fail unseen by kernels, and leave it garbage to send
   Label label;
-  StreamInfo context;  // the stream's
+  StreamInfo context;                           // the stream's
+  const std::shared_ptr<CompletionEvent>& end;  // is recorded behind it, outside graphs
 };
 
 // It has `run`, `enqueue` or both. With both, ranks that use different ones still work together.
@@ -118,7 +86,7 @@ struct Algorithm {
   // also has `run`, it then stops the team's later kernels too.
   void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
   // For one that lists TUTTI_SEND. Involves no other rank.
-  std::unique_ptr<P2pTransport> (*make_p2p)(TeamContext&) = nullptr;
+  std::unique_ptr<P2pTransport> (*make_p2p)(const TeamView&) = nullptr;
   bool to_self = false;  // it takes every rank's messages to itself, whatever the score map says
   ReduceSet reductions = kAllReductions;
   bool reads_device_counts = false;
@@ -144,11 +112,12 @@ struct Platform {
   OpenChannel open_host;  // opens a HostChannel
   OpenHostP2p open_host_p2p;
   GpuRuntime* runtime;
-  // Loading a kernel waits for those that are running, so a team does it as it takes its GPU.
-  void (*load_kernels)(TeamContext&, Gpu&);
-  void (*launch_epilogue)(TeamContext&, tutti_stream_t, const Epilogue&);
+  // Loading a kernel waits for those that are running, so a team does it as it takes its GPU. True
+  // if they can all be launched early.
+  bool (*load_kernels)(Gpu&);
+  void (*launch_epilogue)(const TeamView&, tutti_stream_t, const Epilogue&);
   // Collective, for up to kMaxGpuRanks on one node. Throws SetUpFailed.
-  Task (*open_peer_memory)(TeamContext&, size_t bytes, std::unique_ptr<PeerMemory>&);
+  Task (*open_peer_memory)(const TeamView&, size_t bytes, std::unique_ptr<PeerMemory>&);
 
   std::vector<TransportTraits> traits() const;
 };

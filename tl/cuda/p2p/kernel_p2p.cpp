@@ -3,7 +3,6 @@
 #include <atomic>
 #include <mutex>
 
-#include "core/enqueue/request.h"
 #include "memory/cuda_sharing.h"
 #include "tl/cuda/channel.h"
 #include "tl/cuda/kernels.h"
@@ -18,7 +17,7 @@ using KernelOps = std::span<const P2pOp* const>;
 
 class KernelP2p final : public P2pTransport {
  public:
-  explicit KernelP2p(TeamContext& team) : team_(team), context_(gpu().ordinal()) {}
+  explicit KernelP2p(const TeamView& team) : team_(team), context_(gpu().ordinal()) {}
   ~KernelP2p() override {
     const auto scope = context_.enter();
     mappings_ = {};
@@ -37,13 +36,13 @@ class KernelP2p final : public P2pTransport {
       mappings_[pair.peer] =
           map_offer(room, theirs.received_descriptor(), context_.device(), false);
       plans_[pair.peer] =
-          plan_op(team_.size, pair.peer, std::min(stripes, mine.as<Terms>().stripes),
+          plan_op(team_.info.size, pair.peer, std::min(stripes, mine.as<Terms>().stripes),
                   static_cast<P2pBuffers*>(mappings_[pair.peer].get()));
     });
     co_await pair.swap(mapped, theirs);
 
-    ProbeLinks links{.rank = team_.rank};
-    links.probes[team_.rank] = &static_cast<P2pBuffers*>(own_.get())->probes;
+    ProbeLinks links{.rank = team_.info.rank};
+    links.probes[team_.info.rank] = &static_cast<P2pBuffers*>(own_.get())->probes;
     links.probes[pair.peer] = &plans_[pair.peer].theirs->probes;
     std::unique_ptr<Event> probed;
     for (const ProbeStep step : kProbeSteps) {
@@ -58,8 +57,8 @@ class KernelP2p final : public P2pTransport {
     }
   }
 
-  void launch(KernelOps ops, tutti_stream_t stream, bool may_wait) override {
-    start(ops, stream, {.may_wait = may_wait});
+  void launch(KernelOps ops, const P2pLaunch& launch) override {
+    start(ops, launch, {.may_wait = launch.may_wait});
   }
 
   // Only a kernel can tell whether the wait is for the peer, so `land` looks after that deadline.
@@ -74,8 +73,7 @@ class KernelP2p final : public P2pTransport {
   void pump() override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || (!flying_.empty() && !landed_->reached())) return;
-    for (const int way : flying_)
-      land(ways_[way], team_.stream_order.device_status().outcomes[way]);
+    for (const int way : flying_) land(ways_[way], team_.device.status().outcomes[way]);
     flying_.clear();
 
     std::array<const P2pOp*, kMaxP2pOps> ops{};
@@ -90,7 +88,7 @@ class KernelP2p final : public P2pTransport {
       flying_.push_back(way);
     }
     if (flying_.empty()) return;
-    start({ops.data(), flying_.size()}, gpu().stream(), {.tells_host = true});
+    start({ops.data(), flying_.size()}, {gpu().stream(), {}, nullptr, false}, {.tells_host = true});
     landed_->record(gpu().stream());
   }
 
@@ -139,13 +137,13 @@ class KernelP2p final : public P2pTransport {
     }
   }
 
-  Gpu& gpu() const { return *team_.p2p_gpu; }
+  Gpu& gpu() const { return team_.device.p2p_gpu(); }
 
   OobMessage offer(const GpuLayout& gpus) {
     const std::scoped_lock lock(mutex_);
     const auto scope = context_.enter();
     // The two know nothing of the other ranks' GPUs.
-    const int blocks = launcher_.load(gpus, gpus.max_on_one_gpu > 1 ? team_.size : 1);
+    const int blocks = launcher_.load(gpus, gpus.max_on_one_gpu > 1 ? team_.info.size : 1);
     if (!own_) {
       DeviceMemory room =
           allocate_shareable(Sharing::descriptor, context_.device(), sizeof(P2pBuffers));
@@ -155,7 +153,7 @@ class KernelP2p final : public P2pTransport {
       cleared_ = gpu().event();
       cleared_->record(gpu().stream());
       own_ = std::move(room);
-      std::atomic_ref(team_.stream_order.device_status().failed_words[1]) =
+      std::atomic_ref(team_.device.status().failed_words[1]) =
           &static_cast<P2pBuffers*>(own_.get())->failed;
     }
     Descriptor descriptor;
@@ -168,33 +166,30 @@ class KernelP2p final : public P2pTransport {
   }
 
   template <size_t kSize = 0>
-  void start(KernelOps ops, tutti_stream_t stream, Round round) const {
+  void start(KernelOps ops, const P2pLaunch& launch, Round round) const {
     if constexpr (kSize + 1 < std::size(kRoundSizes)) {
       size_t messages = 0;
       for (const P2pOp* op : ops) messages += op->messages.size();
-      if (messages > kRoundSizes[kSize]) return start<kSize + 1>(ops, stream, round);
+      if (messages > kRoundSizes[kSize]) return start<kSize + 1>(ops, launch, round);
     }
     round.own = static_cast<P2pBuffers*>(own_.get());
-    round.device_status = team_.stream_order.status_on_device();
-    round.rank = team_.rank;
+    round.device_status = team_.device.status_on_device();
+    round.rank = team_.info.rank;
     const bool captured = ops.front()->ticket == 0;
-    if (captured) team_.abort_polling.note_captured_kernel();
-    round.polls_abort = team_.abort_polling.of_message(captured) || team_.status.failed();
+    if (captured) team_.device.abort_polling().note_captured_kernel();
+    round.polls_abort = team_.device.abort_polling().of_message(captured) || team_.status.failed();
     RoundOf<kRoundSizes[kSize]> all{round};
     const int stripes = plan_round(ops, plans_, all.round, all.ops, all.messages);
-    const Request& request = *ops.front()->request;
-    const int room = round.may_wait
-                         ? launcher_.lease(request.end, captured ? 0 : gpu().stream_id(stream),
-                                           request.context, captured, stripes)
-                         : stripes;
+    const int room =
+        round.may_wait ? launcher_.lease(launch.end, launch.context, captured, stripes) : stripes;
     // A message must not wait behind another team's work, so it takes a block in any case.
     const int blocks = deal_stripes(all.round, stripes, std::max(room, 1));
     void* argument = &all;
     launcher_.launch(message_kernel(kSize), {static_cast<uint32_t>(blocks), kMaxThreads}, &argument,
-                     stream);
+                     launch.stream);
   }
 
-  TeamContext& team_;
+  const TeamView& team_;
   PrimaryContext context_;
   Launcher launcher_{team_, context_};
   std::array<DeviceMemory, kMaxGpuRanks> mappings_;
@@ -211,7 +206,7 @@ class KernelP2p final : public P2pTransport {
 
 }  // namespace
 
-std::unique_ptr<P2pTransport> make_p2p(TeamContext& team) {
+std::unique_ptr<P2pTransport> make_p2p(const TeamView& team) {
   return std::make_unique<KernelP2p>(team);
 }
 

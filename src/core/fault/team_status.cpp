@@ -1,4 +1,4 @@
-#include "core/fault/status.h"
+#include "core/fault/team_status.h"
 
 #include <bit>
 
@@ -6,15 +6,6 @@
 #include "support/vocabulary.h"
 
 namespace tutti {
-
-std::optional<double> WaitTimer::due() {
-  const Clock::time_point now = Clock::now();
-  if (waiting_ && now < next_) return std::nullopt;
-  next_ = now + kInterval;
-  if (std::exchange(waiting_, true)) return Seconds(now - since_).count();
-  since_ = now;
-  return std::nullopt;
-}
 
 TeamStatus::TeamStatus(std::string_view team, int rank, int size, const Settings& settings,
                        const Log& log, Oob& oob, FlightRecorder& recorder,

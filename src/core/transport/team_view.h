@@ -1,0 +1,40 @@
+// All that a transport is given: four interfaces to its team, which outlive it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "bootstrap/oob.h"
+#include "core/fault/status.h"
+#include "core/transport/device.h"
+#include "select/tuning.h"
+#include "support/log.h"
+#include "support/settings.h"
+#include "topo/topology.h"
+
+namespace tutti {
+
+// What is known of a team. Only the core changes it, and only during set-up.
+struct TeamInfo {
+  const Platform& platform;
+  std::string name;
+  int rank;
+  int size;
+  Settings settings;
+  Tuning tuning;
+  Membership membership;
+  TeamFacts facts;
+  std::optional<Topology> loaded_topology;
+  const TeamInfo* whole = this;  // differs in a SubTeam
+  bool may_put_off = false;      // the set-up under way may throw PutOff
+  Log log{settings.log_level};
+};
+
+struct TeamView {
+  const TeamInfo& info;
+  Oob& oob;              // talks to the other ranks during set-up
+  Status& status;        // failure and deadlines
+  const Device& device;  // this rank's GPU
+};
+
+}  // namespace tutti
