@@ -69,14 +69,15 @@ TEST(AbortWord, IsReadByAnEpilogueForGraphsThatWereCapturedBefore) { expect_read
 TEST(AbortWord, IsReadByTheEpilogueOfNcclAlone) { expect_reads("kskk", "-e--", kByNccl); }
 
 TEST(AbortWord, IsReadByMessagesUntilTheStepHasEnded) {
-  const StreamOrder stream_order;
-  AbortPolling abort_polling(stream_order);
+  DeviceStatus page{};
+  const CompletionFlags completion(page);
+  AbortPolling abort_polling(completion);
   EXPECT_FALSE(abort_polling.of_message(false));
   EXPECT_FALSE(abort_polling.of_message(true));
   abort_polling.note_collective(AbortPolling::kEager, 1, true);
   abort_polling.note_collective(AbortPolling::kEager, 2, false);
   EXPECT_TRUE(abort_polling.of_message(false));
-  stream_order.device_status().device_done = 1;
+  page.device_done = 1;
   EXPECT_FALSE(abort_polling.of_message(false));
   EXPECT_TRUE(abort_polling.of_message(true));
 }
