@@ -1,5 +1,5 @@
 // What `copy_engine` has to do by other means than a kernel.
-#include "tl/cuda/copy_engine.h"
+#include "tl/cuda/algorithms/copy_engine.h"
 
 #include "tests/device/forms.h"
 

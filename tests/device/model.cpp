@@ -10,7 +10,7 @@
 #include "core/transport/host_staging.h"
 #include "tests/device/device.h"
 #include "tests/device/model.h"
-#include "tl/cuda/copy_engine.h"
+#include "tl/cuda/algorithms/copy_engine.h"
 
 namespace tutti::test {
 namespace {

@@ -4,11 +4,11 @@
 #include <array>
 #include <vector>
 
+#include "tl/cuda/kernel_launcher.h"
 #include "tl/cuda/kernels.h"
-#include "tl/cuda/launcher.h"
 #include "tl/cuda/plan.h"
-#include "tl/cuda/probe.h"
 #include "tl/cuda/registry.h"
+#include "tl/cuda/setup/probe.h"
 
 namespace tutti::cuda_tl {
 namespace {
@@ -30,19 +30,20 @@ const void* kernel_for(Protocol protocol, const Exchange& exchange) {
   return moving_kernel(protocol);
 }
 
-class Windows final : public Channel {
+class WindowChannel final : public Channel {
  public:
-  Windows(const TeamView& team, Sharing sharing) : team_(team), sharing_(sharing), site_(team) {}
-  ~Windows() override {
-    const auto scope = site_.context.enter();
+  WindowChannel(const TeamView& team, Sharing sharing)
+      : team_(team), sharing_(sharing), setup_(team) {}
+  ~WindowChannel() override {
+    const auto scope = setup_.context.enter();
     mapped_.reset();
     own_.reset();
   }
 
   Task open() {
     std::vector<OobMessage> all;
-    co_await site_.step("its window", all, [&] {
-      own_ = allocate_shareable(sharing_, site_.context.device(), sizeof(Window));
+    co_await setup_.step("its window", all, [&] {
+      own_ = allocate_shareable(sharing_, setup_.context.device(), sizeof(Window));
       check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, stage), team_.device.gpu().stream()),
             "clear the window");
       return OobMessage::of(
@@ -54,7 +55,7 @@ class Windows final : public Channel {
     peers_ = plan_team(team_.info.rank, team_.info.size, blocks, gpus.max_on_one_gpu, gpus.ring);
     peers_.device_status = team_.device.status_on_device();
 
-    mapped_.emplace(site_, Extent{static_cast<std::byte*>(own_.get()), sizeof(Window)});
+    mapped_.emplace(setup_, Extent{static_cast<std::byte*>(own_.get()), sizeof(Window)});
     Addresses shifts{};
     co_await mapped_->map(shifts);
     for (int peer = 0; peer < team_.info.size; ++peer)
@@ -64,7 +65,8 @@ class Windows final : public Channel {
       if (Window* const window = peers_.windows[peer]) links.probes[peer] = &window->probes;
     }
     for (const ProbeStep step : kProbeSteps) {
-      co_await site_.step("the links' probe", all, [&] { probe(step, team_.device.gpu(), links); });
+      co_await setup_.step("the links' probe", all,
+                           [&] { probe(step, team_.device.gpu(), links); });
     }
     std::atomic_ref(team_.device.status().failed_words[0]) =
         &peers_.windows[team_.info.rank]->failed;
@@ -110,11 +112,11 @@ class Windows final : public Channel {
  private:
   const TeamView& team_;
   Sharing sharing_;
-  Site site_;
-  Launcher launcher_{team_, site_.context};
+  GpuSetup setup_;
+  KernelLauncher launcher_{team_, setup_.context};
   DeviceMemory own_;
   std::optional<MappedBuffers> mapped_;
-  Registry registry_{site_};
+  Registry registry_{setup_};
   Peers peers_{};
   Tables tables_{};
 };
@@ -124,7 +126,7 @@ class Windows final : public Channel {
 Task open_windows(const TeamView& team, std::unique_ptr<Channel>& channel) {
   std::string first_failure;
   for (const Sharing sharing : {Sharing::descriptor, Sharing::ipc_handle}) {
-    auto windows = std::make_unique<Windows>(team, sharing);
+    auto windows = std::make_unique<WindowChannel>(team, sharing);
     try {
       co_await windows->open();
       channel = std::move(windows);
@@ -140,7 +142,7 @@ Task open_windows(const TeamView& team, std::unique_ptr<Channel>& channel) {
 
 void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
                    const Launch& launch) {
-  static_cast<Windows&>(channel).launch(protocol, exchange, launch);
+  static_cast<WindowChannel&>(channel).launch(protocol, exchange, launch);
 }
 
 }  // namespace tutti::cuda_tl

@@ -11,12 +11,12 @@ Task Registry::add(Extent buffer, Window* window, Registration*& added) {
   if (index == kMaxRegistrations) {
     throw SetUpFailed(fmt::format("a team holds at most {} registrations", kMaxRegistrations));
   }
-  auto entry = std::make_unique<MappedBuffers>(site_, buffer);
+  auto entry = std::make_unique<MappedBuffers>(setup_, buffer);
   Addresses shifts{};
   co_await entry->map(shifts);
   std::vector<OobMessage> all;
-  Gpu& gpu = site_.team.device.gpu();
-  co_await site_.step("a registration", all, [&] {
+  Gpu& gpu = setup_.team.device.gpu();
+  co_await setup_.step("a registration", all, [&] {
     gpu.copy(gpu.stream(), window->shifts[index], shifts.data(), sizeof shifts);
   });
   added = entry.get();
@@ -30,7 +30,7 @@ Task Registry::remove(const Registration* registration) {
     // The step's name holds the index, so ranks that end different registrations are told.
     const std::string step = fmt::format("the end of registration {}", index);
     const OobMessage nothing;
-    co_await site_.team.oob.agree(step, nothing);
+    co_await setup_.team.oob.agree(step, nothing);
     co_await entries_[index]->unmap();
     entries_[index].reset();
   }
@@ -46,7 +46,7 @@ int Registry::find(Extent all) const {
 // A rank that has none of what the peers use has to guess what they do, and goes by its other
 // buffer.
 void Registry::look_up(const Exchange& exchange, KernelArgs& work) const {
-  if (entries_.empty() || !can_zero_copy(site_.team.info.rank, work.protocol(), exchange)) return;
+  if (entries_.empty() || !can_zero_copy(setup_.team.info.rank, work.protocol(), exchange)) return;
   const int input = find(bounds(exchange.sends));
   const int output = find(bounds(exchange.receives));
   const bool has_output = work.receives.bytes > 0;

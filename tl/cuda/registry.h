@@ -4,14 +4,14 @@
 #include <memory>
 #include <vector>
 
-#include "tl/cuda/mapped_buffers.h"
+#include "tl/cuda/setup/mapped_buffers.h"
 #include "tl/cuda/window.h"
 
 namespace tutti::cuda_tl {
 
 class Registry {
  public:
-  explicit Registry(Site& site) : site_(site) {}
+  explicit Registry(GpuSetup& setup) : setup_(setup) {}
 
   Task add(Extent buffer, Window* window, Registration*& added);
   // Null removes all.
@@ -24,7 +24,7 @@ class Registry {
   // -1 where no registered buffer holds it.
   int find(Extent all) const;
 
-  Site& site_;
+  GpuSetup& setup_;
   std::vector<std::unique_ptr<MappedBuffers>> entries_;  // the same on all ranks; null where free
 };
 

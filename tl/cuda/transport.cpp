@@ -3,8 +3,8 @@
 
 #include "core/transport/host_staging.h"
 #include "core/transport/host_staging_p2p.h"
+#include "tl/cuda/algorithms/copy_engine.h"
 #include "tl/cuda/channel.h"
-#include "tl/cuda/copy_engine.h"
 #include "tl/list.h"
 
 namespace tutti {

@@ -5,10 +5,10 @@
 
 #include "memory/cuda_sharing.h"
 #include "tl/cuda/channel.h"
+#include "tl/cuda/kernel_launcher.h"
 #include "tl/cuda/kernels.h"
-#include "tl/cuda/launcher.h"
 #include "tl/cuda/plan.h"
-#include "tl/cuda/probe.h"
+#include "tl/cuda/setup/probe.h"
 
 namespace tutti::cuda_tl {
 namespace {
@@ -61,35 +61,38 @@ class KernelP2p final : public P2pTransport {
     start(ops, launch, {.may_wait = launch.may_wait});
   }
 
-  // Only a kernel can tell whether the wait is for the peer, so `land` looks after that deadline.
+  // Only a kernel can tell whether the wait is for the peer, so `take_outcome` looks after that
+  // deadline.
   Task carry(const P2pOp& op) override {
     const Listed listed(*this, op);
-    co_await behind_own_work([&] { return !listed.way.op; },
-                             [&]() -> uint64_t { return listed.way.moves; });
+    co_await behind_own_work([&] { return !listed.active.op; },
+                             [&]() -> uint64_t { return listed.active.moves; });
   }
 
   // Ops with no stream share one kernel at a time, which does not wait. So any number of them take
   // one grid, and none keeps the process's cudaFree waiting for a peer.
   void pump() override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || (!flying_.empty() && !landed_->reached())) return;
-    for (const int way : flying_) land(ways_[way], team_.device.status().outcomes[way]);
-    flying_.clear();
+    if (!lock || (!running_.empty() && !finished_->reached())) return;
+    for (const int index : running_)
+      take_outcome(active_[index], team_.device.status().outcomes[index]);
+    running_.clear();
 
     std::array<const P2pOp*, kMaxP2pOps> ops{};
     size_t messages = 0;
-    ++turns_;  // where they do not all fit, each is first in turn
+    ++launches_;  // where they do not all fit, each is first in turn
     for (int i = 0; i < kMaxP2pOps; ++i) {
-      const int way = static_cast<int>((turns_ + i) % kMaxP2pOps);
-      const P2pOp* op = ways_[way].op;
+      const int index = static_cast<int>((launches_ + i) % kMaxP2pOps);
+      const P2pOp* op = active_[index].op;
       if (!op || messages + op->messages.size() > kMaxDeviceMessages) continue;
       messages += op->messages.size();
-      ops[flying_.size()] = op;
-      flying_.push_back(way);
+      ops[running_.size()] = op;
+      running_.push_back(index);
     }
-    if (flying_.empty()) return;
-    start({ops.data(), flying_.size()}, {gpu().stream(), {}, nullptr, false}, {.tells_host = true});
-    landed_->record(gpu().stream());
+    if (running_.empty()) return;
+    start({ops.data(), running_.size()}, {gpu().stream(), {}, nullptr, false},
+          {.tells_host = true});
+    finished_->record(gpu().stream());
   }
 
  private:
@@ -98,8 +101,8 @@ class KernelP2p final : public P2pTransport {
     int stripes;
   };
 
-  // One peer and direction.
-  struct Way {
+  // For one peer and direction.
+  struct ActiveOp {
     std::atomic<const P2pOp*> op = nullptr;
     std::atomic<uint64_t> moves = 0;
     WaitTimer wait_timer;
@@ -108,31 +111,31 @@ class KernelP2p final : public P2pTransport {
   // Has an op pumped until it ends, or until a failure ends its task.
   struct Listed {
     Listed(KernelP2p& p2p, const P2pOp& op)
-        : mutex(p2p.mutex_), way(p2p.ways_[way_index(op.peer, op.sends)]) {
-      way.op = &op;
+        : mutex(p2p.mutex_), active(p2p.active_[way_index(op.peer, op.sends)]) {
+      active.op = &op;
     }
     Listed(const Listed&) = delete;
     Listed& operator=(const Listed&) = delete;
     ~Listed() {
-      if (!way.op) return;
+      if (!active.op) return;
       const std::scoped_lock lock(mutex);
-      way.op = nullptr;
+      active.op = nullptr;
     }
 
     std::mutex& mutex;
-    Way& way;
+    ActiveOp& active;
   };
 
-  void land(Way& way, DeviceStatus::Outcome& reported) const {
+  void take_outcome(ActiveOp& active, DeviceStatus::Outcome& reported) const {
     const auto [moved, awaits_turn, awaits_peer] = std::exchange(reported, {});
-    const P2pOp* const op = way.op;
+    const P2pOp* const op = active.op;
     if (!op || awaits_turn + awaits_peer == 0) {
-      way.wait_timer.reset();
-      way.op = nullptr;
+      active.wait_timer.reset();
+      active.op = nullptr;
     } else if (moved + awaits_turn > 0) {
-      way.wait_timer.reset();
-      way.moves += moved;
-    } else if (const auto waited = way.wait_timer.due()) {
+      active.wait_timer.reset();
+      active.moves += moved;
+    } else if (const auto waited = active.wait_timer.due()) {
       team_.status.check_wait(op->label, op->peer, *waited);
     }
   }
@@ -149,7 +152,7 @@ class KernelP2p final : public P2pTransport {
           allocate_shareable(Sharing::descriptor, context_.device(), sizeof(P2pBuffers));
       check(cudaMemsetAsync(room.get(), 0, offsetof(P2pBuffers, slots), gpu().stream()),
             "clear the mailroom");
-      landed_ = gpu().event();
+      finished_ = gpu().event();
       cleared_ = gpu().event();
       cleared_->record(gpu().stream());
       own_ = std::move(room);
@@ -158,11 +161,11 @@ class KernelP2p final : public P2pTransport {
     }
     Descriptor descriptor;
     // A send and a receive on two streams then take what one collective does.
-    OobMessage oob_message = OobMessage::of(
+    OobMessage offered = OobMessage::of(
         Terms{offer_range(context_.device(), own_.get(), sizeof(P2pBuffers), descriptor),
               std::clamp(blocks / 2, 1, kMaxStripes)});
-    oob_message.descriptor = std::move(descriptor);
-    return oob_message;
+    offered.descriptor = std::move(descriptor);
+    return offered;
   }
 
   template <size_t kSize = 0>
@@ -191,17 +194,17 @@ class KernelP2p final : public P2pTransport {
 
   const TeamView& team_;
   PrimaryContext context_;
-  Launcher launcher_{team_, context_};
+  KernelLauncher launcher_{team_, context_};
   std::array<DeviceMemory, kMaxGpuRanks> mappings_;
   std::array<KernelOp, kMaxGpuRanks> plans_{};
-  std::array<Way, kMaxP2pOps> ways_;
+  std::array<ActiveOp, kMaxP2pOps> active_;
 
   std::mutex mutex_;
   DeviceMemory own_;
   std::unique_ptr<Event> cleared_;
-  std::unique_ptr<Event> landed_;
-  std::vector<int> flying_;  // the ways in the latest kernel
-  size_t turns_ = 0;
+  std::unique_ptr<Event> finished_;
+  std::vector<int> running_;  // the entries of `active_` in the latest kernel
+  size_t launches_ = 0;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "tl/cuda/copy_engine.h"
+#include "tl/cuda/algorithms/copy_engine.h"
 
 #include <bit>
 
@@ -25,7 +25,7 @@ uint64_t load_word(uint64_t& word) { return std::atomic_ref(word).load(); }
 }  // namespace
 
 std::byte* CopyEngine::slot(int rank, size_t round) const {
-  return static_cast<std::byte*>(stages_->by_rank[rank]) + round % kCycle * kSlotBytes;
+  return static_cast<std::byte*>(staging_->by_rank[rank]) + round % kCycle * kSlotBytes;
 }
 
 Task CopyEngine::share_table() {
@@ -68,7 +68,7 @@ Task CopyEngine::probe() {
 }
 
 Task CopyEngine::open() {
-  co_await team_.info.platform.open_peer_memory(team_, kStageBytes, stages_);
+  co_await team_.info.platform.open_peer_memory(team_, kStageBytes, staging_);
   co_await probe();
   co_await share_table();
   // A stream that is released goes on with garbage, also on a rank that has yet to hear why.
@@ -76,7 +76,7 @@ Task CopyEngine::open() {
 }
 
 void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
-  RankPlacement& own = on_device(team_.info.rank);
+  RankFlags& own = on_device(team_.info.rank);
   const auto raised = StreamWatch::raise(own.stream_watch, launch.label);
   const auto signature = std::bit_cast<SignatureWords>(exchange.signature);
   const Bounds bounds = bounds_of(exchange.signature);
@@ -94,7 +94,7 @@ void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
 
 // All peers have come to the round before, so none still waits on the flag of the one before that.
 void CopyEngine::arrive(tutti_stream_t stream, size_t round) const {
-  RankPlacement& own = on_device(team_.info.rank);
+  RankFlags& own = on_device(team_.info.rank);
   const StreamMemOp ops[] = {{StreamMemOp::write, &own.arrived[(round + 1) % kCycle], 0},
                              {StreamMemOp::write, &own.arrived[round % kCycle], 1}};
   team_.device.gpu().signal(stream, ops);
@@ -138,12 +138,10 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
   stage(0);
   move(exchange.receives[rank].data, exchange.sends[rank].data, exchange.receives[rank].bytes);
   for (size_t round = 0; round < rounds; ++round) {
-    await_peers(
-        launch.stream, [&](RankPlacement& placement) { return &placement.arrived[round % kCycle]; },
-        1);
+    await_peers(launch.stream, [&](RankFlags& flags) { return &flags.arrived[round % kCycle]; }, 1);
     for (size_t side = 0; round == 0 && side < Bounds().size(); ++side) {
       await_peers(
-          launch.stream, [&](RankPlacement& placement) { return &placement.bounds[side]; },
+          launch.stream, [&](RankFlags& flags) { return &flags.bounds[side]; },
           bounds_of(exchange.signature)[side]);
     }
     if (round + 1 < rounds) stage(round + 1);
@@ -160,26 +158,26 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
 
 // Throws where a peer has come with another call.
 int CopyEngine::find_late() const {
-  RankPlacement* const placements = on_host().placements;
+  RankFlags* const ranks = on_host().ranks;
   const auto is_at = [&](int rank, size_t flag) {
-    return load_word(placements[rank].arrived[flag]) == 1 &&
-           load_word(placements[rank].arrived[(flag + 1) % kCycle]) == 0;
+    return load_word(ranks[rank].arrived[flag]) == 1 &&
+           load_word(ranks[rank].arrived[(flag + 1) % kCycle]) == 0;
   };
   const auto header = [&](int rank) {
     SignatureWords words{};
-    std::ranges::transform(placements[rank].signature, words.begin(), load_word);
+    std::ranges::transform(ranks[rank].signature, words.begin(), load_word);
     return Header{std::bit_cast<Signature>(words)};
   };
   const int rank = team_.info.rank;
   for (size_t flag = 0; flag < kCycle; ++flag) {
     if (!is_at(rank, flag)) continue;
     for (int peer = 0; peer < team_.info.size; ++peer) {
-      if (load_word(placements[peer].arrived[flag]) == 0) return peer;
+      if (load_word(ranks[peer].arrived[flag]) == 0) return peer;
       const Header mine = header(rank);
       const Header theirs = header(peer);
       // No peer gets to its next call while this rank stays at a cycle's first round of this one.
       if (flag == 0 && mine != theirs && is_at(rank, 0) &&
-          StreamWatch::lasts(placements[rank].stream_watch))
+          StreamWatch::lasts(ranks[rank].stream_watch))
         throw Mismatch(rank, mine, peer, theirs);
     }
   }
@@ -190,9 +188,9 @@ int CopyEngine::find_late() const {
 // needed.
 bool CopyEngine::release() const {
   bool needed = false;
-  for (RankPlacement& placement : std::span(on_host().placements, team_.info.size)) {
+  for (RankFlags& flags : std::span(on_host().ranks, team_.info.size)) {
     for (const std::span<uint64_t> words :
-         {std::span<uint64_t>(placement.arrived), std::span<uint64_t>(placement.bounds)}) {
+         {std::span<uint64_t>(flags.arrived), std::span<uint64_t>(flags.bounds)}) {
       for (uint64_t& word : words) needed |= std::atomic_ref(word).exchange(kReleased) != kReleased;
     }
   }
@@ -204,7 +202,7 @@ Need CopyEngine::serve() {
   if (!interval_.due()) return Need::watch;
   try {
     team_.status.check();
-    StreamWatch::Words& words = on_host().placements[team_.info.rank].stream_watch;
+    StreamWatch::Words& words = on_host().ranks[team_.info.rank].stream_watch;
     stream_watch_.look(words, team_.status, StreamWatch::lasts(words) ? find_late() : kOwnWork);
   } catch (...) {
     team_.status.fail_by_current();

@@ -1,19 +1,19 @@
-#include "tl/cuda/mapped_buffers.h"
+#include "tl/cuda/setup/mapped_buffers.h"
 
 namespace tutti::cuda_tl {
 
 MappedBuffers::~MappedBuffers() {
-  const auto scope = site_.context.enter();
+  const auto scope = setup_.context.enter();
   mappings_.clear();
 }
 
 OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
-  const int rank = site_.team.info.rank;
-  const GpuLayout& gpus = *site_.team.info.facts.gpus;
+  const int rank = setup_.team.info.rank;
+  const GpuLayout& gpus = *setup_.team.info.facts.gpus;
   Addresses addresses{};
-  peers.assign(site_.team.info.size, nullptr);
+  peers.assign(setup_.team.info.size, nullptr);
   peers[rank] = own_.data;
-  for (int peer = 0; peer < site_.team.info.size; ++peer) {
+  for (int peer = 0; peer < setup_.team.info.size; ++peer) {
     if (peer != rank && gpus.link(rank, peer).kind != LinkKind::none) {
       const auto offer = offers[peer].as<IpcHandle>();
       const Descriptor& descriptor = offer.how == Sharing::descriptor
@@ -21,7 +21,7 @@ OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
                                          : offers[peer].descriptor;
       try {
         mappings_.push_back(
-            map_offer(offer, descriptor, site_.context.device(),
+            map_offer(offer, descriptor, setup_.context.device(),
                       gpus.placements[peer].process == gpus.placements[rank].process));
       } catch (const Error& error) {
         fail(error.status(),
@@ -38,24 +38,24 @@ OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
 
 Task MappedBuffers::map(Addresses& shifts) {
   std::vector<OobMessage> offers;
-  co_await site_.step("GPU memory", offers, [&] {
+  co_await setup_.step("GPU memory", offers, [&] {
     Descriptor descriptor;
-    OobMessage oob_message =
-        OobMessage::of(offer_range(site_.context.device(), own_.data, own_.bytes, descriptor));
-    oob_message.descriptor = std::move(descriptor);
-    return oob_message;
+    OobMessage offered =
+        OobMessage::of(offer_range(setup_.context.device(), own_.data, own_.bytes, descriptor));
+    offered.descriptor = std::move(descriptor);
+    return offered;
   });
   std::vector<OobMessage> all;
-  co_await site_.step("the peers' GPU memory", all, [&] { return map_peers(offers); });
+  co_await setup_.step("the peers' GPU memory", all, [&] { return map_peers(offers); });
   for (size_t peer = 0; peer < all.size(); ++peer) {
     shifts[peer] =
-        all[peer].as<Addresses>()[site_.team.info.rank] - reinterpret_cast<uintptr_t>(own_.data);
+        all[peer].as<Addresses>()[setup_.team.info.rank] - reinterpret_cast<uintptr_t>(own_.data);
   }
 }
 
 Task MappedBuffers::unmap() {
   std::vector<OobMessage> all;
-  co_await site_.step("the end of sharing GPU memory", all, [&] { mappings_.clear(); });
+  co_await setup_.step("the end of sharing GPU memory", all, [&] { mappings_.clear(); });
 }
 
 }  // namespace tutti::cuda_tl

@@ -11,9 +11,10 @@
 
 namespace tutti::cuda_tl {
 
-class Launcher {
+class KernelLauncher {
  public:
-  Launcher(const TeamView& team, const PrimaryContext& context) : team_(team), context_(context) {}
+  KernelLauncher(const TeamView& team, const PrimaryContext& context)
+      : team_(team), context_(context) {}
 
   // Before any launch, and never on two threads at once. `gpus` has this rank, and at least
   // `ranks_on_gpu` share its GPU. Gives the most blocks that a rank may have in a grid.
@@ -28,7 +29,7 @@ class Launcher {
   template <class Launches>
   void without_lease(tutti_stream_t stream, Launches launches) const {
     if (sharers_ == 1 || is_thread_) return launches();
-    share_->in_last_block(team_.device.gpu(), stream, launches);
+    budget_->in_last_block(team_.device.gpu(), stream, launches);
   }
 
   // For a kernel that begins with GpuBlock::begin.
@@ -38,7 +39,7 @@ class Launcher {
   const TeamView& team_;
   const PrimaryContext& context_;
   // From the first load.
-  std::shared_ptr<BlockBudget> share_;
+  std::shared_ptr<BlockBudget> budget_;
   bool is_thread_ = false;  // another rank of its process is on this GPU
   std::map<const void*, CUfunction> functions_;
   int sms_ = 0;

@@ -1,14 +1,14 @@
 // Device memory of each rank that the others have mapped, for channels that know nothing of CUDA.
 #include "tl/cuda/channel.h"
-#include "tl/cuda/mapped_buffers.h"
+#include "tl/cuda/setup/mapped_buffers.h"
 
 namespace tutti::cuda_tl {
 namespace {
 
 struct MappedMemory final : PeerMemory {
-  explicit MappedMemory(const TeamView& team) : site(team) {}
+  explicit MappedMemory(const TeamView& team) : setup(team) {}
 
-  Site site;
+  GpuSetup setup;
   std::shared_ptr<void> own;  // it lasts for as long as a peer maps it
   std::optional<MappedBuffers> mapped;
 };
@@ -18,10 +18,10 @@ struct MappedMemory final : PeerMemory {
 Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
   auto made = std::make_unique<MappedMemory>(team);
   std::vector<OobMessage> all;
-  co_await made->site.step("memory for its peers", all, [&] {
+  co_await made->setup.step("memory for its peers", all, [&] {
     made->own = team.device.runtime().allocate(team.device.gpu().ordinal(), bytes);
   });
-  made->mapped.emplace(made->site, Extent{static_cast<std::byte*>(made->own.get()), bytes});
+  made->mapped.emplace(made->setup, Extent{static_cast<std::byte*>(made->own.get()), bytes});
   Addresses shifts{};
   co_await made->mapped->map(shifts);
   made->by_rank = made->mapped->peers;

@@ -1,4 +1,4 @@
-#include "tl/cuda/launcher.h"
+#include "tl/cuda/kernel_launcher.h"
 
 #include <limits>
 #include <set>
@@ -107,18 +107,18 @@ void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue
   team.device.gpu().with_current(std::cref(launch));
 }
 
-int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
+int KernelLauncher::load(const GpuLayout& gpus, int ranks_on_gpu) {
   const auto scope = context_.enter();
   const Settings& settings = team_.info.settings;
   const std::string uuid = team_.device.gpu().uuid();
-  if (!share_) {
+  if (!budget_) {
     sms_ = context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     for (const void* kernel : all_kernels()) functions_[kernel] = function_of(kernel);
     on_one_sm_ = blocks_on_one_sm();
     is_thread_ = std::ranges::count_if(gpus.placements, [&](const RankPlacement& each) {
                    return each.process == process_key() && each.gpu == uuid;
                  }) > 1;
-    share_ =
+    budget_ =
         BlockBudget::of(team_.device.gpu().ordinal(), is_thread_ ? team_.info.whole->rank : -1);
   }
   if (team_.device.gpu().under_mps()) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
@@ -127,17 +127,17 @@ int Launcher::load(const GpuLayout& gpus, int ranks_on_gpu) {
   return settings.max_sms > 0 ? std::min(blocks, settings.max_sms) : blocks;
 }
 
-int Launcher::lease(const std::shared_ptr<CompletionEvent>& end, const StreamInfo& context,
-                    bool captured, int wanted) const {
+int KernelLauncher::lease(const std::shared_ptr<CompletionEvent>& end, const StreamInfo& context,
+                          bool captured, int wanted) const {
   const int sms = context.green_sms > 0 ? context.green_sms : sms_;
   int capacity = sms * on_one_sm_ / sharers_.load(std::memory_order_relaxed);
   // A lease leaves a third to other teams, unless the user has said that there are none.
   if (team_.info.settings.concurrent_teams == 1) capacity += divide_up(capacity, 2);
-  return share_->lease({end, context.id, context.green, captured, capacity, wanted});
+  return budget_->lease({end, context.id, context.green, captured, capacity, wanted});
 }
 
-void Launcher::launch(const void* kernel, Grid grid, void** arguments,
-                      tutti_stream_t stream) const {
+void KernelLauncher::launch(const void* kernel, Grid grid, void** arguments,
+                            tutti_stream_t stream) const {
   const auto scope = context_.enter();
   start(functions_.at(kernel), grid, arguments, stream, team_.device.launches_early());
 }

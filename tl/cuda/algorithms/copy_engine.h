@@ -29,7 +29,7 @@ class CopyEngine final : public Channel {
 
  private:
   // What a rank's stream shows the others'.
-  struct alignas(kCacheLine) RankPlacement {
+  struct alignas(kCacheLine) RankFlags {
     uint64_t arrived[kCycle];
     Bounds bounds;
     SignatureWords signature;
@@ -37,14 +37,12 @@ class CopyEngine final : public Channel {
   };
   // In pinned memory that all ranks share, where the host can end their waits.
   struct Table {
-    RankPlacement placements[kMaxGpuRanks];
+    RankFlags ranks[kMaxGpuRanks];
     uint64_t alarm;
   };
 
   Table& on_host() const { return *reinterpret_cast<Table*>(table_.get()); }
-  RankPlacement& on_device(int rank) const {
-    return static_cast<Table*>(pin_.get())->placements[rank];
-  }
+  RankFlags& on_device(int rank) const { return static_cast<Table*>(pin_.get())->ranks[rank]; }
   std::byte* slot(int rank, size_t round) const;
 
   Task share_table();
@@ -57,7 +55,7 @@ class CopyEngine final : public Channel {
   bool release() const;
 
   const TeamView& team_;
-  std::unique_ptr<PeerMemory> stages_;
+  std::unique_ptr<PeerMemory> staging_;
   std::shared_ptr<std::byte> table_;
   HostRegistration pin_;
   WaitTimer interval_;

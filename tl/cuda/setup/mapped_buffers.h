@@ -15,9 +15,9 @@ namespace tutti::cuda_tl {
 using Addresses = std::array<uintptr_t, kMaxGpuRanks>;
 
 // A team's GPU, for set-up.
-class Site {
+class GpuSetup {
  public:
-  explicit Site(const TeamView& team) : team(team), context(team.device.gpu().ordinal()) {}
+  explicit GpuSetup(const TeamView& team) : team(team), context(team.device.gpu().ordinal()) {}
 
   // Does `work` on this rank's GPU, waits for it there, and gathers how it went on all ranks.
   template <class Step>
@@ -37,7 +37,7 @@ class Site {
 // One buffer of each rank, mapped by those that have a link to it.
 class MappedBuffers : public Registration {
  public:
-  MappedBuffers(Site& site, Extent own) : site_(site), own_(own) {}
+  MappedBuffers(GpuSetup& setup, Extent own) : setup_(setup), own_(own) {}
   MappedBuffers(const MappedBuffers&) = delete;
   MappedBuffers& operator=(const MappedBuffers&) = delete;
   ~MappedBuffers();
@@ -54,7 +54,7 @@ class MappedBuffers : public Registration {
  private:
   OobMessage map_peers(std::span<const OobMessage> offers);
 
-  Site& site_;
+  GpuSetup& setup_;
   Extent own_;
   std::vector<DeviceMemory> mappings_;
 };
