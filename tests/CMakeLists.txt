@@ -53,7 +53,7 @@ tutti_test(host LIBRARIES harness counted_new SOURCES
   host/waits_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 target_sources(host_test PRIVATE
-  host/float_mode_test.cpp host/guest_test.cpp host/launchers_test.cpp)
+  host/float_mode_test.cpp host/guest_test.cpp host/launchers_test.cpp host/shorthands_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_PMIX=$<BOOL:${TUTTI_WITH_PMIX}>)
 add_dependencies(host_test tutti_info tutti_run example_allgather example_shrink)
 

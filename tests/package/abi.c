@@ -169,6 +169,18 @@ tutti_status_t tutti_register(tutti_team_t*, void*, size_t, tutti_registration_t
 tutti_status_t tutti_deregister(tutti_team_t*, tutti_registration_t*);
 void* tutti_peer_pointer(const tutti_registration_t*, int32_t);
 tutti_status_t tutti_report(const tutti_query_t*, const char**);
+tutti_status_t tutti_alltoall(tutti_team_t*, const void*, void*, int64_t, tutti_type_t,
+                              tutti_stream_t);
+tutti_status_t tutti_bcast(tutti_team_t*, const void*, void*, int64_t, tutti_type_t, int32_t,
+                           tutti_stream_t);
+tutti_status_t tutti_gather(tutti_team_t*, const void*, void*, int64_t, tutti_type_t, int32_t,
+                            tutti_stream_t);
+tutti_status_t tutti_reduce(tutti_team_t*, const void*, void*, int64_t, tutti_type_t, tutti_op_t,
+                            int32_t, tutti_stream_t);
+tutti_status_t tutti_reduce_scatter(tutti_team_t*, const void*, void*, int64_t, tutti_type_t,
+                                    tutti_op_t, tutti_stream_t);
+tutti_status_t tutti_scatter(tutti_team_t*, const void*, void*, int64_t, tutti_type_t, int32_t,
+                             tutti_stream_t);
 #ifdef __cplusplus
 }
 #endif
