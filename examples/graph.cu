@@ -1,66 +1,77 @@
-// A kernel and an allgather of its result, captured once and replayed.
+// The tutorial's second program: a kernel and an allreduce of its result, first on a stream and
+// then replayed from a CUDA graph.
 //
-//   tutti_run -n 4 example_graph
+//   tutti_run -n 2 example_graph
 #include <cuda_runtime.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <tutti/tutti.h>
 
-#include <cstdio>
-#include <cstdlib>
-#include <vector>
-
-namespace {
-
-void check(bool ok, const char* sentence) {
-  if (ok) return;
-  std::fprintf(stderr, "%s\n", sentence);
-  std::exit(1);
+static void fail(const char* message) {
+  fprintf(stderr, "%s\n", message);
+  exit(1);
 }
-void check(cudaError_t result) { check(result == cudaSuccess, cudaGetErrorString(result)); }
-void check(tutti_status_t status) { check(status == TUTTI_OK, tutti_last_error()); }
+static void check(cudaError_t error) {
+  if (error != cudaSuccess) fail(cudaGetErrorString(error));
+}
+static void check(tutti_status_t status) {
+  if (status != TUTTI_OK) fail(tutti_last_error());
+}
 
-__global__ void add(int32_t* value, int32_t step) { *value += step; }
+constexpr int kCount = 1024;
 
-}  // namespace
+__global__ void add(float* data, int value) { data[threadIdx.x] += static_cast<float>(value); }
+
+// Queues one step, and waits for none of it.
+static void step(tutti_team_t* team, float* mine, float* sum, cudaStream_t stream) {
+  add<<<1, kCount, 0, stream>>>(mine, tutti_team_rank(team) + 1);
+  check(cudaGetLastError());
+  check(tutti_allreduce(team, mine, sum, kCount, TUTTI_FLOAT32, TUTTI_SUM, stream));
+}
+
+static void show(const char* what, tutti_team_t* team, const float* sum, cudaStream_t stream) {
+  check(cudaStreamSynchronize(stream));
+  check(tutti_team_status(team));  // a call on a stream can fail after it has returned
+  float result[kCount];
+  check(cudaMemcpy(result, sum, sizeof result, cudaMemcpyDeviceToHost));
+  if (tutti_team_rank(team) == 0)
+    printf("%s: first %g, last %g\n", what, result[0], result[kCount - 1]);
+}
 
 int main() {
   tutti_team_t* team = nullptr;
   check(tutti_team_create(nullptr, &team));
-  const int32_t rank = tutti_team_rank(team);
-  const int32_t size = tutti_team_size(team);
-
-  int devices = 0;
-  check(cudaGetDeviceCount(&devices));
-  check(cudaSetDevice(rank % devices));
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  int32_t* all = nullptr;
-  check(cudaMalloc(&all, size * sizeof *all));
-  check(cudaMemsetAsync(all, 0, size * sizeof *all, stream));
-
-  // Set-up cannot be captured, so it comes first.
+  int gpus = 0;
+  check(cudaGetDeviceCount(&gpus));
+  check(cudaSetDevice(tutti_team_rank(team) % gpus));
   check(tutti_team_prepare(team, TUTTI_MEMORY_CUDA));
+
+  cudaStream_t stream = nullptr;
+  float* mine = nullptr;
+  float* sum = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  check(cudaMalloc(&mine, kCount * sizeof(float)));
+  check(cudaMalloc(&sum, kCount * sizeof(float)));
+  check(cudaMemsetAsync(mine, 0, kCount * sizeof(float), stream));
+
+  step(team, mine, sum, stream);
+  show("on a stream", team, sum, stream);
+
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t replay = nullptr;
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  add<<<1, 1, 0, stream>>>(all + rank, rank + 1);
-  check(tutti_allgather(team, all + rank, all, 1, TUTTI_INT32, stream));
+  step(team, mine, sum, stream);
   check(cudaStreamEndCapture(stream, &graph));
   check(cudaGraphInstantiate(&replay, graph));
-
-  for (int i = 0; i < 10; ++i) check(cudaGraphLaunch(replay, stream));
-  std::vector<int32_t> result(size);
-  check(cudaMemcpyAsync(result.data(), all, size * sizeof *all, cudaMemcpyDeviceToHost, stream));
-  check(cudaStreamSynchronize(stream));
-  // A replay has no status of its own.
-  check(tutti_team_status(team));
-
-  if (rank == 0) {
-    for (const int32_t each : result) std::printf("%d ", each);
-    std::printf("by %s\n", tutti_team_last_choice(team));
+  for (int i = 0; i < 3; ++i) {
+    check(cudaGraphLaunch(replay, stream));
+    show("from the graph", team, sum, stream);
   }
-  check(tutti_team_destroy(team));
+
   check(cudaGraphExecDestroy(replay));
   check(cudaGraphDestroy(graph));
-  check(cudaFree(all));
+  check(tutti_team_destroy(team));
+  check(cudaFree(sum));
+  check(cudaFree(mine));
   check(cudaStreamDestroy(stream));
 }

@@ -45,7 +45,7 @@ add_library(counted_new OBJECT harness/allocations.cpp)
 target_link_libraries(counted_new PUBLIC harness)
 
 tutti_test(host LIBRARIES harness counted_new SOURCES
-  host/bad_input_test.cpp host/blame_test.cpp host/defaults_test.cpp host/example_test.cpp
+  host/bad_input_test.cpp host/blame_test.cpp host/defaults_test.cpp docs/examples_test.cpp
   host/failure_test.cpp host/reduce_test.cpp host/messages_test.cpp host/nccl_abi_test.cpp
   host/records_test.cpp host/reports_test.cpp host/resources_test.cpp host/results_test.cpp
   host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp
@@ -55,7 +55,7 @@ target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI
 target_sources(host_test PRIVATE
   host/float_mode_test.cpp host/guest_test.cpp host/launchers_test.cpp host/shorthands_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_PMIX=$<BOOL:${TUTTI_WITH_PMIX}>)
-add_dependencies(host_test tutti_info tutti_run example_allgather example_shrink)
+add_dependencies(host_test tutti_info tutti_run tutti_examples)
 
 add_library(device_cases OBJECT
   device/copy_engine_test.cpp device/failure_test.cpp device/messages_test.cpp device/nccl_test.cpp
@@ -92,8 +92,8 @@ if(TUTTI_WITH_CUDA)
   target_link_libraries(cuda_device PUBLIC harness)
   tutti_test(gpu_library LABEL gpu LIBRARIES cuda_device device_cases ucx_device_cases counted_new
     SOURCES gpu/faults_test.cpp gpu/memory_test.cpp gpu/registered_test.cpp gpu/set_up_test.cpp
-    gpu/contexts_test.cu gpu/soak.cu)
-  add_dependencies(gpu_library_test tutti_run example_graph)
+    gpu/contexts_test.cu gpu/soak.cu docs/gpu_examples_test.cpp)
+  add_dependencies(gpu_library_test tutti_run tutti_examples)
 else()
   tutti_absent_test(kernels "this build has no CUDA toolkit")
 endif()

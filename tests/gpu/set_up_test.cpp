@@ -6,7 +6,6 @@
 #include "tests/harness/environment.h"
 #include "tests/harness/mail.h"
 #include "tests/harness/paths.h"
-#include "tests/harness/process.h"
 #include "tests/ucx/ucx.h"
 
 namespace tutti::test {
@@ -35,12 +34,6 @@ void expect_letters_among_all(const TeamPtr& team, int64_t bytes) {
   ASSERT_OK(tutti_start(prepare_all(team, mail.calls()).get(), stream->handle()));
   stream->finish();
   EXPECT_TRUE(mail.delivered());
-}
-
-TEST_F(GpuSetUp, TheCudaExampleReplaysItsGraph) {
-  const Outcome outcome = run({tool_path("tutti_run"), "-n", "3", "example_graph"});
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_EQ(outcome.out, "10 20 30 by cuda/packet\n");
 }
 
 TEST_F(GpuSetUp, SixteenRanksRunEveryAlgorithm) {

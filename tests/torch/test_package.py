@@ -79,3 +79,8 @@ def test_under_torchrun_the_benchmark_runs_and_an_exception_ends_the_job():
 def test_a_job_that_torchrun_restarts_forms_again():
     job = torchrun(RESTARTED, "--max-restarts=2")
     assert job.stdout.splitlines() == ["attempt 1: 2.0"] * 2, job.stderr
+
+
+def test_the_manuals_example_prints_its_sum():
+    job = torchrun((Path(__file__).parents[2] / "examples/torch_allreduce.py").read_text())
+    assert (job.returncode, job.stdout) == (0, "[3.0, 3.0, 3.0, 3.0]\n"), job.stderr
