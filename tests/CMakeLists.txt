@@ -36,6 +36,9 @@ set(TUTTI_TEST_FOLDERS topo select tools perftest results ucx hosts fuzz mpi ucc
 foreach(folder ${TUTTI_TEST_FOLDERS})
   add_subdirectory(${folder})
 endforeach()
+if(TUTTI_WITH_CUDA AND NOT TUTTI_SANITIZE)
+  add_subdirectory(docs)
+endif()
 
 add_library(harness STATIC harness/faults.cpp harness/mail.cpp harness/test_case.cpp harness/ranks.cpp)
 target_link_libraries(harness PUBLIC tutti_internal GTest::gmock)
