@@ -1,4 +1,4 @@
-// tutti_perftest. See docs/perftest.md.
+// tutti_perftest. See docs/guide/measuring.md.
 #include "sweep/sweep.h"
 #include "tune/tune.h"
 

@@ -1,5 +1,5 @@
 // tutti_info: prints the topology, the settings, the score map, one call's choice and advice, or
-// reads a job's records. See docs/tuning.md and docs/troubleshooting.md.
+// reads a job's records. See docs/guide/tuning.md and docs/guide/troubleshooting.md.
 #include <fmt/core.h>
 #include <tutti/tutti.h>
 

@@ -1,5 +1,5 @@
-// The JSON form, which docs/results.md specifies. A later release may add keys; only a change in
-// the meaning of one raises the version.
+// The JSON form, which docs/reference/file-formats.md specifies. A later release may add keys; only
+// a change in the meaning of one raises the version.
 #include "results/document.h"
 
 #include <fmt/core.h>

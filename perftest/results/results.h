@@ -1,4 +1,4 @@
-// What a benchmark measured, as files and against an earlier run. See docs/results.md.
+// What a benchmark measured, as files and against an earlier run. See docs/guide/measuring.md.
 #pragma once
 
 #include <cstdint>

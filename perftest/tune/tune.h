@@ -1,4 +1,4 @@
-// tutti_perftest --tune: times every candidate and writes a tuning file. See docs/autotuning.md.
+// tutti_perftest --tune: times every candidate and writes a tuning file. See docs/guide/tuning.md.
 #pragma once
 
 namespace tutti::perftest::tune {

@@ -1,5 +1,5 @@
-// What the flight recorder writes, which docs/troubleshooting.md specifies. A later release may add
-// keys; only a change in the meaning of one raises the version.
+// What the flight recorder writes, which docs/reference/file-formats.md specifies. A later release
+// may add keys; only a change in the meaning of one raises the version.
 #pragma once
 
 #include <cstdint>

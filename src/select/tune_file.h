@@ -1,4 +1,4 @@
-// The tuning file, which docs/tuning.md specifies.
+// The tuning file, which docs/reference/file-formats.md specifies.
 #pragma once
 
 #include <span>

@@ -1,5 +1,6 @@
-// The saved form of a topology, which docs/topology.md specifies. A later release may add keys;
-// only a change in the meaning of one raises the version, and every older version stays readable.
+// The saved form of a topology, which docs/reference/file-formats.md specifies. A later release may
+// add keys; only a change in the meaning of one raises the version, and every older version stays
+// readable.
 #include <fmt/ranges.h>
 
 #include <algorithm>

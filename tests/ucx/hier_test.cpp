@@ -76,7 +76,7 @@ TEST_F(TwoLevels, TheSurvivorsNameARankThatExits) {
   const ScopedNodes nodes({2, 2});
   on_processes(nodes.ranks, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    // Every pair that the barrier needs is connected first; see the limits in docs/ucx.md.
+    // Every pair that the barrier needs is connected first.
     solve_once(team, rank, {TUTTI_ALLTOALLV, 100});
     solve_once(team, rank, {TUTTI_BARRIER});
     rank.meet();

@@ -185,7 +185,7 @@ std::string has_two_levels(const TeamFacts& facts) {
   return facts.nodes == facts.size ? "each rank has a node to itself" : "";
 }
 
-// docs/hier.md gives the reasons for the defaults.
+// docs/reference/hier.md gives the reasons for the defaults.
 constexpr Algorithm kHierAlgorithms[] = {
     {.traits = {.name = "rails",
                 .collectives = kCollectives,

@@ -12,9 +12,9 @@ inline constexpr EnumSet kNative =
     kReductions | set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV, TUTTI_BARRIER, TUTTI_BCAST);
 inline constexpr EnumSet kPairwise = kAllCollectives & ~kReductions & ~set_of(TUTTI_BARRIER);
 
-// NCCL lacks the rest, or gives other results than docs/api.md promises: its min and max of floats
-// drop a NaN, its average of integers wraps, it rounds fp8 at every step, and it rounds a
-// scale to the type of the data.
+// NCCL lacks the rest, or gives other results than docs/guide/collectives.md promises: its min and
+// max of floats drop a NaN, its average of integers wraps, it rounds fp8 at every step, and it
+// rounds a scale to the type of the data.
 inline constexpr ReduceSet kReduces = ReduceSet::of([](tutti_type_t type) -> EnumSet {
   if (type == TUTTI_INT16 || type == TUTTI_UINT16 || type > TUTTI_FLOAT64) return 0;
   const EnumSet common = set_of(TUTTI_SUM, TUTTI_PROD);

@@ -38,7 +38,7 @@ constexpr ReduceSet kSwitchReductions = ReduceSet::of([](tutti_type_t type) {
 // queue is moving.
 constexpr size_t kAnnouncedFrom = 32 * kMiB;
 
-// docs/nccl.md gives the reasons for the defaults.
+// docs/reference/nccl.md gives the reasons for the defaults.
 constexpr Algorithm kNcclAlgorithms[] = {
     {.traits = {.name = "native",
                 .aliases = "bcast",

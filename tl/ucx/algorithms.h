@@ -1,4 +1,4 @@
-// Collectives made of messages, for any number of ranks. docs/ucx.md gives their costs.
+// Collectives made of messages, for any number of ranks. docs/reference/ucx.md gives their costs.
 #pragma once
 
 #include "tl/ucx/peers.h"

@@ -70,7 +70,8 @@ constexpr Twins twins(AlgorithmTraits traits) {
            .mixes_memory = true}};
 }
 
-// docs/ucx.md gives the reasons for the defaults. All are below those of the other transports.
+// docs/reference/ucx.md gives the reasons for the defaults. All are below those of the other
+// transports.
 constexpr Twins kTwins[] = {
     twins<pairwise>({.name = "pairwise", .collectives = kAllRouted, .tune = "20"}),
     twins<knomial>({.name = "knomial",

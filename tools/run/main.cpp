@@ -1,4 +1,4 @@
-// tutti_run: starts the ranks of a job on this machine. docs/launching.md is the manual.
+// tutti_run: starts the ranks of a job on this machine. docs/guide/launching.md is the manual.
 #include <tutti/tutti.h>
 
 #include <cstdlib>
