@@ -1,7 +1,6 @@
 # The layers below the core, which are plain functions and values.
 add_library(tutti_base STATIC)
-target_include_directories(tutti_base PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tutti_base PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_base PUBLIC tutti_support Threads::Threads)
 add_subdirectory(support)
 add_subdirectory(topo)
 add_subdirectory(select)

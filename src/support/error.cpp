@@ -1,6 +1,5 @@
 #include "support/error.h"
 
-#include <cerrno>
 #include <system_error>
 
 namespace tutti {

@@ -1,5 +1,5 @@
-// A failure is a status and an error message: what happened, on which rank, and what to do about
-// it.
+// The library's exception: a status, and a message that says what happened, on which rank, and what
+// to do about it.
 #pragma once
 
 #include <fmt/core.h>
@@ -8,14 +8,13 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace tutti {
 
 class Error : public std::runtime_error {
  public:
-  Error(tutti_status_t status, const std::string& sentence)
-      : std::runtime_error(sentence), status_(status) {}
+  Error(tutti_status_t status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
   tutti_status_t status() const { return status_; }
 
  private:

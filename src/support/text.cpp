@@ -1,10 +1,7 @@
 #include "support/text.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 namespace tutti {
 namespace {
@@ -17,7 +14,7 @@ std::string shift_case(std::string_view text, char from, char to) {
   return result;
 }
 
-// Two neighbours that are swapped count as one slip.
+// Two neighbours that are swapped count as one edit.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -49,6 +46,12 @@ std::string_view trim(std::string_view text) {
 std::string lower(std::string_view text) { return shift_case(text, 'A', 'a'); }
 std::string upper(std::string_view text) { return shift_case(text, 'a', 'A'); }
 
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::ranges::replace_if(result, [](unsigned char each) { return each < ' '; }, ' ');
+  return result;
+}
+
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
   for (size_t start = 0; start < text.size();) {
@@ -58,6 +61,10 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
     start = end + 1;
   }
   return pieces;
+}
+
+bool is_one_of(std::string_view word, std::string_view words) {
+  return std::ranges::count(split(words, " "), word) > 0;
 }
 
 std::string_view nearest(std::string_view word, std::span<const std::string_view> known) {
@@ -78,6 +85,41 @@ std::string_view nearest(std::string_view word, std::span<const std::string_view
 std::string did_you_mean(std::string_view word, std::span<const std::string_view> known) {
   const std::string_view meant = nearest(word, known);
   return meant.empty() ? "" : fmt::format("; did you mean \"{}\"?", meant);
+}
+
+std::optional<double> parse_quantity(std::string_view text, const Units& units) {
+  const std::string typed = lower(trim(text));
+  for (const auto& [unit, factor] : units) {
+    if (!typed.ends_with(unit)) continue;
+    const std::string digits = typed.substr(0, typed.size() - unit.size());
+    if (const auto number = parse_number<double>(trim(digits))) return *number * factor;
+  }
+  return std::nullopt;
+}
+
+uint64_t bytes_in_unit(std::string_view unit) {
+  for (int shift = 0; const char* names : {"b", "k kb kib", "m mb mib", "g gb gib", "t tb tib"}) {
+    if (unit.empty() || is_one_of(lower(unit), names)) return uint64_t{1} << shift;
+    shift += 10;
+  }
+  return 0;
+}
+
+std::optional<std::vector<std::pair<int, int>>> parse_cpu_list(std::string_view text) {
+  std::vector<std::pair<int, int>> ranges;
+  for (const std::string_view range : split(text, ",")) {
+    const size_t dash = range.find('-');
+    const auto first = parse_number<uint16_t>(trim(range.substr(0, dash)));
+    const auto last = parse_number<uint16_t>(trim(range.substr(dash + 1)));
+    if (!first || !last || *first > *last) return std::nullopt;
+    ranges.emplace_back(*first, *last);
+  }
+  return ranges;
+}
+
+std::string format_range(std::pair<int, int> range) {
+  const auto [first, last] = range;
+  return first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
 }
 
 }  // namespace tutti

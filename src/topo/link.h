@@ -19,6 +19,7 @@ enum class LinkKind : uint8_t {
 // Saved topologies hold these names, so they never change.
 inline constexpr auto kLinkKindNames =
     std::to_array<std::string_view>({"none", "pcie", "nvlink", "nvswitch", "same_gpu"});
+constexpr std::string_view name_of(LinkKind kind) { return kLinkKindNames[static_cast<int>(kind)]; }
 
 // The values of Link::distance, which saved topologies hold too.
 enum PcieDistance : uint8_t {

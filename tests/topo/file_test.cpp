@@ -3,7 +3,7 @@
 #include <ctime>
 
 #include "support/error.h"
-#include "support/text.h"
+#include "support/json.h"
 #include "tests/topo/scratch.h"
 #include "topo/topology.h"
 
@@ -51,6 +51,9 @@ constexpr const char* kVersion1 = R"({
 }
 )";
 
+// Whatever its layout.
+auto holds_version_1() { return testing::Eq(Json::parse(kVersion1).dump() + '\n'); }
+
 std::string edited(std::string_view from, std::string_view to, std::string text = kVersion1) {
   for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
     text.replace(at, from.size(), to);
@@ -63,7 +66,10 @@ TEST(TopologyFile, ReadsAndWritesVersionOne) {
   EXPECT_EQ(link_between(topology, "GPU-bb", "GPU-AA"), (Link{LinkKind::nvlink, 4, 2}));
   EXPECT_EQ(link_between(topology, "GPU-aa", "GPU-aa"), Link{LinkKind::same_gpu});
   EXPECT_EQ(link_between(topology, "GPU-aa", "GPU-cc"), std::nullopt);
-  EXPECT_EQ(to_json(topology), kVersion1);
+  EXPECT_THAT(to_json(topology), holds_version_1());
+  EXPECT_THAT(to_json(topology), HasSubstr(R"("links": [
+        {"gpus": [0, 1], "kind": "nvlink", "lanes": 4, "distance": 2}
+      ],)"));
 }
 
 TEST(TopologyFile, ReadsAnEditedFileAsTheCleanOne) {
@@ -72,7 +78,7 @@ TEST(TopologyFile, ReadsAnEditedFileAsTheCleanOne) {
         edited("\n", " // a remark\n/* another */"), edited("0000:", "00000000:"),
         edited("0-3,8", " 0 - 3, 8"), edited(": 4", ": 4.0"), edited("-1,", "null,"),
         edited("GPU-aa", R"(GPU-aa\u0000)")}) {
-    EXPECT_EQ(to_json(load(text)), kVersion1) << text;
+    EXPECT_THAT(to_json(load(text)), holds_version_1()) << text;
   }
 }
 
@@ -112,7 +118,7 @@ TEST(TopologyFile, NamesThePlaceAndCauseOfAFault) {
       {"[]", "the top level must be an object"},
       {"{}", R"(must list one or more "nodes")"},
       {edited("tutti-topology", "other"), R"(format must be "tutti-topology")"},
-      {edited(R"("version": 1)", R"("version": 2)"), "it has version 2"},
+      {edited(R"("version": 1)", R"("version": 2)"), "version is 2, and this release reads"},
       {edited("sockets", "Cores"), R"(has the key "cores" twice)"},
       {edited(R"("uuid": "GPU-bb",)", ""), R"(nodes[0].gpus[1] lacks "uuid")"},
       {edited("GPU-bb", "gpu-AA"), "nodes[0].gpus[1].uuid is that of an earlier GPU"},
