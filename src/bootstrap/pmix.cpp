@@ -4,75 +4,46 @@
 
 #ifdef TUTTI_WITH_PMIX
 
-#include <dlfcn.h>
 #include <pmix.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <cstring>
-#include <map>
 #include <mutex>
-#include <string>
 
+#include "support/os.h"
 #include "support/resources.h"
 #include "support/signal_mask.h"
 
 namespace tutti {
 namespace {
 
-constexpr std::string_view kWayAround =
+constexpr const char* kWorkaround =
     "export RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or under srun set TUTTI_PORT";
 
 // PMIx_Init sets some of PMIx's own variables, which the program's children would inherit.
-class SavedVariables {
- public:
-  void put_back() const {
-    const Variables now = read();
-    for (const auto& [name, value] : now) {
-      if (!before_.contains(name)) unsetenv(name.c_str());
-    }
-    for (const auto& [name, value] : before_) {
-      if (!now.contains(name) || now.at(name) != value) setenv(name.c_str(), value.c_str(), 1);
-    }
+void restore_variables(const Environment& before) {
+  const Environment now = environment("PMIX_");
+  for (const auto& [name, value] : now) {
+    if (!before.contains(name)) unsetenv(name.c_str());
   }
-
- private:
-  using Variables = std::map<std::string, std::string>;
-
-  static Variables read() {
-    Variables all;
-    for (char** entry = environ; entry && *entry; ++entry) {
-      const std::string_view text = *entry;
-      const size_t sign = text.find('=');
-      if (text.starts_with("PMIX_")) all.emplace(text.substr(0, sign), text.substr(sign + 1));
-    }
-    return all;
+  for (const auto& [name, value] : before) {
+    if (!now.contains(name) || now.at(name) != value) setenv(name.c_str(), value.c_str(), 1);
   }
-
-  Variables before_ = read();
-};
+}
 
 struct Pmix {
-  void* library = dlopen("libpmix.so.2", RTLD_NOW);
-
-  template <class Function>
-  Function* import(const char* name) const {
-    void* const function = library ? dlsym(library, name) : nullptr;
-    if (function) return reinterpret_cast<Function*>(function);
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "the ranks are on several hosts, and PMIx cannot be loaded ({}); {}", dlerror(),
-         kWayAround);
-  }
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define TUTTI_PMIX(member, name) decltype(&(name)) member = import<decltype(name)>(#name)
-  TUTTI_PMIX(init, PMIx_Init);
-  TUTTI_PMIX(finalize, PMIx_Finalize);
-  TUTTI_PMIX(put, PMIx_Put);
-  TUTTI_PMIX(commit, PMIx_Commit);
-  TUTTI_PMIX(fence, PMIx_Fence_nb);
-  TUTTI_PMIX(get, PMIx_Get);
-  TUTTI_PMIX(error_string, PMIx_Error_string);
+  SharedLibrary library{
+      "libpmix.so.2", TUTTI_ERROR_UNSUPPORTED,
+      std::string("the ranks are on several hosts, and PMIx cannot be loaded ({}); ") +
+          kWorkaround};
+  TUTTI_IMPORT(init, PMIx_Init);
+  TUTTI_IMPORT(finalize, PMIx_Finalize);
+  TUTTI_IMPORT(put, PMIx_Put);
+  TUTTI_IMPORT(commit, PMIx_Commit);
+  TUTTI_IMPORT(fence, PMIx_Fence_nb);
+  TUTTI_IMPORT(get, PMIx_Get);
+  TUTTI_IMPORT(error_string, PMIx_Error_string);
   pmix_proc_t self{};
   pid_t owner = getpid();
 
@@ -80,12 +51,12 @@ struct Pmix {
     // Its event library ends a process that has no descriptor to spare.
     require_headroom("PMIx", {.descriptors = 16, .threads = 2, .bytes = size_t{32} << 20});
     const SignalsBlocked for_its_thread;
-    const SavedVariables variables;
+    const Environment variables = environment("PMIX_");
     const pmix_status_t status = init(&self, nullptr, 0);
-    variables.put_back();
+    restore_variables(variables);
     if (status != PMIX_SUCCESS) {
       fail(TUTTI_ERROR_UNSUPPORTED, "the launcher's PMIx server does not answer ({}); {}",
-           error_string(status), kWayAround);
+           error_string(status), kWorkaround);
     }
   }
   Pmix(const Pmix&) = delete;

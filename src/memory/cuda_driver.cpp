@@ -1,40 +1,11 @@
 #include "memory/cuda_driver.h"
 
-#include <dlfcn.h>
-
-#include <utility>
-
 #include "support/error.h"
 
 namespace tutti {
-namespace {
-
-template <class Function>
-void find(void* library, const char* symbol, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, symbol));
-  if (!function) fail(TUTTI_ERROR_UNSUPPORTED, "the CUDA driver is too old: it lacks {}", symbol);
-}
-
-Driver load() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library) fail(TUTTI_ERROR_UNSUPPORTED, "there is no CUDA driver ({})", dlerror());
-  Driver functions;
-// The extra step lets cuda.h's macros pick each symbol's version first.
-#define TUTTI_QUOTE(symbol) #symbol
-#define TUTTI_FIND(name) find(library, TUTTI_QUOTE(name), functions.name);
-  TUTTI_DRIVER_FUNCTIONS(TUTTI_FIND)
-#define TUTTI_TRY(name) \
-  functions.name = reinterpret_cast<decltype(functions.name)>(dlsym(library, #name));
-  TUTTI_TRY(cuStreamGetGreenCtx)
-  TUTTI_TRY(cuGreenCtxStreamCreate)
-  TUTTI_TRY(cuCtxGetDevResource)
-  return functions;
-}
-
-}  // namespace
 
 Driver& driver() {
-  static Driver functions = load();
+  static Driver functions;
   return functions;
 }
 

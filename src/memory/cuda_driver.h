@@ -4,7 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-#include <string_view>
+#include "support/os.h"
 
 namespace tutti {
 
@@ -24,16 +24,15 @@ namespace tutti {
 // clang-format on
 
 struct Driver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
-#define TUTTI_DECLARE(name) decltype(&::name) name = nullptr;
-  TUTTI_DRIVER_FUNCTIONS(TUTTI_DECLARE)
-#undef TUTTI_DECLARE
+  SharedLibrary library{"libcuda.so.1", TUTTI_ERROR_UNSUPPORTED, "there is no CUDA driver ({})"};
+#define TUTTI_IMPORT_DRIVER_FUNCTION(name) TUTTI_IMPORT(name, name);
+  TUTTI_DRIVER_FUNCTIONS(TUTTI_IMPORT_DRIVER_FUNCTION)
 
   // Null before CUDA 12.4, which brought green contexts.
-  CUresult (*cuStreamGetGreenCtx)(CUstream, void** green) = nullptr;
+  CUresult (*cuStreamGetGreenCtx)(CUstream, void** green) = library.find("cuStreamGetGreenCtx");
   CUresult (*cuGreenCtxStreamCreate)(CUstream*, void* green, unsigned flags,
-                                     int priority) = nullptr;
-  CUresult (*cuCtxGetDevResource)(CUcontext, void* resource, int type) = nullptr;
+                                     int priority) = library.find("cuGreenCtxStreamCreate");
+  CUresult (*cuCtxGetDevResource)(CUcontext, void*, int type) = library.find("cuCtxGetDevResource");
 };
 
 // Loads it, and does not initialise it. Throws where it is missing or too old.

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
+#include <filesystem>
 
 #include "support/error.h"
 
@@ -59,6 +59,32 @@ uint64_t random_word() {
   uint64_t word = 0;
   if (getentropy(&word, sizeof word) != 0) fail_with_errno("get random bytes");
   return word;
+}
+
+std::string link_target(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(path, ignored);
+}
+
+Environment environment(std::string_view prefix) {
+  Environment all;
+  for (char** entry = environ; entry && *entry; ++entry) {
+    const std::string_view text = *entry;
+    const size_t sign = text.find('=');
+    if (text.starts_with(prefix)) all.emplace(text.substr(0, sign), text.substr(sign + 1));
+  }
+  return all;
+}
+
+SharedLibrary::SharedLibrary(const char* file, tutti_status_t status, std::string_view message,
+                             int flags)
+    : file_(file), status_(status), handle_(dlopen(file, RTLD_NOW | flags)) {
+  if (!handle_) fail(status, fmt::runtime(message), dlerror());
+}
+
+SharedLibrary::Symbol SharedLibrary::get(const char* name) const {
+  if (!find(name).address) fail(status_, "{} lacks {}; upgrade or reinstall it", file_, name);
+  return find(name);
 }
 
 }  // namespace tutti

@@ -1,9 +1,12 @@
-// Owned descriptors and mappings.
+// What the operating system hands out: file descriptors, mappings and shared libraries.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <dlfcn.h>
+#include <tutti/tutti.h>
+
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
 
 namespace tutti {
@@ -41,5 +44,43 @@ Descriptor create_segment(size_t bytes);
 Mapping map_segment(const Descriptor& segment, size_t bytes);
 
 uint64_t random_word();
+
+// Where a symbolic link leads; "" if that cannot be read.
+std::string link_target(const std::string& path);
+
+// The environment variables whose names begin with `prefix`.
+using Environment = std::map<std::string, std::string>;
+Environment environment(std::string_view prefix = "");
+
+// A library that is loaded at run time, so that Tutti starts where it is missing. It is never
+// unloaded, as it may leave threads and exit handlers behind.
+class SharedLibrary {
+ public:
+  // Throws `status` with `message`, whose "{}" stands for the loader's own.
+  SharedLibrary(const char* file, tutti_status_t status, std::string_view message, int flags = 0);
+
+  // Becomes a pointer to whichever function it is assigned to.
+  struct Symbol {
+    void* address;
+    template <class Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+  };
+  // Where the library lacks it, `find` gives null, and `get` throws.
+  Symbol find(const char* name) const { return {dlsym(handle_, name)}; }
+  Symbol get(const char* name) const;
+
+ private:
+  std::string file_;
+  tutti_status_t status_;
+  void* handle_;
+};
+
+// Declares `name`, which points to the function `symbol` of the SharedLibrary `library` that is in
+// scope. The extra step lets a header's macros, as cuda.h's, pick the symbol's version first.
+#define TUTTI_QUOTE(symbol) #symbol
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TUTTI_IMPORT(name, symbol) decltype(&::symbol) name = library.get(TUTTI_QUOTE(symbol))
 
 }  // namespace tutti

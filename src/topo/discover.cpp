@@ -1,14 +1,12 @@
+// Discovers this machine: CPUs and NUMA nodes from hwloc, and GPUs from NVML.
 #include <hwloc.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <memory>
-#include <new>
-#include <utility>
 
 #include "topo/nvml.h"
-#include "topo/topology.h"
 
 namespace tutti {
 namespace {
@@ -43,7 +41,7 @@ std::vector<hwloc_obj_t> objects_of(hwloc_topology_t machine, hwloc_obj_type_t t
   return objects;
 }
 
-void place_gpu(hwloc_topology_t machine, const std::vector<unsigned long>& mask, GpuInfo& gpu) {
+void place_gpu(hwloc_topology_t machine, const CpuMask& mask, GpuInfo& gpu) {
   if (mask.empty()) return;
   const CpuSet near(hwloc_bitmap_alloc(), hwloc_bitmap_free);
   if (!near) throw std::bad_alloc();
@@ -67,18 +65,15 @@ std::string host_name() {
 }
 
 Topology discover_topology(const char* nvml_library) {
-  GpuSurvey survey = discover_gpus(nvml_library);
-  Node& node = survey.node;
-  node.name = host_name();
+  Node node{.name = host_name()};
+  const std::vector<CpuMask> near = discover_gpus(nvml_library, node);
   if (const Machine machine = load_machine()) {
     node.sockets = static_cast<int>(objects_of(machine.get(), HWLOC_OBJ_PACKAGE).size());
     node.cores = static_cast<int>(objects_of(machine.get(), HWLOC_OBJ_CORE).size());
     for (hwloc_obj_t each : objects_of(machine.get(), HWLOC_OBJ_NUMANODE)) {
       node.numa.push_back({static_cast<int>(each->os_index), list_of(each->cpuset)});
     }
-    for (size_t gpu = 0; gpu < node.gpus.size(); ++gpu) {
-      place_gpu(machine.get(), survey.cpu_masks[gpu], node.gpus[gpu]);
-    }
+    for (size_t i = 0; i < near.size(); ++i) place_gpu(machine.get(), near[i], node.gpus[i]);
   } else {
     node.notes.emplace_back("no CPU is listed, as hwloc could not read this machine");
   }

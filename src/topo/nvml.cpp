@@ -1,13 +1,10 @@
 #include "topo/nvml.h"
 
-#include <dlfcn.h>
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <climits>
-#include <optional>
-#include <utility>
 
+#include "support/error.h"
+#include "support/os.h"
 #include "topo/nvml_abi.h"
 
 namespace tutti {
@@ -19,28 +16,14 @@ constexpr unsigned kCpuMaskWords = 4096 / (sizeof(unsigned long) * CHAR_BIT);
 
 class Nvml {
  public:
-  // It stays loaded, as NVML leaves threads and exit handlers behind.
   Nvml(const char* path, std::vector<std::string>& notes)
-      : library_(dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)), notes_(notes) {
-    if (library_ == nullptr) {
-      note(fmt::format("no GPU is listed, as NVML did not load: {}", dlerror()));
-    } else {
-      started_ = call("nvmlInit_v2");
-    }
-  }
-  Nvml(const Nvml&) = delete;
-  Nvml& operator=(const Nvml&) = delete;
-  ~Nvml() {
-    if (started_) status_of("nvmlShutdown");
-    if (library_ != nullptr) dlclose(library_);
-  }
-
-  bool started() const { return started_; }
+      : library_(path, TUTTI_ERROR_SYSTEM, "no GPU is listed, as NVML did not load: {}"),
+        notes_(notes) {}
 
   // The arguments' types make the function's signature, so they have to be exactly NVML's.
   template <class... Args>
   nvml::Status status_of(const char* name, Args... args) const {
-    const auto function = reinterpret_cast<nvml::Status (*)(Args...)>(dlsym(library_, name));
+    nvml::Status (*const function)(Args...) = library_.find(name);
     return function != nullptr ? function(args...) : nvml::kFunctionNotFound;
   }
 
@@ -51,10 +34,8 @@ class Nvml {
 
   bool check(const char* name, nvml::Status status) {
     if (status == nvml::kSuccess) return true;
-    const auto text =
-        reinterpret_cast<const char* (*)(nvml::Status)>(dlsym(library_, "nvmlErrorString"));
-    note(fmt::format("{} failed: {}", name,
-                     text != nullptr ? text(status) : std::to_string(status)));
+    const char* (*const text)(nvml::Status) = library_.find("nvmlErrorString");
+    note(fmt::format("{} failed: {}", name, text ? text(status) : std::to_string(status)));
     return false;
   }
 
@@ -63,9 +44,8 @@ class Nvml {
   }
 
  private:
-  void* library_;
+  SharedLibrary library_;
   std::vector<std::string>& notes_;
-  bool started_ = false;
 };
 
 struct Card {
@@ -119,7 +99,7 @@ std::optional<Card> read_card(Nvml& library, unsigned index) {
 std::vector<Card> read_cards(Nvml& library) {
   std::vector<Card> cards;
   unsigned count = 0;
-  if (!library.started() || !library.call("nvmlDeviceGetCount_v2", &count)) return cards;
+  if (!library.call("nvmlDeviceGetCount_v2", &count)) return cards;
   for (unsigned index = 0; index < count; ++index) {
     if (auto card = read_card(library, index)) {
       cards.push_back(std::move(*card));
@@ -127,8 +107,7 @@ std::vector<Card> read_cards(Nvml& library) {
       library.note(fmt::format("the GPU that NVML numbers {} is left out", index));
     }
   }
-  std::ranges::sort(cards,
-                    [](const Card& a, const Card& b) { return pci_before(a.gpu.pci, b.gpu.pci); });
+  std::ranges::sort(cards, pci_before, [](const Card& each) { return each.gpu.pci; });
   return cards;
 }
 
@@ -160,17 +139,16 @@ Link read_link(Nvml& library, const Card& from, const Card& to) {
 
 }  // namespace
 
-GpuSurvey discover_gpus(const char* nvml_library) {
-  Node node;
-  std::vector<std::vector<unsigned long>> cpu_masks;
+std::vector<CpuMask> discover_gpus(const char* nvml_library, Node& node) try {
   Nvml library(nvml_library, node.notes);
+  if (!library.call("nvmlInit_v2")) return {};
+  std::vector<CpuMask> masks;
   const std::vector<Card> cards = read_cards(library);
   for (const Card& card : cards) {
     node.gpus.push_back(card.gpu);
-    auto& mask = cpu_masks.emplace_back(kCpuMaskWords);
-    if (!library.call("nvmlDeviceGetCpuAffinity", card.device, kCpuMaskWords, mask.data())) {
+    CpuMask& mask = masks.emplace_back(kCpuMaskWords);
+    if (!library.call("nvmlDeviceGetCpuAffinity", card.device, kCpuMaskWords, mask.data()))
       mask.clear();
-    }
     auto loose = std::ssize(card.lane_ends);
     for (const Card& other : cards) loose -= std::ranges::count(card.lane_ends, other.gpu.pci);
     if (loose > 0) {
@@ -185,7 +163,11 @@ GpuSurvey discover_gpus(const char* nvml_library) {
       node.set_link(a, b, worse_of(there, read_link(library, cards[b], cards[a])));
     }
   }
-  return {std::move(node), std::move(cpu_masks)};
+  library.status_of("nvmlShutdown");
+  return masks;
+} catch (const Error& not_loaded) {
+  node.notes.emplace_back(not_loaded.what());
+  return {};
 }
 
 }  // namespace tutti

@@ -1,19 +1,15 @@
 // The GPUs of this machine, from NVIDIA's management library, which is loaded at run time.
 #pragma once
 
-#include <vector>
-
 #include "topo/topology.h"
 
 namespace tutti {
 
-struct GpuSurvey {
-  Node node;  // its GPUs, links and notes; nothing of CPUs
-  // For each GPU, a bit for each nearby CPU; empty where unknown.
-  std::vector<std::vector<unsigned long>> cpu_masks;
-};
+// A bit for each CPU.
+using CpuMask = std::vector<unsigned long>;
 
-// Whatever goes wrong becomes a note.
-GpuSurvey discover_gpus(const char* nvml_library);
+// Adds the GPUs and their links to `node`, and returns the CPUs near each, which are empty where
+// unknown. Whatever goes wrong becomes one of the node's notes.
+std::vector<CpuMask> discover_gpus(const char* nvml_library, Node& node);
 
 }  // namespace tutti

@@ -1,11 +1,9 @@
 #include "tl/nccl/library.h"
 
-#include <dlfcn.h>
-
-#include <cstdlib>
 #include <mutex>
 
 #include "support/error.h"
+#include "support/os.h"
 #include "support/text.h"
 
 namespace tutti::nccl {
@@ -41,17 +39,9 @@ void Library::check(Result result, std::string_view action) const {
 }
 
 Library load_library(const char* name) {
-  void* const handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) {
-    fail(TUTTI_ERROR_SYSTEM, "cannot load NCCL ({}); install it, or add it to LD_LIBRARY_PATH",
-         dlerror());
-  }
-  const auto find = [&]<class Function>(const char* symbol, Function& function) {
-    function = reinterpret_cast<Function>(dlsym(handle, symbol));
-    if (!function) fail(TUTTI_ERROR_SYSTEM, "{} lacks {}; reinstall NCCL", name, symbol);
-  };
-  Result (*get_version)(int*) = nullptr;
-  find("ncclGetVersion", get_version);
+  const SharedLibrary library(name, TUTTI_ERROR_SYSTEM,
+                              "cannot load NCCL ({}); install it, or add it to LD_LIBRARY_PATH");
+  Result (*const get_version)(int*) = library.get("ncclGetVersion");
   int version = 0;
   get_version(&version);
   if (version < kOldestVersion) {
@@ -61,27 +51,26 @@ Library load_library(const char* name) {
          version % major / 100, kOldestVersion / 100 % 100);
   }
 
-  Library library{version};
-  find("ncclGetErrorString", library.error_string);
-  find("ncclGetLastError", library.last_error);
-  find("ncclGetUniqueId", library.unique_id);
-  find("ncclCommInitRankConfig", library.init);
-  find("ncclCommGetAsyncError", library.async_error);
-  find("ncclCommDestroy", library.destroy);
-  find("ncclCommAbort", library.abort);
-  find("ncclGroupStart", library.group_start);
-  find("ncclGroupEnd", library.group_end);
-  find("ncclRedOpCreatePreMulSum", library.create_scaled_sum);
-  find("ncclRedOpDestroy", library.destroy_op);
-  find("ncclAllGather", library.allgather);
-  find("ncclAllReduce", library.allreduce);
-  find("ncclBroadcast", library.bcast);
-  find("ncclReduce", library.reduce);
-  find("ncclReduceScatter", library.reduce_scatter);
-  find("ncclSend", library.send);
-  find("ncclRecv", library.receive);
-  library.shrink = reinterpret_cast<decltype(library.shrink)>(dlsym(handle, "ncclCommShrink"));
-  return library;
+  return {.version = version,
+          .error_string = library.get("ncclGetErrorString"),
+          .last_error = library.get("ncclGetLastError"),
+          .unique_id = library.get("ncclGetUniqueId"),
+          .init = library.get("ncclCommInitRankConfig"),
+          .async_error = library.get("ncclCommGetAsyncError"),
+          .destroy = library.get("ncclCommDestroy"),
+          .abort = library.get("ncclCommAbort"),
+          .group_start = library.get("ncclGroupStart"),
+          .group_end = library.get("ncclGroupEnd"),
+          .create_scaled_sum = library.get("ncclRedOpCreatePreMulSum"),
+          .destroy_op = library.get("ncclRedOpDestroy"),
+          .allgather = library.get("ncclAllGather"),
+          .allreduce = library.get("ncclAllReduce"),
+          .bcast = library.get("ncclBroadcast"),
+          .reduce = library.get("ncclReduce"),
+          .reduce_scatter = library.get("ncclReduceScatter"),
+          .send = library.get("ncclSend"),
+          .receive = library.get("ncclRecv"),
+          .shrink = library.find("ncclCommShrink")};
 }
 
 }  // namespace tutti::nccl

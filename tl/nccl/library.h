@@ -5,7 +5,6 @@
 #include <tutti/tutti.h>
 
 #include <climits>
-#include <cstddef>
 #include <string_view>
 
 namespace tutti::nccl {

@@ -2,15 +2,12 @@
 
 #include "tl/ucx/library.h"
 
-#include <dlfcn.h>
 #include <sys/eventfd.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 
-#include <array>
 #include <csignal>
-#include <cstdio>
 #include <cstring>
 
 #include "support/resources.h"
@@ -18,7 +15,7 @@
 #include "tl/ucx/allow_list.h"
 #include "tl/ucx/worker.h"
 
-#define TUTTI_UCX(library, name) reinterpret_cast<decltype(&::name)>(find_in(library, #name))
+#define TUTTI_CALL(name) static_cast<decltype(&::name)>(library.get(#name))
 
 namespace tutti::ucx {
 namespace {
@@ -34,12 +31,6 @@ constexpr std::string_view kGpuTransports =
     "cuda,cuda_copy,cuda_ipc,gdr_copy,rc_gda,rocm,rocm_copy,rocm_ipc,rocm_gdr,ze,ze_copy,ze_ipc,"
     "ze_gdr,gaudi,gaudi_gdr";
 
-void* find_in(void* library, const char* name) {
-  void* const found = dlsym(library, name);
-  if (!found) fail(TUTTI_ERROR_SYSTEM, "{} lacks {}; reinstall UCX", library_name, name);
-  return found;
-}
-
 // UCX logs to stdout by default.
 ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
                                 ucs_log_level_t /*level*/,
@@ -52,33 +43,29 @@ ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const c
   return UCS_LOG_FUNC_RC_STOP;
 }
 
-// While it lives, UCX does not warn of what Tutti has set: of a default that no transport in use
-// has taken, as TCP's on InfiniBand, nor, in old releases, of a denied transport that it lacks.
-class Hush {
- public:
-  Hush(void* library, bool denies) : pop_(TUTTI_UCX(library, ucs_log_pop_handler)) {
-    TUTTI_UCX(library, ucs_log_push_handler)(denies ? filter<true> : filter<false>);
-  }
-  Hush(const Hush&) = delete;
-  Hush& operator=(const Hush&) = delete;
-  ~Hush() { pop_(); }
+// Drops UCX's warnings of what Tutti has set: of a default that no transport in use has taken, as
+// TCP's on InfiniBand, and, in old releases, of a denied transport that it lacks.
+template <bool kDenies>
+ucs_log_func_rc_t filter_log(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                             ucs_log_level_t /*level*/,
+                             const ucs_log_component_config_t* /*component*/, const char* format,
+                             va_list arguments) {
+  char start[16];
+  std::vsnprintf(start, sizeof start, format, arguments);
+  const bool is_ours = strcasestr(format, "invalid configuration") ||
+                       (kDenies && std::strstr(format, "not available") &&
+                        std::string_view(start).starts_with("transport"));
+  return is_ours ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
+}
 
- private:
-  template <bool kDenies>
-  static ucs_log_func_rc_t filter(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
-                                  ucs_log_level_t /*level*/,
-                                  const ucs_log_component_config_t* /*component*/,
-                                  const char* format, va_list arguments) {
-    char start[16];
-    std::vsnprintf(start, sizeof start, format, arguments);
-    const bool is_ours = strcasestr(format, "invalid configuration") ||
-                         (kDenies && std::strstr(format, "not available") &&
-                          std::string_view(start).starts_with("transport"));
-    return is_ours ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
-  }
-
-  void (*pop_)();
-};
+// Makes one call of UCX's, which cannot throw, under that filter.
+ucs_status_t quietly(const SharedLibrary& library, bool denies, const auto& call) {
+  TUTTI_UCX(ucs_log_pop_handler);
+  TUTTI_CALL(ucs_log_push_handler)(denies ? filter_log<true> : filter_log<false>);
+  const ucs_status_t status = call();
+  ucs_log_pop_handler();
+  return status;
+}
 
 const void* library_of(const void* function) {
   Dl_info info{};
@@ -99,9 +86,8 @@ Handlers signal_handlers() {
 
 // As it loads, UCX claims SIGSEGV, SIGHUP and others. Another thread may be installing handlers
 // meanwhile, so only UCX's own are undone, and by UCX, which knows what each has replaced.
-void give_back_signals(void* library, const Handlers& before) {
-  const auto disable = reinterpret_cast<decltype(&ucs_debug_disable_signal)>(
-      dlsym(library, "ucs_debug_disable_signal"));
+void give_back_signals(const SharedLibrary& library, const Handlers& before) {
+  const decltype(&ucs_debug_disable_signal) disable = library.find("ucs_debug_disable_signal");
   if (!disable) return;
   const Handlers now = signal_handlers();
   for (int number = 1; number < NSIG; ++number) {
@@ -110,26 +96,23 @@ void give_back_signals(void* library, const Handlers& before) {
   }
 }
 
-void* load_ucx() {
+SharedLibrary load_ucx() {
   require_headroom("UCX", {.bytes = kToStart.bytes});
   const bool ours = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD) == nullptr;
   const Handlers before = signal_handlers();
-  void* const library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
-  if (!library) {
-    fail(TUTTI_ERROR_SYSTEM, "cannot load UCX ({}); install it, or add it to LD_LIBRARY_PATH",
-         dlerror());
-  }
+  SharedLibrary library(library_name, TUTTI_ERROR_SYSTEM,
+                        "cannot load UCX ({}); install it, or add it to LD_LIBRARY_PATH");
   if (ours) give_back_signals(library, before);
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
-  TUTTI_UCX(library, ucp_get_version)(&major, &minor, &release);
+  TUTTI_CALL(ucp_get_version)(&major, &minor, &release);
   if (major != 1 || minor < kOldestMinor) {
     fail(TUTTI_ERROR_SYSTEM, "UCX is version {}.{}; install 1.{} or later", major, minor,
          kOldestMinor);
   }
   // Where the program has loaded UCX itself, the log is the program's business.
-  if (ours && !std::getenv("UCX_LOG_FILE")) TUTTI_UCX(library, ucs_log_push_handler)(log_to_stderr);
+  if (ours && !std::getenv("UCX_LOG_FILE")) TUTTI_CALL(ucs_log_push_handler)(log_to_stderr);
   return library;
 }
 
@@ -149,49 +132,20 @@ std::string host_transports(std::string_view given) {
   return list.starts_with('^') && !can_use_shared_memory() ? without(list, "sm") : list;
 }
 
-}  // namespace
-
-Library::Library() : handle_(load_ucx()) { start_async_thread(); }
-
-Library::~Library() { ucs_async_remove_handler(keeps_async_thread_.number(), /*sync=*/1); }
-
-// UCX aborts if it cannot start this thread, or get its descriptors. The ranks of a host draw on
-// one limit at the same time, so the start follows the check at once, and not somewhere in
-// ucp_init.
-void Library::start_async_thread() {
-  const auto watch = TUTTI_UCX(handle_, ucs_async_set_event_handler);
-  keeps_async_thread_ = Descriptor(eventfd(0, EFD_CLOEXEC));
-  if (!keeps_async_thread_) fail_with_errno("open a descriptor for UCX");
-  require_headroom("UCX", kToStart);
-  check(watch(
-            UCS_ASYNC_MODE_THREAD_SPINLOCK, keeps_async_thread_.number(), UCS_EVENT_SET_EVREAD,
-            [](int, ucs_event_set_types_t, void*) {}, nullptr, nullptr),
-        "start its thread");
-}
-
-void* Library::find(const char* name) const { return find_in(handle_, name); }
-
-void Library::check(ucs_status_t status, std::string_view action) const {
-  if (status == UCS_OK) return;
-  fail(TUTTI_ERROR_SYSTEM, "UCX cannot {} ({}); check TUTTI_INTERFACE and the UCX_ variables",
-       action, ucs_status_string(status));
-}
-
 // Two modules probe the system as any context starts, whatever its transports: gda allocates and
 // frees GPU memory, and cma calls process_vm_writev. A process loads its modules once, so the
 // others stay for the program's own use of UCX, as do all where UCX_MODULES names them.
-void Library::limit_modules() const {
+void limit_modules(const SharedLibrary& library) {
   char given[1024] = "";
-  if (TUTTI_UCX(handle_, ucs_global_opts_get_value)("MODULES", given, sizeof given) != UCS_OK)
-    return;
+  if (TUTTI_CALL(ucs_global_opts_get_value)("MODULES", given, sizeof given) != UCS_OK) return;
   const std::string list = without(given, has_system_call_filter() ? "gda,cma" : "gda");
-  if (list.starts_with('^')) TUTTI_UCX(handle_, ucs_global_opts_set_value)("MODULES", list.c_str());
+  if (list.starts_with('^')) TUTTI_CALL(ucs_global_opts_set_value)("MODULES", list.c_str());
 }
 
 // Only UCX's print-out tells what a ucx.conf has set, and that cuts a long value short.
-std::string Library::given_transports(const ucp_config_t* config) const {
+std::string given_transports(const SharedLibrary& library, const ucp_config_t* config) {
   if (const char* const variable = std::getenv("UCX_TLS")) return variable;
-  const auto print = TUTTI_UCX(handle_, ucp_config_print);
+  TUTTI_IMPORT(print, ucp_config_print);
   std::string text(64 * kKiB, '\0');
   std::FILE* const stream = fmemopen(text.data(), text.size(), "w");
   if (!stream) fail_with_errno("read UCX's settings");
@@ -205,16 +159,37 @@ std::string Library::given_transports(const ucp_config_t* config) const {
   return "all";
 }
 
-Library::Context Library::open_context(const std::string& interface) const {
-  limit_modules();
-  const auto modify = TUTTI_UCX(handle_, ucp_config_modify);
-  const auto release = TUTTI_UCX(handle_, ucp_config_release);
-  const auto cleanup = TUTTI_UCX(handle_, ucp_cleanup);
-  ucp_config_t* config = nullptr;
-  check(TUTTI_UCX(handle_, ucp_config_read)(nullptr, nullptr, &config), "read its settings");
-  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, release);
+}  // namespace
 
-  const std::string transports = host_transports(given_transports(config));
+// UCX aborts if it cannot start its thread, or get its descriptors. The ranks of a host draw on one
+// limit at the same time, so the start follows the check at once, and not somewhere in ucp_init.
+Library::Library() : library(load_ucx()), keeps_async_thread(eventfd(0, EFD_CLOEXEC)) {
+  if (!keeps_async_thread) fail_with_errno("open a descriptor for UCX");
+  TUTTI_IMPORT(watch, ucs_async_set_event_handler);
+  const auto ignore = [](int, ucs_event_set_types_t, void*) {};
+  require_headroom("UCX", kToStart);
+  check(watch(UCS_ASYNC_MODE_THREAD_SPINLOCK, keeps_async_thread.number(), UCS_EVENT_SET_EVREAD,
+              ignore, nullptr, nullptr),
+        "start its thread");
+}
+
+Library::~Library() { ucs_async_remove_handler(keeps_async_thread.number(), /*sync=*/1); }
+
+void Library::check(ucs_status_t status, std::string_view action) const {
+  if (status == UCS_OK) return;
+  fail(TUTTI_ERROR_SYSTEM, "UCX cannot {} ({}); check TUTTI_INTERFACE and the UCX_ variables",
+       action, ucs_status_string(status));
+}
+
+Library::Context Library::open_context(const std::string& interface) const {
+  limit_modules(library);
+  TUTTI_IMPORT(modify, ucp_config_modify);
+  ucp_config_t* config = nullptr;
+  check(TUTTI_CALL(ucp_config_read)(nullptr, nullptr, &config), "read its settings");
+  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(
+      config, TUTTI_CALL(ucp_config_release));
+
+  const std::string transports = host_transports(given_transports(library, config));
   check(modify(config, "TLS", transports.c_str()), "take its transports");
   if (!interface.empty() && !std::getenv("UCX_NET_DEVICES")) {
     check(modify(config, "NET_DEVICES", interface.c_str()), "take the interface");
@@ -232,23 +207,21 @@ Library::Context Library::open_context(const std::string& interface) const {
 
   const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
   ucp_context_h context = nullptr;
-  const Hush hush(handle_, transports.starts_with('^'));
-  check(TUTTI_UCX(handle_, ucp_init_version)(1, kOldestMinor, &wanted, config, &context), "start");
-  return {context, cleanup};
+  TUTTI_IMPORT(init, ucp_init_version);
+  const auto start = [&] { return init(1, kOldestMinor, &wanted, config, &context); };
+  check(quietly(library, transports.starts_with('^'), start), "start");
+  return {context, TUTTI_CALL(ucp_cleanup)};
 }
 
 Library::UcpWorker Library::create_worker(ucp_context_h context) const {
   const ucp_worker_params_t mode{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-  const auto destroy = TUTTI_UCX(handle_, ucp_worker_destroy);
   ucp_worker_h worker = nullptr;
-  const Hush hush(handle_, false);
-  check(TUTTI_UCX(handle_, ucp_worker_create)(context, &mode, &worker), "make a worker");
-  return {worker, destroy};
+  TUTTI_IMPORT(create, ucp_worker_create);
+  check(quietly(library, false, [&] { return create(context, &mode, &worker); }), "make a worker");
+  return {worker, TUTTI_CALL(ucp_worker_destroy)};
 }
 
 }  // namespace tutti::ucx
-
-#undef TUTTI_UCX
 
 #endif
