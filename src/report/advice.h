@@ -1,10 +1,6 @@
 // What is costing a team speed, and what to do about it. Each piece of advice is a few sentences.
 #pragma once
 
-#include <span>
-#include <string>
-#include <vector>
-
 #include "report/team_description.h"
 
 namespace tutti {

@@ -1,9 +1,7 @@
-#include <fmt/ranges.h>
-
+// Advice on the job: GPU sharing, peer access, CPU binding and costly settings.
 #include <algorithm>
 
 #include "report/advice.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -14,7 +12,7 @@ std::string name_ranks(const Ranks& ranks) {
   constexpr size_t kMaxNamed = 8;
   const auto named = std::span(ranks).first(std::min(ranks.size(), kMaxNamed));
   return fmt::format(
-      "{} {}{}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(named, ", "),
+      "{} {}{}", ranks.size() == 1 ? "rank" : "ranks", join(named, ", "),
       ranks.size() > kMaxNamed ? fmt::format(" and {} more", ranks.size() - kMaxNamed) : "");
 }
 
@@ -48,7 +46,7 @@ std::string on_peer_access(const TeamDescription& description) {
   }
   if (apart.empty()) return "";
   return fmt::format(
-      "The GPUs of ranks {} and {} have no peer access{}, so kernels cannot move data straight "
+      "The GPUs of ranks {} and {} have no peer access{}, so kernels cannot move data directly "
       "between them. Keep the team to linked GPUs (tutti_info -t), or find out why not with "
       "\"nvidia-smi topo -p2p r\".",
       apart.front().first, apart.front().second,
@@ -102,10 +100,8 @@ std::string on_binding(const TeamDescription& description) {
 
 // `list` is as "0-15,32".
 bool has_any_of(const cpu_set_t& cpus, std::string_view list) {
-  for (const std::string_view range : split(list, ",")) {
-    const auto ends = split(range, "-");
-    const size_t last = parse_number<size_t>(ends.back()).value_or(0);
-    for (size_t cpu = parse_number<size_t>(ends.front()).value_or(0); cpu <= last; ++cpu) {
+  for (const auto& [first, last] : parse_cpu_list(list).value_or(CpuList{})) {
+    for (int cpu = first; cpu <= last; ++cpu) {
       if (CPU_ISSET(cpu, &cpus)) return true;
     }
   }

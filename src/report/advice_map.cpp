@@ -1,6 +1,5 @@
-// A setting has an effect if the map without it has another winner for some call.
-#include <fmt/ranges.h>
-
+// Advice on transports, tune strings and the tuning file. A setting has an effect if the score map
+// without it has another winner for some call.
 #include <algorithm>
 #include <set>
 
@@ -11,15 +10,6 @@
 namespace tutti {
 namespace {
 
-template <class Visit>
-void for_each_kind(const TeamFacts& facts, Visit visit) {
-  for (const auto memory : kMemories) {
-    for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
-      visit(CallKind{static_cast<tutti_collective_t>(collective), memory, facts.size});
-    }
-  }
-}
-
 std::optional<AlgorithmId> winner_in(const SizeRange& range) {
   return range.viable.empty() ? std::nullopt : std::optional(range.viable.front().id);
 }
@@ -27,18 +17,17 @@ std::optional<AlgorithmId> winner_in(const SizeRange& range) {
 // A call that the two maps give to different algorithms.
 std::optional<Question> first_difference(const ScoreMap& a, const ScoreMap& b,
                                          const TeamFacts& facts) {
-  std::optional<Question> found;
-  for_each_kind(facts, [&](const CallKind& kind) {
-    if (kind.memory != TUTTI_MEMORY_HOST && !facts.gpus) return;
+  for (const CallKind& kind : all_call_kinds()) {
+    if (kind.memory != TUTTI_MEMORY_HOST && !facts.gpus) continue;
     for (const ScoreMap* map : {&a, &b}) {
-      for (const SizeRange& range : used_ranges(*map, kind.collective, kind.memory)) {
-        if (!found && winner_in(a.find(kind.collective, kind.memory, range.first)) !=
-                          winner_in(b.find(kind.collective, kind.memory, range.first)))
-          found = {kind.collective, kind.memory, range.first};
+      for (const SizeRange& range : used_ranges(*map, kind)) {
+        if (winner_in(a.find(kind.collective, kind.memory, range.first)) !=
+            winner_in(b.find(kind.collective, kind.memory, range.first)))
+          return Question{kind.collective, kind.memory, range.first};
       }
     }
-  });
-  return found;
+  }
+  return std::nullopt;
 }
 
 // The team and, where it spans nodes, one of each kind of the sub-teams that its calls are made of.
@@ -55,7 +44,7 @@ std::vector<TeamFacts> team_and_parts(const TeamFacts& facts) {
 
 class MapAdviser {
  public:
-  MapAdviser(std::span<const TransportTraits> transports, const TeamDescription& description)
+  MapAdviser(Transports transports, const TeamDescription& description)
       : transports_(transports),
         description_(description),
         teams_(team_and_parts(description.facts)) {
@@ -100,10 +89,11 @@ class MapAdviser {
     std::set<std::string_view> said;
     for (const Dropped& each : description_.dropped) {
       if (!said.insert(each.reason).second) continue;
-      advice_.push_back(fmt::format(
-          "The team does without {}: {}. Remove that cause, or else leave the transport out with "
-          "TUTTI_TLS.",
-          name_of(transports_, each.id), each.reason));
+      advice_.push_back(
+          fmt::format("{} is disabled on this team: {}. Remove that cause, or else leave the "
+                      "transport out with "
+                      "TUTTI_TLS.",
+                      name_of(transports_, each.id), each.reason));
     }
   }
 
@@ -137,17 +127,17 @@ class MapAdviser {
   std::vector<const SizeRange*> ranges_under(const Term& term, int transport, size_t team) const {
     const auto is_its = [&](const Candidate& each) { return each.id.transport == transport; };
     std::vector<const SizeRange*> ranges;
-    for_each_kind(teams_[team], [&](const CallKind& kind) {
-      if (!applies(term, kind)) return;
-      if (contains(kSizeless, kind.collective) && !interval_at(term.sizes, 0)) return;
-      for (const SizeRange& range : used_ranges(maps_[team], kind.collective, kind.memory)) {
+    for (const CallKind& kind : all_call_kinds(teams_[team].size)) {
+      if (!applies(term, kind)) continue;
+      if (contains(kSizeless, kind.collective) && !interval_at(term.sizes, 0)) continue;
+      for (const SizeRange& range : used_ranges(maps_[team], kind)) {
         const auto sizes = std::ranges::lower_bound(term.sizes, range.first, {}, &Interval::last);
         if (sizes == term.sizes.end() || sizes->first > range.last) continue;
         if (std::ranges::any_of(range.viable, is_its) ||
             std::ranges::any_of(range.rejected, is_its))
           ranges.push_back(&range);
       }
-    });
+    }
     return ranges;
   }
 
@@ -261,7 +251,7 @@ class MapAdviser {
                                   unfit.empty() ? why_idle(term, transport) : unfit));
   }
 
-  std::span<const TransportTraits> transports_;
+  Transports transports_;
   const TeamDescription& description_;
   std::vector<TeamFacts> teams_;  // the whole one first
   std::vector<ScoreMap> maps_;    // by team
@@ -270,7 +260,7 @@ class MapAdviser {
 
 }  // namespace
 
-std::vector<std::string> advice_on_the_map(std::span<const TransportTraits> transports,
+std::vector<std::string> advice_on_the_map(Transports transports,
                                            const TeamDescription& description) {
   return MapAdviser(transports, description).advise();
 }

@@ -1,9 +1,5 @@
-// Topologies and teams in words.
-#include <fmt/ranges.h>
-
-#include <algorithm>
-
-#include "topo/topology.h"
+// Topologies and teams as text, for tutti_info and the log.
+#include "report/team_description.h"
 
 namespace tutti {
 namespace {
@@ -75,9 +71,7 @@ std::string describe_ring(const GpuLayout& layout) {
   for (size_t i = 1; i < layout.ring.size(); ++i) {
     worst = worse_of(worst, layout.link(layout.ring[i - 1], layout.ring[i]));
   }
-  return fmt::format("  ring: {} (slowest link: {}{})\n", fmt::join(layout.ring, " "),
-                     kLinkKindNames[static_cast<size_t>(worst.kind)],
-                     worst.lanes > 0 ? fmt::format(" x{}", worst.lanes) : "");
+  return fmt::format("  ring: {} (slowest link: {})\n", join(layout.ring, " "), to_string(worst));
 }
 
 }  // namespace
@@ -104,17 +98,10 @@ std::string describe(const TeamFacts& facts) {
            fmt::format("  no GPUs{}{}\n", facts.why_no_gpus.empty() ? "" : ": ", facts.why_no_gpus);
   }
   const GpuLayout& layout = *facts.gpus;
-  for (int first = 0; first < layout.size(); ++first) {
-    const std::string& gpu = layout.placements[first].gpu;
-    if (&*std::ranges::find(layout.placements, gpu, &RankPlacement::gpu) !=
-        &layout.placements[first])
-      continue;
-    std::vector<int> ranks;
-    for (int rank = first; rank < layout.size(); ++rank) {
-      if (layout.placements[rank].gpu == gpu) ranks.push_back(rank);
-    }
-    text += fmt::format("  {}: rank{} {}{}\n", gpu, ranks.size() == 1 ? "" : "s",
-                        fmt::join(ranks, ", "), describe_sharing(layout, ranks));
+  for (const std::vector<int>& ranks : layout.ranks_by_gpu()) {
+    text += fmt::format("  {}: rank{} {}{}\n", layout.placements[ranks[0]].gpu,
+                        ranks.size() == 1 ? "" : "s", join(ranks, ", "),
+                        describe_sharing(layout, ranks));
   }
   return layout.size() > 1 ? text + describe_ring(layout) : text;
 }

@@ -1,20 +1,12 @@
 #include "report/explain.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <bit>
-#include <utility>
 
 namespace tutti {
 namespace {
 
-using Transports = std::span<const TransportTraits>;
 using Candidates = std::vector<Candidate>;
-
-bool holds(const Candidates& list, const Candidate& candidate) {
-  return std::ranges::find(list, candidate) != list.end();
-}
 
 // One "names: reason" for each reason.
 std::vector<std::string> by_reason(Transports transports, Candidates candidates) {
@@ -29,7 +21,7 @@ std::vector<std::string> by_reason(Transports transports, Candidates candidates)
         names.push_back(std::move(name));
     }
     std::erase_if(candidates, [&](const Candidate& each) { return each.reason == reason; });
-    lines.push_back(fmt::format("{}: {}", fmt::join(names, ", "), reason));
+    lines.push_back(fmt::format("{}: {}", join(names, ", "), reason));
   }
   return lines;
 }
@@ -38,24 +30,20 @@ std::vector<std::string> by_reason(Transports transports, Candidates candidates)
 Candidates rejected_throughout(const ScoreMap& map) {
   Candidates rejected;
   std::vector<AlgorithmId> varying;
-  for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
-    for (const tutti_memory_t memory : kMemories) {
-      for (const SizeRange& range : used_ranges(map, collective, memory)) {
-        for (const Candidate& each : range.viable) varying.push_back(each.id);
-        for (const Candidate& each : range.rejected) {
-          const auto before = std::ranges::find(rejected, each.id, &Candidate::id);
-          if (before == rejected.end()) {
-            rejected.push_back(each);
-          } else if (before->reason != each.reason) {
-            varying.push_back(each.id);
-          }
+  for (const CallKind& kind : all_call_kinds()) {
+    for (const SizeRange& range : used_ranges(map, kind)) {
+      for (const Candidate& each : range.viable) varying.push_back(each.id);
+      for (const Candidate& each : range.rejected) {
+        const auto first = std::ranges::find(rejected, each.id, &Candidate::id);
+        if (first == rejected.end()) {
+          rejected.push_back(each);
+        } else if (first->reason != each.reason) {
+          varying.push_back(each.id);
         }
       }
     }
   }
-  std::erase_if(rejected, [&](const Candidate& each) {
-    return std::ranges::find(varying, each.id) != varying.end();
-  });
+  std::erase_if(rejected, [&](auto& each) { return std::ranges::count(varying, each.id) > 0; });
   return rejected;
 }
 
@@ -84,7 +72,8 @@ std::string describe_choice(Transports transports, const SizeRange& range, const
     text += fmt::format("      then {}\n", line);
   }
   Candidates rejected = range.rejected;
-  std::erase_if(rejected, [&](const Candidate& each) { return holds(told, each); });
+  std::erase_if(rejected,
+                [&](const Candidate& each) { return std::ranges::count(told, each) > 0; });
   for (const std::string& line : by_reason(transports, std::move(rejected))) {
     text += fmt::format("      not  {}\n", line);
   }
@@ -111,7 +100,7 @@ std::string list_names(std::span<const std::string_view> names, EnumSet set) {
   for (int i = 0; i < std::ssize(names); ++i) {
     if (contains(set, i)) members.push_back(names[i]);
   }
-  return fmt::format("{}", fmt::join(members, ", "));
+  return join(members, ", ");
 }
 
 std::string list_collectives(EnumSet set) {
@@ -194,26 +183,31 @@ Candidates bystanders(Transports transports, const SizeRange& range, const Quest
 
 }  // namespace
 
-std::span<const SizeRange> used_ranges(const ScoreMap& map, size_t collective,
-                                       tutti_memory_t memory) {
-  const auto kind = static_cast<tutti_collective_t>(collective);
-  const auto ranges = map.ranges(kind, memory);
-  return contains(kSizeless, kind) ? ranges.first(1) : ranges;
+std::vector<CallKind> all_call_kinds(int team_size) {
+  std::vector<CallKind> kinds;
+  for (const auto memory : {TUTTI_MEMORY_HOST, TUTTI_MEMORY_CUDA, TUTTI_MEMORY_CUDA_MANAGED}) {
+    for (size_t collective = 0; collective < kRoutedCalls; ++collective)
+      kinds.push_back({static_cast<tutti_collective_t>(collective), memory, team_size});
+  }
+  return kinds;
 }
 
-std::string name_of(std::span<const TransportTraits> transports, AlgorithmId id) {
+std::span<const SizeRange> used_ranges(const ScoreMap& map, const CallKind& kind) {
+  const auto ranges = map.ranges(kind.collective, kind.memory);
+  return contains(kSizeless, kind.collective) ? ranges.first(1) : ranges;
+}
+
+std::string name_of(Transports transports, AlgorithmId id) {
   const TransportTraits& transport = transports[id.transport];
   return fmt::format("{}/{}", transport.name, transport.algorithms[id.algorithm].name);
 }
 
-std::string explain(std::span<const TransportTraits> transports, const ScoreMap& map) {
+std::string explain(Transports transports, const ScoreMap& map) {
   const Candidates told = rejected_throughout(map);
   std::vector<Section> sections;
-  for (const tutti_memory_t memory : kMemories) {
-    for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
-      sections.push_back({set_of(collective), set_of(memory),
-                          describe_ranges(transports, used_ranges(map, collective, memory), told)});
-    }
+  for (const CallKind& kind : all_call_kinds()) {
+    sections.push_back({set_of(kind.collective), set_of(kind.memory),
+                        describe_ranges(transports, used_ranges(map, kind), told)});
   }
   sections = merged(merged(std::move(sections), &Section::memories), &Section::collectives);
 
@@ -222,23 +216,19 @@ std::string explain(std::span<const TransportTraits> transports, const ScoreMap&
     text += fmt::format("{} on {}\n{}", list_collectives(each.collectives),
                         list_names(kMemoryNames, each.memories), each.body);
   }
-  if (!told.empty()) {
-    text +=
-        fmt::format("never on this team\n  {}\n", fmt::join(by_reason(transports, told), "\n  "));
-  }
-  return text;
+  if (told.empty()) return text;
+  return text +
+         fmt::format("never on this team\n  {}\n", join(by_reason(transports, told), "\n  "));
 }
 
-std::string list_candidates(std::span<const TransportTraits> transports, const ScoreMap& map,
-                            const TeamFacts& facts, const Question& call) {
-  std::string text;
-  const SizeRange range = range_for(map, facts, call);
-  for (const Candidate& each : range.viable) text += name_of(transports, each.id) + '\n';
-  return text;
+std::string list_candidates(Transports transports, const ScoreMap& map, const TeamFacts& facts,
+                            const Question& call) {
+  return join(range_for(map, facts, call).viable, "",
+              [&](const Candidate& each) { return name_of(transports, each.id) + '\n'; });
 }
 
-std::string explain(std::span<const TransportTraits> transports, const ScoreMap& map,
-                    const TeamFacts& facts, const Question& call) {
+std::string explain(Transports transports, const ScoreMap& map, const TeamFacts& facts,
+                    const Question& call) {
   SizeRange range = range_for(map, facts, call);
   const Candidates others = bystanders(transports, range, call);
   range.rejected.insert(range.rejected.end(), others.begin(), others.end());
@@ -250,10 +240,9 @@ std::string explain(std::span<const TransportTraits> transports, const ScoreMap&
                      describe_sizes(range.first, range.last));
 }
 
-std::string explain_rejections(std::span<const TransportTraits> transports,
-                               const SizeRange& range) {
+std::string explain_rejections(Transports transports, const SizeRange& range) {
   if (range.rejected.empty()) return "no transport of this build has an algorithm for it";
-  return fmt::format("{}", fmt::join(by_reason(transports, range.rejected), "; "));
+  return join(by_reason(transports, range.rejected), "; ");
 }
 
 }  // namespace tutti

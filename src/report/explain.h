@@ -1,24 +1,20 @@
-// Selection in words.
+// Explains the score map: what runs a call, and why nothing else does.
 #pragma once
-
-#include <array>
-#include <span>
-#include <string>
 
 #include "select/score_map.h"
 
 namespace tutti {
 
-inline constexpr std::array kMemories = {TUTTI_MEMORY_HOST, TUTTI_MEMORY_CUDA,
-                                         TUTTI_MEMORY_CUDA_MANAGED};
+using Transports = std::span<const TransportTraits>;
+
 // Their calls count as size 0, so their later ranges are never used.
 inline constexpr EnumSet kSizeless = kOpenEnded | set_of(TUTTI_BARRIER, TUTTI_SEND);
 
 // As "cuda/packet".
-std::string name_of(std::span<const TransportTraits> transports, AlgorithmId id);
+std::string name_of(Transports transports, AlgorithmId id);
 
 // The whole map: what wins in each range, and why each other candidate lost.
-std::string explain(std::span<const TransportTraits> transports, const ScoreMap& map);
+std::string explain(Transports transports, const ScoreMap& map);
 
 // One call, as the map knows it.
 struct Question {
@@ -28,17 +24,18 @@ struct Question {
 };
 
 // The names of all that can run it, one a line, best first.
-std::string list_candidates(std::span<const TransportTraits> transports, const ScoreMap& map,
-                            const TeamFacts& facts, const Question& call);
+std::string list_candidates(Transports transports, const ScoreMap& map, const TeamFacts& facts,
+                            const Question& call);
 // What runs it, and why each other algorithm does not.
-std::string explain(std::span<const TransportTraits> transports, const ScoreMap& map,
-                    const TeamFacts& facts, const Question& call);
+std::string explain(Transports transports, const ScoreMap& map, const TeamFacts& facts,
+                    const Question& call);
 
+// Each collective on each kind of memory.
+std::vector<CallKind> all_call_kinds(int team_size = 1);
 // The map's ranges, less those that no call reaches. The last may end short of every size.
-std::span<const SizeRange> used_ranges(const ScoreMap& map, size_t collective,
-                                       tutti_memory_t memory);
+std::span<const SizeRange> used_ranges(const ScoreMap& map, const CallKind& kind);
 
 // One line with the reason for each rejected candidate, for a call that nothing can run.
-std::string explain_rejections(std::span<const TransportTraits> transports, const SizeRange& range);
+std::string explain_rejections(Transports transports, const SizeRange& range);
 
 }  // namespace tutti

@@ -3,10 +3,6 @@
 
 #include <sched.h>
 
-#include <optional>
-#include <span>
-#include <vector>
-
 #include "select/score_map.h"
 #include "topo/profile.h"
 
@@ -36,5 +32,9 @@ struct TeamDescription {
 
   Profile profile() const { return profile_of(facts, loaded_topology, gpus_sought); }
 };
+
+std::string describe(const Topology& topology);
+// Each GPU's ranks, how they share it, and the ring.
+std::string describe(const TeamFacts& facts);
 
 }  // namespace tutti

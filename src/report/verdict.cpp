@@ -1,12 +1,11 @@
 #include "report/verdict.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 #include <ranges>
 #include <set>
-#include <tuple>
+
+#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -21,13 +20,12 @@ std::string name_ranks(const std::vector<int>& ranks, const Accounts& accounts) 
     return placed ? fmt::format("rank {} ({})", ranks[0], account->second->place)
                   : fmt::format("rank {}", ranks[0]);
   }
-  std::vector<std::string> runs;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    runs.push_back(first == last ? std::to_string(ranks[first])
-                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
+  std::vector<std::pair<int, int>> runs;
+  for (const int rank : ranks) {
+    if (runs.empty() || runs.back().second + 1 != rank) runs.emplace_back(rank, rank);
+    runs.back().second = rank;
   }
-  return fmt::format("ranks {}", fmt::join(runs, ", "));
+  return "ranks " + join(runs, ", ", format_range);
 }
 
 // With the root and the digest only where they set it apart.
@@ -150,12 +148,9 @@ std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
 }  // namespace
 
 std::string verdict_on(std::span<const RecordFile> records) {
-  std::map<std::tuple<std::string, int>, std::vector<const RecordFile*>> teams;
+  std::map<std::pair<std::string, int>, std::vector<const RecordFile*>> teams;
   for (const RecordFile& each : records) teams[{each.id, each.size}].push_back(&each);
-  std::vector<std::string> paragraphs;
-  paragraphs.reserve(teams.size());
-  for (const auto& [id, files] : teams) paragraphs.push_back(verdict_on_team(files));
-  return fmt::format("{}", fmt::join(paragraphs, "\n"));
+  return join(teams, "\n", [](const auto& team) { return verdict_on_team(team.second); });
 }
 
 }  // namespace tutti

@@ -1,9 +1,6 @@
 #include "select/layer.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <utility>
 
 namespace tutti {
 namespace {

@@ -1,10 +1,7 @@
 #include "select/ranking.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <tuple>
-#include <utility>
 
 namespace tutti {
 namespace {

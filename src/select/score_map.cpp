@@ -1,9 +1,6 @@
 #include "select/score_map.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <utility>
 
 #include "select/ranking.h"
 

@@ -1,10 +1,6 @@
 #include "select/term.h"
 
 #include <algorithm>
-#include <span>
-
-#include "support/error.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -42,16 +38,13 @@ constexpr auto kWords = [] {
   return words;
 }();
 
-bool is_infinity(std::string_view word) {
-  const std::string name = lower(word);
-  return name == "inf" || name == "infty" || name == "infinity";
-}
+bool is_infinity(std::string_view word) { return is_one_of(lower(word), "inf infty infinity"); }
 
 bool is_digits(std::string_view word) {
   return !word.empty() && word.find_first_not_of(kDigits) == std::string_view::npos;
 }
 
-Intervals joined(Intervals intervals) {
+Intervals merge_intervals(Intervals intervals) {
   std::ranges::sort(intervals, {}, &Interval::first);
   Intervals result;
   for (const Interval each : intervals) {
@@ -100,7 +93,7 @@ class TermParser {
 
  private:
   [[noreturn]] void refuse(std::string_view word, std::string_view cause) const {
-    fail(TUTTI_ERROR_SETTING, "{}: {} {}", variable_.name, locate(variable_, word), cause);
+    variable_.refuse("{} {}", locate(variable_, word), cause);
   }
 
   void claim(std::string_view kind, std::string_view field) {
@@ -116,10 +109,10 @@ class TermParser {
     std::vector<std::string_view> known = {"inf"};
     for (const Word& each : kWords) known.push_back(each.name);
     const std::string hint = did_you_mean(word, known);
-    fail(TUTTI_ERROR_SETTING, "{}: unknown word {}{}", variable_.name, locate(variable_, word),
-         hint.empty() || is_infinity(word)
-             ? R"(; a term looks like "allgather:cuda:0-4k:[2-8]:inf:@name")"
-             : hint);
+    variable_.refuse("unknown word {}{}", locate(variable_, word),
+                     hint.empty() || is_infinity(word)
+                         ? R"(; a term looks like "allgather:cuda:0-4k:[2-8]:inf:@name")"
+                         : hint);
   }
 
   EnumSet parse_words(std::span<const std::string_view> items, bool is_memory) const {
@@ -144,20 +137,11 @@ class TermParser {
   uint64_t parse_size(std::string_view word) const {
     if (is_infinity(word)) return kUnbounded;
     const size_t digits = std::min(word.find_first_not_of(kDigits), word.size());
-    const std::string unit = lower(trim(word.substr(digits)));
-    int shift = 0;
-    if (!unit.empty() && unit != "b") {
-      const size_t power = std::string_view("kmgt").find(unit.front());
-      const bool known = power != std::string_view::npos &&
-                         (unit.size() == 1 || unit.substr(1) == "b" || unit.substr(1) == "ib");
-      shift = known ? 10 * static_cast<int>(power + 1) : -1;
-    }
-    if (digits == 0 || shift < 0) refuse(word, "is not a size such as 512, 4k, 1MiB or inf");
+    const uint64_t unit = bytes_in_unit(trim(word.substr(digits)));
+    if (digits == 0 || unit == 0) refuse(word, "is not a size such as 512, 4k, 1MiB or inf");
     const auto number = parse_number<uint64_t>(word.substr(0, digits));
-    if (!number || *number > kUnbounded >> shift) {
-      refuse(word, R"(is too large for a size; the highest is "inf")");
-    }
-    return *number << shift;
+    if (number && *number <= kUnbounded / unit) return *number * unit;
+    refuse(word, R"(is too large for a size; the highest is "inf")");
   }
 
   Intervals parse_sizes(std::span<const std::string_view> items) const {
@@ -170,7 +154,7 @@ class TermParser {
       sizes.push_back({parse_size(ends[0]), parse_size(ends[1])});
       if (sizes.back().first >= sizes.back().last) refuse(item, "must end above its start");
     }
-    return joined(std::move(sizes));
+    return merge_intervals(std::move(sizes));
   }
 
   uint64_t parse_team_size(std::string_view word) const {
@@ -193,38 +177,29 @@ class TermParser {
       if (teams.back().first > teams.back().last) refuse(item, "holds no team size");
     }
     if (teams.empty()) refuse(field, "holds no team size");
-    return joined(std::move(teams));
+    return merge_intervals(std::move(teams));
   }
 
   const Variable& variable_;
   std::vector<std::string_view> seen_;
 };
 
-void append(std::string& list, char separator, std::string_view item) {
-  if (item.empty()) return;
-  if (!list.empty()) list += separator;
-  list += item;
-}
-
 std::string spell_intervals(const Intervals& intervals) {
-  std::string list;
-  for (const auto [first, last] : intervals) {
-    const std::string end = last == kUnbounded ? "inf" : std::to_string(last);
-    append(list, ',', first == last ? end : fmt::format("{}-{}", first, end));
-  }
-  return list;
+  return join(intervals, ",", [](Interval each) {
+    const std::string end = each.last == kUnbounded ? "inf" : std::to_string(each.last);
+    return each.first == each.last ? end : fmt::format("{}-{}", each.first, end);
+  });
 }
 
 std::string spell_words(EnumSet members, bool is_memory) {
-  std::string list;
+  std::vector<std::string_view> names;
   for (const Word& word : kWords) {
-    if (word.is_memory != is_memory || word.members == 0 || (word.members & ~members) != 0) {
+    if (word.is_memory != is_memory || word.members == 0 || (word.members & ~members) != 0)
       continue;
-    }
-    append(list, ',', word.name);
+    names.push_back(word.name);
     members &= ~word.members;
   }
-  return list;
+  return join(names, ",");
 }
 
 }  // namespace
@@ -244,16 +219,14 @@ std::vector<TypedTerm> parse_terms(const Variable& variable, std::string_view te
 
 std::string spell(const Term& term) {
   const Term every;
-  std::string text;
-  if (term.collectives != every.collectives) text = spell_words(term.collectives, false);
-  if (term.memories != every.memories) append(text, ':', spell_words(term.memories, true));
-  if (term.sizes != every.sizes) append(text, ':', spell_intervals(term.sizes));
-  if (term.teams != every.teams) {
-    append(text, ':', fmt::format("[{}]", spell_intervals(term.teams)));
-  }
-  if (term.score) append(text, ':', spell_score(*term.score));
-  if (!term.algorithm.empty()) append(text, ':', '@' + term.algorithm);
-  return text;
+  std::vector<std::string> fields;
+  if (term.collectives != every.collectives) fields.push_back(spell_words(term.collectives, false));
+  if (term.memories != every.memories) fields.push_back(spell_words(term.memories, true));
+  if (term.sizes != every.sizes) fields.push_back(spell_intervals(term.sizes));
+  if (term.teams != every.teams) fields.push_back(fmt::format("[{}]", spell_intervals(term.teams)));
+  if (term.score) fields.push_back(spell_score(*term.score));
+  if (!term.algorithm.empty()) fields.push_back('@' + term.algorithm);
+  return join(fields, ":");
 }
 
 std::string spell_score(uint32_t score) {
@@ -267,16 +240,14 @@ std::string locate(const Variable& variable, std::string_view word) {
   const auto line = std::ranges::count(before, '\n') + 1;
   const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
   constexpr size_t kLongestQuote = 60;
-  std::string quote(word.substr(0, kLongestQuote));
-  std::ranges::replace_if(quote, [](unsigned char each) { return each < ' '; }, ' ');
+  const std::string quote = printable(word.substr(0, kLongestQuote));
   return fmt::format("\"{}{}\" at {}column {}", quote, word.size() > kLongestQuote ? "..." : "",
                      line > 1 ? fmt::format("line {}, ", line) : "", column);
 }
 
 void check_length(const Variable& variable) {
-  if (variable.text.size() <= kLongestSetting) return;
-  fail(TUTTI_ERROR_SETTING, "{}: it is {} bytes long, and the limit is {}", variable.name,
-       variable.text.size(), kLongestSetting);
+  if (const size_t bytes = variable.text.size(); bytes > kLongestSetting)
+    variable.refuse("it is {} bytes long, and the limit is {}", bytes, kLongestSetting);
 }
 
 }  // namespace tutti

@@ -1,24 +1,10 @@
 #include "select/term_checker.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <utility>
 
 #include "select/transport_list.h"
-#include "support/error.h"
-#include "support/text.h"
 
 namespace tutti {
-namespace {
-
-std::vector<std::string_view> names_of(const AlgorithmTraits& algorithm) {
-  auto names = split(algorithm.aliases, ",");
-  names.insert(names.begin(), algorithm.name);
-  return names;
-}
-
-}  // namespace
 
 void TermChecker::add(const Variable& variable, std::string_view text, int line) {
   for (TypedTerm& typed : parse_terms(variable, text)) {
@@ -34,17 +20,19 @@ void TermChecker::add(const Variable& variable, std::string_view text, int line)
       if (!name) continue;
       term.algorithm = *name;
     }
+    const auto serves = [&](const AlgorithmTraits& each) {
+      return (each.collectives & term.collectives) != 0 && (each.memories & term.memories) != 0;
+    };
     if (!term.score && term.algorithm.empty()) {
       warn(fmt::format("changes nothing; add \":inf\" to prefer {} there", transport_.name));
-    } else if (!served(term)) {
+    } else if (std::ranges::none_of(transport_.algorithms, serves)) {
       if (term.score != 0U)
         warn(fmt::format("changes nothing, as {} runs no such call", transport_.name));
     } else {
       // A setting's length bounds its ranges, on which the time to build a map depends.
       counted_ += line == 0 ? 1 : std::max(term.sizes.size(), term.teams.size());
       if (const size_t most = line == 0 ? kMaxTerms : kMaxStoredTerms; counted_ > most) {
-        fail(TUTTI_ERROR_SETTING, "{}: {} is past the limit of {} terms", variable.name,
-             locate(variable, typed.text), most);
+        variable.refuse("{} is past the limit of {} terms", locate(variable, typed.text), most);
       }
       terms_.push_back(std::move(term));
     }
@@ -56,12 +44,6 @@ std::string TermChecker::finish(const std::string& source, TransportTuning& tuni
   std::vector<Layer>& layers = tuning.layers;
   return layers.emplace(under ? layers.begin() : layers.end(), source, std::move(terms_))
       ->canonical();
-}
-
-bool TermChecker::served(const Term& term) const {
-  return std::ranges::any_of(transport_.algorithms, [&](const AlgorithmTraits& each) {
-    return (each.collectives & term.collectives) != 0 && (each.memories & term.memories) != 0;
-  });
 }
 
 // The name in the table, or "auto"; nothing where the term is to be left out.
@@ -77,7 +59,8 @@ std::optional<std::string> TermChecker::resolve(const Variable& variable, const 
   std::vector<std::string_view> fitting = {"auto"};
   bool found = false;
   for (const AlgorithmTraits& each : transport_.algorithms) {
-    const auto names = names_of(each);
+    auto names = split(each.aliases, ",");
+    names.insert(names.begin(), each.name);
     const bool fits = (each.collectives & typed.term.collectives) != 0;
     if (std::ranges::find(names, name) != names.end()) {
       if (fits) return std::string(each.name);
@@ -92,15 +75,14 @@ std::optional<std::string> TermChecker::resolve(const Variable& variable, const 
       found ? fmt::format("algorithm {} runs none of its term's collectives", where)
             : fmt::format("unknown algorithm {}", where);
   std::string hint = found ? "" : did_you_mean(name, known);
-  if (hint.empty()) hint = fmt::format("; the choices are {}", fmt::join(fitting, ", "));
+  if (hint.empty()) hint = fmt::format("; the choices are {}", join(fitting, ", "));
   const bool stored = typed.term.line != 0;
-  // What cannot be another build's name is a slip, such as a missing ":".
+  // What cannot be another build's name is a typo, such as a missing ":".
   const bool is_name = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == name.npos;
   if (stored ? !is_name : !variable.from_ucc()) {
-    fail(TUTTI_ERROR_SETTING, "{}: {}{}", variable.name, cause, hint);
+    variable.refuse("{}{}", cause, hint);
   }
-  if (std::ranges::find(lacking_, name) == lacking_.end()) {
-    lacking_.emplace_back(name);
+  if (lacking_.emplace(name).second) {
     warnings_.push_back(
         stored ? fmt::format("{}: {}, so such terms are ignored{}", variable.name, cause, hint)
                : fmt::format("{}: {}; using the default", variable.name, cause));
@@ -119,8 +101,8 @@ EntryChecker::EntryChecker(std::span<const TransportTraits> transports,
 bool EntryChecker::add(const Variable& variable, std::string_view entry, int line) {
   const size_t equals = entry.find('=');
   if (equals == std::string_view::npos || equals == 0) {
-    fail(TUTTI_ERROR_SETTING, R"({}: {} must begin with a transport, as in "cuda=allgather:inf")",
-         variable.name, locate(variable, entry));
+    variable.refuse(R"({} must begin with a transport, as in "cuda=allgather:inf")",
+                    locate(variable, entry));
   }
   const std::string_view terms = entry.substr(equals + 1);
   const auto index = find_transport(transports_, variable, trim(entry.substr(0, equals)));
@@ -138,7 +120,7 @@ std::string EntryChecker::finish(const std::string& source, Tuning& tuning, bool
     const std::string spelling = checkers_[i].finish(source, tuning.transports[i], under);
     if (!spelling.empty()) spellings.push_back(fmt::format("{}={}", transports_[i].name, spelling));
   }
-  return fmt::format("{}", fmt::join(spellings, "; "));
+  return join(spellings, "; ");
 }
 
 }  // namespace tutti

@@ -1,13 +1,8 @@
 // Checks a user's terms against the transports' tables, and gathers those that have an effect.
 #pragma once
 
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
+#include <set>
 
-#include "select/layer.h"
-#include "select/traits.h"
 #include "select/tuning.h"
 
 namespace tutti {
@@ -24,14 +19,13 @@ class TermChecker {
   std::string finish(const std::string& source, TransportTuning& tuning, bool under = false);
 
  private:
-  bool served(const Term& term) const;
   std::optional<std::string> resolve(const Variable& variable, const TypedTerm& typed);
 
   const TransportTraits& transport_;
   std::vector<std::string>& warnings_;
   std::vector<Term> terms_;
-  size_t counted_ = 0;                // against the limit
-  std::vector<std::string> lacking_;  // algorithms already warned of
+  size_t counted_ = 0;             // against the limit
+  std::set<std::string> lacking_;  // algorithms already warned of
 };
 
 // One checker for each transport, for entries of the form "transport=terms".

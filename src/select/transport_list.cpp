@@ -1,12 +1,8 @@
 #include "select/transport_list.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "select/term.h"
-#include "support/error.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -31,11 +27,10 @@ std::optional<size_t> find_transport(std::span<const TransportTraits> transports
   if (std::ranges::find(kAlwaysValid, name) != kAlwaysValid.end()) return std::nullopt;
 
   for (const TransportTraits& each : transports) known.push_back(each.name);
-  const std::string choices = fmt::format("; this build has {}", fmt::join(known, ", "));
+  const std::string choices = fmt::format("; this build has {}", join(known, ", "));
   known.insert(known.end(), kAlwaysValid.begin(), kAlwaysValid.end());
   const std::string hint = did_you_mean(word, known);
-  fail(TUTTI_ERROR_SETTING, "{}: unknown transport {}{}", variable.name, locate(variable, word),
-       hint.empty() ? choices : hint);
+  variable.refuse("unknown transport {}{}", locate(variable, word), hint.empty() ? choices : hint);
 }
 
 std::vector<bool> read_transport_list(std::span<const TransportTraits> transports,
@@ -45,8 +40,7 @@ std::vector<bool> read_transport_list(std::span<const TransportTraits> transport
   const bool excludes = text.starts_with('^');
   const auto words = split(text, excludes ? "^, \t\n" : ", \t\n");
   if (words.empty() && !text.empty()) {
-    fail(TUTTI_ERROR_SETTING, R"({}: {} names no transport; write "all", "a,b" or "^a,b")",
-         list.name, locate(list, text));
+    list.refuse(R"({} names no transport; write "all", "a,b" or "^a,b")", locate(list, text));
   }
 
   std::vector<bool> allowed(transports.size(), excludes || words.empty());
@@ -57,8 +51,7 @@ std::vector<bool> read_transport_list(std::span<const TransportTraits> transport
   };
   for (const std::string_view word : words) {
     if (word.starts_with('^')) {
-      fail(TUTTI_ERROR_SETTING, R"({}: {} is misplaced; "^" stands before the whole list)",
-           list.name, locate(list, word));
+      list.refuse(R"({} is misplaced; "^" stands before the whole list)", locate(list, word));
     }
     if (lower(word) == "all") {
       allowed.assign(transports.size(), !excludes);

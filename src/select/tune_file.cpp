@@ -4,11 +4,8 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 #include "select/term_checker.h"
-#include "support/error.h"
-#include "support/text.h"
 #include "support/text_file.h"
 
 namespace tutti {
@@ -40,7 +37,7 @@ class TuneFileReader {
     const size_t equals = std::min(entry.find('='), entry.size());
     const std::string key = lower(trim(entry.substr(0, equals)));
     std::string_view value = entry.substr(std::min(equals + 1, entry.size()));
-    value = trim(value.substr(0, value.find('#')));  // in the head, it can only be a comment
+    value = trim(value.substr(0, value.find('#')));  // in the header, it can only be a comment
     if (!has_version_ || key == "version") {
       read_version(line, key, value);
     } else if (key.starts_with(kTopologyPrefix)) {
@@ -67,42 +64,29 @@ class TuneFileReader {
 
  private:
   void read_version(const Variable& line, std::string_view key, std::string_view value) {
-    if (std::exchange(has_version_, true)) {
-      fail(TUTTI_ERROR_SETTING, "{}: the version is given twice", line.name);
-    }
+    if (std::exchange(has_version_, true)) line.refuse("the version is given twice");
     const auto version = parse_number<uint64_t>(value);
     if (key != "version" || !version || *version == 0) {
-      fail(TUTTI_ERROR_SETTING, R"({}: a tuning file begins with "version = {}", not with {})",
-           line.name, kTuneFileVersion, locate(line, trim(line.text)));
+      line.refuse(R"(a tuning file begins with "version = {}", not with {})", kTuneFileVersion,
+                  locate(line, trim(line.text)));
     }
-    if (*version > kTuneFileVersion) {
-      fail(TUTTI_ERROR_SETTING,
-           "{}: it has version {}, and this release reads up to {}; upgrade Tutti", line.name,
-           *version, kTuneFileVersion);
-    }
+    if (*version <= kTuneFileVersion) return;
+    line.refuse("it has version {}, and this release reads up to {}; upgrade Tutti", *version,
+                kTuneFileVersion);
   }
 
   void read_topology(const Variable& line, const std::string& key, std::string_view value) {
-    if (value.empty()) {
-      fail(TUTTI_ERROR_SETTING, R"({}: {} needs "=" and a value)", line.name,
-           locate(line, trim(line.text)));
-    }
+    if (value.empty()) line.refuse(R"({} needs "=" and a value)", locate(line, trim(line.text)));
     if (std::ranges::find(kProfileKeys, key) == kProfileKeys.end()) {
       warnings_.push_back(fmt::format("{}: the topology's key \"{:.60}\" is ignored{}", line.name,
                                       key, did_you_mean(key, kProfileKeys)));
       return;
     }
-    std::string text(value);
-    if (key != "gpu_model" && key != "links" && key != "sharing") {
-      const auto count = parse_number<uint32_t>(value);
-      if (!count) {
-        fail(TUTTI_ERROR_SETTING, "{}: \"{:.60}\" is not a whole number", line.name, value);
-      }
-      text = std::to_string(*count);
-    }
-    if (!file_.measured_on.emplace(key, std::move(text)).second) {
-      fail(TUTTI_ERROR_SETTING, "{}: {}{} is given twice", line.name, kTopologyPrefix, key);
-    }
+    const bool is_count = !is_one_of(key, "gpu_model links sharing");
+    const auto count = parse_number<uint32_t>(value);
+    if (is_count && !count) line.refuse("\"{:.60}\" is not a whole number", value);
+    if (!file_.measured_on.emplace(key, is_count ? std::to_string(*count) : value).second)
+      line.refuse("{}{} is given twice", kTopologyPrefix, key);
   }
 
   void read_entry(const Variable& line, const std::string& transport, int number) try {

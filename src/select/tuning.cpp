@@ -1,12 +1,7 @@
 #include "select/tuning.h"
 
-#include <fmt/ranges.h>
-
-#include <utility>
-
 #include "select/term_checker.h"
 #include "select/transport_list.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -20,10 +15,10 @@ std::string apply_list(std::span<const TransportTraits> transports, const Variab
     tuning.transports[i].left_out_by = list.name;
     left_out.push_back(transports[i].name);
   }
-  return left_out.empty() ? "all" : fmt::format("^{}", fmt::join(left_out, ","));
+  return left_out.empty() ? "all" : fmt::format("^{}", join(left_out, ","));
 }
 
-// Reads "transport=tune" entries, parted by ";" or line ends.
+// Reads "transport=tune" entries, separated by ";" or line ends.
 std::string apply_entries(std::span<const TransportTraits> transports, const Variable& entries,
                           Tuning& tuning) {
   check_length(entries);

@@ -3,9 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include <cerrno>
 #include <mutex>
-#include <system_error>
 #include <vector>
 
 #include "support/error.h"
@@ -13,33 +11,6 @@
 #include "support/signal_mask.h"
 
 namespace tutti {
-namespace {
-
-// Threads that do nothing, for as long as this lives.
-class IdleThreads {
- public:
-  IdleThreads() { gate_.lock(); }
-  IdleThreads(const IdleThreads&) = delete;
-  IdleThreads& operator=(const IdleThreads&) = delete;
-  ~IdleThreads() {
-    gate_.unlock();
-    for (std::thread& each : threads_) {
-      if (each.joinable()) each.join();
-    }
-  }
-
-  void start(int count) {
-    threads_.resize(count);
-    for (std::thread& each : threads_)
-      each = start_thread([this] { const std::scoped_lock passing(gate_); });
-  }
-
- private:
-  std::mutex gate_;
-  std::vector<std::thread> threads_;
-};
-
-}  // namespace
 
 std::thread start_thread(std::function<void()> body) try {
   const SignalsBlocked inherited;
@@ -56,13 +27,22 @@ void require_headroom(std::string_view user, const Headroom& wanted) {
     if (!each)
       fail_with_errno(fmt::format("spare {} descriptors for {}", wanted.descriptors, user));
   }
+  std::mutex gate;
+  std::unique_lock closed(gate);
+  std::vector<std::thread> threads(wanted.threads);
+  std::string shortage;
   try {
-    IdleThreads threads;
-    threads.start(wanted.threads);
+    for (std::thread& each : threads)
+      each = start_thread([&] { const std::scoped_lock pass(gate); });
     map_pages(wanted.bytes);
-  } catch (const Error& error) {
-    fail(TUTTI_ERROR_SYSTEM, "there is no room for {}: {}", user, error.what());
+  } catch (const std::exception& error) {
+    shortage = error.what();
   }
+  closed.unlock();
+  for (std::thread& each : threads) {
+    if (each.joinable()) each.join();
+  }
+  if (!shortage.empty()) fail(TUTTI_ERROR_SYSTEM, "there is no room for {}: {}", user, shortage);
 }
 
 // A kernel without seccomp refuses the question.

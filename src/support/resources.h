@@ -1,4 +1,4 @@
-// What the process may still take of the system, found without putting its life at stake.
+// Starts threads, and checks the process's resource limits without the risk of an abort.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +22,7 @@ struct Headroom {
 void require_headroom(std::string_view user, const Headroom& wanted);
 
 // Whether a seccomp filter watches this thread. A filter may kill for a system call, and nothing
-// tells which, so under one Tutti makes no call that it can do without.
+// tells which, so under one Tutti makes no optional call.
 bool has_system_call_filter();
 
 }  // namespace tutti

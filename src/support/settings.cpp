@@ -1,25 +1,13 @@
 #include "support/settings.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
-#include <utility>
-
-#include "support/error.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
 
 [[noreturn]] void refuse(const Variable& variable, std::string_view expected) {
-  fail(TUTTI_ERROR_SETTING, "{}: \"{:.60}\" is not {}", variable.name, trim(variable.text),
-       expected);
-}
-
-bool is_one_of(std::string_view word, std::string_view list) {
-  const auto words = split(list, " ");
-  return std::ranges::find(words, word) != words.end();
+  variable.refuse("\"{:.60}\" is not {}", trim(variable.text), expected);
 }
 
 constexpr std::string_view kWordsForOff = "0 n no off false none";
@@ -31,25 +19,12 @@ bool parse_switch(const Variable& variable) {
   refuse(variable, "1 or 0");
 }
 
-int parse_count(const Variable& variable, int least, int most) {
-  const auto count = parse_number<int>(trim(variable.text));
-  if (!count || *count < least || *count > most) {
-    refuse(variable, fmt::format("a whole number from {} to {}", least, most));
-  }
-  return *count;
-}
-
 double parse_timeout(const Variable& variable) {
   const std::string text = lower(trim(variable.text));
   if (is_one_of(text, kWordsForOff) || is_one_of(text, "inf never")) return INFINITY;
-  constexpr std::pair<std::string_view, double> kUnits[] = {
-      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
-  for (const auto& [unit, seconds] : kUnits) {
-    if (!text.ends_with(unit)) continue;
-    const auto number =
-        parse_number<double>(trim(std::string_view(text).substr(0, text.size() - unit.size())));
-    if (number && *number >= 0) return *number == 0 ? INFINITY : *number * seconds;
-  }
+  const auto seconds = parse_quantity(
+      text, {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"sec", 1}, {"m", 60}, {"min", 60}, {"h", 3600}});
+  if (seconds && *seconds >= 0) return *seconds == 0 ? INFINITY : *seconds;
   refuse(variable, R"(a time such as "30", "500ms" or "10min", or "off")");
 }
 
@@ -74,7 +49,10 @@ struct Row {
   std::string_view fallback;
   void (*store)(Settings&, const Variable&);
   std::string_view help;
-  bool needed_to_meet = false;
+  bool needed_for_rendezvous = false;
+
+  std::string_view name() const { return split(names, " ").front(); }
+  Variable default_value() const { return {std::string(name()), std::string(fallback)}; }
 };
 
 constexpr Row kRows[] = {
@@ -92,11 +70,10 @@ constexpr Row kRows[] = {
      "Compare all ranks' arguments before each collective, which is slow."},
     {"TUTTI_RECORD_DIR", "", [](Settings& s, const Variable& v) { s.record_folder = trim(v.text); },
      "A folder for each rank's last calls, written when a team fails or warns."},
-    {"TUTTI_MAX_SMS", "0",
-     [](Settings& s, const Variable& v) { s.max_sms = parse_count(v, 0, 1024); },
+    {"TUTTI_MAX_SMS", "0", [](Settings& s, const Variable& v) { s.max_sms = v.number(0, 1024); },
      "The most SMs that a rank's kernel takes; 0 leaves that to Tutti."},
     {"TUTTI_CONCURRENT_TEAMS", "2",
-     [](Settings& s, const Variable& v) { s.concurrent_teams = parse_count(v, 1, 64); },
+     [](Settings& s, const Variable& v) { s.concurrent_teams = v.number(1, 64); },
      "A team's grid is at most this fraction of a GPU: 2 is a half."},
     {"TUTTI_EARLY_LAUNCH", "1",
      [](Settings& s, const Variable& v) { s.early_launch = parse_switch(v); },
@@ -109,7 +86,7 @@ constexpr Row kRows[] = {
      "A saved topology to use in place of this machine's."},
     {"TUTTI_INTERFACE", "", [](Settings& s, const Variable& v) { s.interface = trim(v.text); },
      "The network interface between hosts, as eth0."},
-    {"TUTTI_PORT", "0", [](Settings& s, const Variable& v) { s.port = parse_count(v, 0, 65535); },
+    {"TUTTI_PORT", "0", [](Settings& s, const Variable& v) { s.port = v.number(0, 65535); },
      "The port on which rank 0 meets the ranks of other hosts; 0 derives it from the job.", true},
     {"TUTTI_STATS", "0", [](Settings& s, const Variable& v) { s.stats = parse_switch(v); },
      "Print calls and bytes by collective and algorithm when a team ends."},
@@ -128,18 +105,20 @@ std::optional<Variable> read_prefixed(std::string_view name, std::string_view uc
   return read_variable(std::string(name));
 }
 
-Variable default_of(const Row& row) {
-  return {std::string(split(row.names, " ").front()), std::string(row.fallback)};
-}
-
 Variable value_of(const Row& row, std::string_view ucc_prefix = "") {
   for (const std::string_view name : split(row.names, " ")) {
     if (auto variable = read_prefixed(name, ucc_prefix)) return *variable;
   }
-  return default_of(row);
+  return row.default_value();
 }
 
 }  // namespace
+
+int Variable::number(int least, int most) const {
+  const auto value = parse_number<int>(trim(text));
+  if (value && *value >= least && *value <= most) return *value;
+  refuse("\"{:.60}\" is not a whole number from {} to {}", trim(text), least, most);
+}
 
 std::optional<Variable> read_variable(const std::string& name) {
   const char* text = std::getenv(name.c_str());
@@ -154,15 +133,15 @@ std::optional<Variable> read_tune_variable(std::string_view transport, std::stri
   return read_prefixed(fmt::format("UCC_TL_{}_TUNE", upper(ucc_name)), ucc_prefix);
 }
 
-Settings read_settings(std::string_view ucc_prefix, std::string* complaint) {
+Settings read_settings(std::string_view ucc_prefix, std::string* first_error) {
   Settings settings;
   for (const Row& row : kRows) {
     try {
       row.store(settings, value_of(row, ucc_prefix));
     } catch (const Error& error) {
-      if (!complaint || row.needed_to_meet) throw;
-      if (complaint->empty()) *complaint = error.what();
-      row.store(settings, default_of(row));
+      if (!first_error || row.needed_for_rendezvous) throw;
+      if (first_error->empty()) *first_error = error.what();
+      row.store(settings, row.default_value());
     }
   }
   return settings;
@@ -170,7 +149,7 @@ Settings read_settings(std::string_view ucc_prefix, std::string* complaint) {
 
 std::vector<std::string_view> setting_names() {
   std::vector<std::string_view> names;
-  for (const Row& row : kRows) names.push_back(split(row.names, " ").front());
+  for (const Row& row : kRows) names.push_back(row.name());
   return names;
 }
 
@@ -178,7 +157,7 @@ std::string describe_settings() {
   std::string text;
   for (const Row& row : kRows) {
     const Variable value = value_of(row);
-    text += fmt::format("{}={}{}\n    {}\n", split(row.names, " ").front(), trim(value.text),
+    text += fmt::format("{}={}{}\n    {}\n", row.name(), trim(value.text),
                         value.from_ucc() ? fmt::format("  (from {})", value.name) : "", row.help);
   }
   return text;

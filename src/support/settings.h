@@ -1,13 +1,9 @@
 // Every environment variable that Tutti reads as a setting.
 #pragma once
 
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#include "support/error.h"
 #include "support/log.h"
+#include "support/text.h"
 
 namespace tutti {
 
@@ -17,6 +13,13 @@ struct Variable {
   std::string text;
 
   bool from_ucc() const { return name.starts_with("UCC_") || name.find("_UCC_") != name.npos; }
+
+  // These throw TUTTI_ERROR_SETTING, with the name before the message.
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) const {
+    fail(TUTTI_ERROR_SETTING, "{}: {}", name, fmt::format(message, std::forward<Args>(args)...));
+  }
+  int number(int least, int most) const;
 };
 
 // Nothing where it is unset or blank.
@@ -47,14 +50,14 @@ struct Settings {
 };
 
 // Throws TUTTI_ERROR_SETTING, naming the variable, for a value that it cannot read. With
-// `complaint`, that error message goes there and the default holds, unless ranks need the value to
-// meet.
-Settings read_settings(std::string_view ucc_prefix = "", std::string* complaint = nullptr);
+// `first_error`, that message goes there and the default holds, unless the rendezvous needs the
+// value.
+Settings read_settings(std::string_view ucc_prefix = "", std::string* first_error = nullptr);
 
 // Each setting's name, value and help.
 std::string describe_settings();
 
-// An error message for each variable of the environment that looks meant for Tutti, and that
+// A warning for each variable of the environment that looks meant for Tutti, and that
 // nothing reads. Each of `transports` has a tune variable.
 std::vector<std::string> stray_variables(std::span<const std::string_view> transports);
 // The names in the table, without UCC's.

@@ -1,12 +1,9 @@
-// Variables that a user meant for Tutti, and that it would pass over in silence.
-#include <fmt/core.h>
-#include <unistd.h>
-
+// Variables that a user meant for Tutti, and that it would silently ignore.
 #include <algorithm>
 #include <array>
 
+#include "support/os.h"
 #include "support/settings.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -20,10 +17,8 @@ constexpr std::string_view kOtherNames =
     "CUDA_MAJOR ROOT HOME DIR PATH PREFIX VERSION BIN LIB INC INCLUDE TORCH_ON_ERROR";
 
 bool has_another_use(std::string_view name) {
-  const auto others = split(kOtherNames, " ");
-  return std::ranges::find(others, name) != others.end() || name.starts_with("TEST_") ||
-         name.starts_with("PEER") || name.ends_with("_INCLUDE_DIR") || name == "LIBCUXX_DIR" ||
-         name == "OMPI_INTERNAL_DIR";
+  return is_one_of(name, kOtherNames) || name.starts_with("TEST_") || name.starts_with("PEER") ||
+         name.ends_with("_INCLUDE_DIR") || is_one_of(name, "LIBCUXX_DIR OMPI_INTERNAL_DIR");
 }
 
 // The first of `known` that `name` is short for, as TRACE is for COLL_TRACE, or else the nearest.
@@ -39,14 +34,14 @@ std::string_view meant_by(std::string_view name, std::span<const std::string_vie
 }
 
 // "" for a variable that is read, or that is not Tutti's business.
-std::string complaint_about(std::string_view variable, std::span<const std::string_view> known) {
+std::string warning_about(std::string_view variable, std::span<const std::string_view> known) {
   const std::string loud = upper(trim(variable));
   if (!loud.starts_with("TUT")) return "";
   const size_t cut = loud.find('_') + 1;
   const std::string name = loud.substr(cut);
   const bool exists = std::ranges::find(known, name) != known.end();
   if (exists && variable == fmt::format("{}{}", kPrefix, name)) return "";
-  // A slip in the prefix counts only before a setting's exact name.
+  // A typo in the prefix counts only before a setting's exact name.
   if (!loud.starts_with(kPrefix)) {
     if (!exists || nearest(loud.substr(0, cut - 1), std::array{kPrefix.substr(0, 5)}).empty())
       return "";
@@ -68,16 +63,13 @@ std::vector<std::string> stray_variables(std::span<const std::string_view> trans
   for (const std::string_view each : transports) names.push_back("TL_" + upper(each) + "_TUNE");
   const std::vector<std::string_view> known(names.begin(), names.end());
 
-  std::vector<std::string> complaints;
-  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const size_t equals = text.find('=');
-    if (trim(text.substr(equals + 1)).empty()) continue;  // counts as unset
-    std::string complaint = complaint_about(text.substr(0, equals), known);
-    if (!complaint.empty()) complaints.push_back(std::move(complaint));
+  std::vector<std::string> warnings;
+  for (const auto& [name, value] : environment()) {
+    const std::string warning = warning_about(name, known);
+    // A blank value counts as unset.
+    if (!warning.empty() && !trim(value).empty()) warnings.push_back(warning);
   }
-  std::ranges::sort(complaints);
-  return complaints;
+  return warnings;
 }
 
 }  // namespace tutti

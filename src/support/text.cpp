@@ -105,8 +105,8 @@ uint64_t bytes_in_unit(std::string_view unit) {
   return 0;
 }
 
-std::optional<std::vector<std::pair<int, int>>> parse_cpu_list(std::string_view text) {
-  std::vector<std::pair<int, int>> ranges;
+std::optional<CpuList> parse_cpu_list(std::string_view text) {
+  CpuList ranges;
   for (const std::string_view range : split(text, ",")) {
     const size_t dash = range.find('-');
     const auto first = parse_number<uint16_t>(trim(range.substr(0, dash)));

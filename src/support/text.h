@@ -57,7 +57,8 @@ std::optional<double> parse_quantity(std::string_view text, const Units& units);
 uint64_t bytes_in_unit(std::string_view unit);
 
 // From the kernel's list format, as "0-15,32": the first and last CPU of each range.
-std::optional<std::vector<std::pair<int, int>>> parse_cpu_list(std::string_view text);
+using CpuList = std::vector<std::pair<int, int>>;
+std::optional<CpuList> parse_cpu_list(std::string_view text);
 // As "0-15", or "32".
 std::string format_range(std::pair<int, int> range);
 

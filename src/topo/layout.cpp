@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <utility>
 
 #include "support/error.h"
 #include "topo/ring.h"
@@ -13,6 +12,20 @@ Link worse_of(Link a, Link b) {
   Link worse = std::pair(a.kind, a.lanes) < std::pair(b.kind, b.lanes) ? a : b;
   worse.distance = std::max(a.distance, b.distance);
   return worse;
+}
+
+std::string to_string(Link link) {
+  return std::string(name_of(link.kind)) + (link.lanes > 0 ? fmt::format(" x{}", link.lanes) : "");
+}
+
+std::vector<std::vector<int>> GpuLayout::ranks_by_gpu() const {
+  std::map<std::string_view, size_t> numbers;
+  std::vector<std::vector<int>> ranks;
+  for (int rank = 0; rank < size(); ++rank) {
+    if (numbers.emplace(placements[rank].gpu, ranks.size()).second) ranks.emplace_back();
+    ranks[numbers[placements[rank].gpu]].push_back(rank);
+  }
+  return ranks;
 }
 
 GpuLayout arrange(std::vector<RankPlacement> placements, std::span<const Link> links) {

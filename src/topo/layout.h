@@ -1,4 +1,4 @@
-// Where a team's ranks sit: plain values that are the same on all ranks.
+// Which GPU and node each rank of a team has: plain values that are the same on all ranks.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ struct RankPlacement {
   std::string gpu;       // its UUID, as "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
   uint64_t process = 0;  // equal for ranks that are threads of one process
   bool mps = false;
-  int rank = 0;  // its place, unless the layout is of some ranks only
+  int rank = 0;  // its index, unless the layout is of some ranks only
 };
 
 struct GpuLayout {
@@ -27,6 +27,8 @@ struct GpuLayout {
 
   int size() const { return static_cast<int>(placements.size()); }
   const Link& link(int a, int b) const { return links[a * size() + b]; }
+  // In the order of each GPU's first rank.
+  std::vector<std::vector<int>> ranks_by_gpu() const;
 };
 
 // `links` holds each rank's own row. Where two ranks see their link differently, the worse counts.

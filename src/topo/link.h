@@ -3,7 +3,7 @@
 
 #include <array>
 #include <cstdint>
-#include <string_view>
+#include <string>
 
 namespace tutti {
 
@@ -40,5 +40,7 @@ struct Link {
 
 // What is left of a link that its two ends see as `a` and as `b`.
 Link worse_of(Link a, Link b);
+// As "nvlink x2".
+std::string to_string(Link link);
 
 }  // namespace tutti

@@ -1,7 +1,5 @@
 #include "topo/profile.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <set>
 
@@ -9,16 +7,6 @@
 
 namespace tutti {
 namespace {
-
-// One rank for each GPU.
-std::vector<int> first_on_each_gpu(const GpuLayout& layout) {
-  std::set<std::string_view> seen;
-  std::vector<int> ranks;
-  for (int rank = 0; rank < layout.size(); ++rank) {
-    if (seen.insert(layout.placements[rank].gpu).second) ranks.push_back(rank);
-  }
-  return ranks;
-}
 
 std::string models_of(const GpuLayout& layout, const Topology& topology) {
   std::set<std::string> names;
@@ -29,25 +17,22 @@ std::string models_of(const GpuLayout& layout, const Topology& topology) {
       if (used && !gpu.name.empty()) names.insert(gpu.name);
     }
   }
-  return fmt::format("{}", fmt::join(names, ", "));
+  return join(names, ", ");
 }
 
 // How many pairs of GPUs within a node have each kind of link, as "12 pcie, 8 nvlink x2".
-std::string count_links(const TeamFacts& facts, std::span<const int> ranks) {
-  std::map<std::pair<LinkKind, int>, int> counts;
-  for (size_t a = 0; a < ranks.size(); ++a) {
-    for (const int b : ranks.first(a)) {
-      const Link& link = facts.gpus->link(ranks[a], b);
-      if (facts.node_of(ranks[a]) == facts.node_of(b)) ++counts[{link.kind, link.lanes}];
+std::string count_links(const TeamFacts& facts, std::span<const std::vector<int>> gpus) {
+  std::map<std::pair<LinkKind, uint8_t>, int> counts;
+  for (size_t a = 0; a < gpus.size(); ++a) {
+    for (const std::vector<int>& other : gpus.first(a)) {
+      const Link& link = facts.gpus->link(gpus[a][0], other[0]);
+      if (facts.node_of(gpus[a][0]) == facts.node_of(other[0])) ++counts[{link.kind, link.lanes}];
     }
   }
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [link, count] : counts) {
-    parts.push_back(fmt::format("{} {}{}", count, kLinkKindNames[static_cast<size_t>(link.first)],
-                                link.second > 0 ? fmt::format(" x{}", link.second) : ""));
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
+  return join(counts, ", ", [](const auto& each) {
+    const auto [kind, lanes] = each.first;
+    return fmt::format("{} {}", each.second, to_string(Link{kind, lanes}));
+  });
 }
 
 std::string_view sharing_of(const GpuLayout& layout) {
@@ -56,7 +41,7 @@ std::string_view sharing_of(const GpuLayout& layout) {
   return layout.placements.front().mps ? "mps" : "threads";
 }
 
-std::string plainly(std::string_view value) {
+std::string normalized(std::string_view value) {
   std::string text = lower(value);
   std::erase_if(text, [](char each) { return each == ' ' || each == '\t'; });
   return text;
@@ -71,10 +56,10 @@ Profile profile_of(const TeamFacts& facts, const std::optional<Topology>& loaded
     profile["cores"] = std::to_string(cores);
   }
   if (facts.gpus) {
-    const std::vector<int> ranks = first_on_each_gpu(*facts.gpus);
-    profile["gpus"] = std::to_string(ranks.size());
+    const auto gpus = facts.gpus->ranks_by_gpu();
+    profile["gpus"] = std::to_string(gpus.size());
     profile["gpu_model"] = models_of(*facts.gpus, loaded ? *loaded : this_machine());
-    profile["links"] = count_links(facts, ranks);
+    profile["links"] = count_links(facts, gpus);
     profile["ranks_a_gpu"] = std::to_string(facts.gpus->max_on_one_gpu);
     profile["sharing"] = sharing_of(*facts.gpus);
   } else if (gpus_sought) {
@@ -90,10 +75,10 @@ std::string differences(const Profile& there, const Profile& here) {
     const auto theirs = there.find(key);
     const auto ours = here.find(key);
     if (theirs == there.end() || ours == here.end()) continue;
-    if (plainly(theirs->second) == plainly(ours->second)) continue;
+    if (normalized(theirs->second) == normalized(ours->second)) continue;
     parts.push_back(fmt::format("{}: {:.100} there, {} here", key, theirs->second, ours->second));
   }
-  return fmt::format("{}", fmt::join(parts, "; "));
+  return join(parts, "; ");
 }
 
 }  // namespace tutti

@@ -61,7 +61,6 @@ int count_cores();
 // Throws TUTTI_ERROR_SETTING with the file and the cause.
 Topology load_topology(const std::string& path);
 std::string to_json(const Topology& topology);
-std::string describe(const Topology& topology);
 
 // Nothing where either UUID is not in the topology.
 std::optional<Link> link_between(const Topology& topology, std::string_view gpu_a,
@@ -70,8 +69,5 @@ std::optional<Link> link_between(const Topology& topology, std::string_view gpu_
 // An imagined team of `ranks` processes (0 for one a GPU), dealt as tutti_run deals them.
 // Throws TUTTI_ERROR_ARGUMENT outside 0 to kMaxImaginedRanks.
 TeamFacts imagine_team(const Topology& topology, int ranks, bool mps);
-
-// Who sits where, who shares a GPU, and the ring.
-std::string describe(const TeamFacts& facts);
 
 }  // namespace tutti

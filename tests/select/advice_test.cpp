@@ -81,7 +81,7 @@ TEST(Advice, NamesSlowSettings) {
   description.facts.reproducible = true;
   description.dropped = {{{2, 0}, "no room"}, {{2, 1}, "no room"}};
   EXPECT_THAT(advice_on_the_map(tables(), description),
-              ElementsAre(HasSubstr("without cuda/packet: no room"),
+              ElementsAre(HasSubstr("cuda/packet is disabled on this team: no room"),
                           HasSubstr("shm/split would run allreduce of 32 KiB")));
 }
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "report/team_description.h"
 #include "tests/harness/environment.h"
 #include "tests/topo/mock_nvml.h"
 #include "tests/topo/scratch.h"

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "report/team_description.h"
 #include "support/error.h"
 #include "tests/topo/scratch.h"
 #include "topo/topology.h"
