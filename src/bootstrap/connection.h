@@ -8,6 +8,7 @@
 
 #include "bootstrap/ip_address.h"
 #include "bootstrap/private_socket.h"
+#include "support/clock.h"
 
 namespace tutti {
 

@@ -19,7 +19,7 @@ namespace tutti {
 inline constexpr int kMaxRanks = TUTTI_MOST_RANKS;
 
 // Tells a rank that another process has claimed its place.
-inline constexpr std::string_view kRivalNotice = "rival";
+inline constexpr std::string_view kDuplicateNotice = "rival";
 
 class Listener;
 

@@ -18,7 +18,7 @@ Network::~Network() {
   listener_->retire(membership_.key, membership_.rank);
 }
 
-Connection& Network::line_to(int rank) {
+Connection& Network::connection_to(int rank) {
   std::list<Connection>& lines = lines_[rank];
   if (lines.empty()) {
     const Greeting greeting{
@@ -28,7 +28,7 @@ Connection& Network::line_to(int rank) {
   return lines.front();
 }
 
-void Network::send(int rank, std::string_view message) { line_to(rank).send(message); }
+void Network::send(int rank, std::string_view message) { connection_to(rank).send(message); }
 
 void Network::send_to_connected(std::string_view message) {
   for (std::list<Connection>& lines : lines_ | std::views::values) {
@@ -51,7 +51,7 @@ void Network::answer() {
       lines_[rank].emplace_back(std::move(caller.socket));
       continue;
     }
-    if (rank < membership_.size && membership_.starter) send(rank, kRivalNotice);
+    if (rank < membership_.size && membership_.starter) send(rank, kDuplicateNotice);
     refused_.emplace_back(std::move(caller.socket)).send(refusal_for_(rank));
   }
   std::erase_if(refused_, [](Connection& each) {

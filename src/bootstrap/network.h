@@ -27,8 +27,8 @@ class Network {
   std::vector<std::string> receive();
 
   // That on which this rank writes to the other, in order.
-  Connection& line_to(int rank);
-  void hang_up(int rank) { lines_.erase(rank); }
+  Connection& connection_to(int rank);
+  void disconnect(int rank) { lines_.erase(rank); }
 
  private:
   void answer();

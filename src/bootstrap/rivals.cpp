@@ -55,9 +55,9 @@ Task rule_out_rivals(Oob& oob, const Membership& membership) {
   const auto wait = cleared == key_of(all) ? 0s : time_for_rivals(membership, starters);
   const auto start = std::chrono::steady_clock::now();
   const auto waited = [&] { return std::chrono::steady_clock::now() - start; };
-  co_await behind_own_work([&] { return oob.has_rival() || waited() >= wait; },
+  co_await behind_own_work([&] { return oob.has_duplicate() || waited() >= wait; },
                            [&] { return waited() / 100ms; });
-  if (oob.has_rival()) throw claimed_twice(membership.rank);
+  if (oob.has_duplicate()) throw claimed_twice(membership.rank);
   const OobMessage none;
   co_await oob.agree(kStep, none);
   cleared = key_of(all);

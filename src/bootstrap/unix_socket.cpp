@@ -56,7 +56,7 @@ UnixSocket::UnixSocket(uint64_t key, int rank) : key_(key), socket_(AF_UNIX, SOC
   const Address address(key, rank);
   if (bind(socket_.number(), address.get(), address.length) == 0) return;
   if (errno != EADDRINUSE) fail_with_errno("name a socket");
-  try_send(rank, kRivalNotice);
+  try_send(rank, kDuplicateNotice);
   throw claimed_twice(rank);
 }
 
