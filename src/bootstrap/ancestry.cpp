@@ -1,16 +1,11 @@
 #include "bootstrap/ancestry.h"
 
-#include <fmt/core.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
-#include <string>
-#include <vector>
 
+#include "support/os.h"
 #include "support/text.h"
 
 namespace tutti {
@@ -23,16 +18,11 @@ std::string proc_file(pid_t process, const char* name) {
 }
 
 std::string proc_link(pid_t process, const char* name) {
-  std::error_code ignored;
-  return std::filesystem::read_symlink(fmt::format("/proc/{}/{}", process, name), ignored);
+  return link_target(fmt::format("/proc/{}/{}", process, name));
 }
 
 // In a PID namespace that kept its parent's /proc, getpid() would name some other process there.
-pid_t own_id() {
-  std::error_code ignored;
-  return parse_number<pid_t>(std::filesystem::read_symlink("/proc/self", ignored).string())
-      .value_or(0);
-}
+pid_t own_id() { return parse_number<pid_t>(link_target("/proc/self")).value_or(0); }
 
 // 0 where that is not known. The line is "pid (name) state parent ...", with any name.
 pid_t parent_of(pid_t process) {

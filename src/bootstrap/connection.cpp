@@ -3,15 +3,13 @@
 #include <netinet/tcp.h>
 
 #include <array>
-#include <cerrno>
 #include <cstring>
 
 namespace tutti {
 
 Connection::Connection(PrivateSocket socket) : socket_(std::move(socket)) {
-  const int on = 1;
-  setsockopt(socket_.number(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  setsockopt(socket_.number(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  socket_.set_option(IPPROTO_TCP, TCP_NODELAY);
+  socket_.set_option(SOL_SOCKET, SO_REUSEADDR);
 }
 
 Connection::Connection(const IpAddress& to, const Greeting& greeting)
@@ -22,7 +20,7 @@ Connection::Connection(const IpAddress& to, const Greeting& greeting)
 
 void Connection::end(int error) {
   error_ = error;
-  ended_at_ = std::chrono::steady_clock::now();
+  ended_at_ = Clock::now();
   socket_ = {};
 }
 
@@ -33,16 +31,13 @@ const char* Connection::why_ended() const {
 // The kernel's own verdict would end the connection for good, also where an outage passes while
 // nobody waits. So it gets the most probes that it takes, and this counts for itself.
 bool Connection::is_silent() {
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   if (!probed_since_) {
     probed_since_ = now;
-    const auto set = [&](int level, int option, int value) {
-      setsockopt(socket_.number(), level, option, &value, sizeof value);
-    };
-    set(IPPROTO_TCP, TCP_KEEPIDLE, 2);
-    set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
-    set(IPPROTO_TCP, TCP_KEEPCNT, 127);
-    set(SOL_SOCKET, SO_KEEPALIVE, 1);
+    socket_.set_option(IPPROTO_TCP, TCP_KEEPIDLE, 2);
+    socket_.set_option(IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    socket_.set_option(IPPROTO_TCP, TCP_KEEPCNT, 127);
+    socket_.set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
   }
   tcp_info state{};
   socklen_t length = sizeof state;

@@ -1,10 +1,7 @@
 // A TCP connection that carries whole messages and never blocks.
 #pragma once
 
-#include <chrono>
 #include <optional>
-#include <string>
-#include <string_view>
 
 #include "bootstrap/ip_address.h"
 #include "bootstrap/private_socket.h"
@@ -39,7 +36,7 @@ class Connection {
   bool flushed() const { return unsent_.empty(); }
   bool ended() const { return !socket_; }
   bool ended_before(std::chrono::milliseconds ago) const {
-    return ended() && std::chrono::steady_clock::now() - ended_at_ > ago;
+    return ended() && Clock::now() - ended_at_ > ago;
   }
   const char* why_ended() const;
   // Whether the other host has stopped acknowledging, which its kernel does for a process that is
@@ -53,8 +50,8 @@ class Connection {
   std::string unsent_;
   std::string unread_;
   int error_ = 0;
-  std::chrono::steady_clock::time_point ended_at_;
-  std::optional<std::chrono::steady_clock::time_point> probed_since_;
+  Clock::time_point ended_at_;
+  std::optional<Clock::time_point> probed_since_;
 };
 
 }  // namespace tutti

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <memory>
 #include <optional>
 
 #include "bootstrap/private_socket.h"
@@ -44,9 +43,7 @@ IpAddress IpAddress::with_port(uint16_t port) const {
 }
 
 IpAddress IpAddress::on_any_address() const {
-  IpAddress any;
-  any.v6.sin6_family = family();
-  return any.with_port(port());
+  return {.v6 = {.sin6_family = v6.sin6_family, .sin6_port = v6.sin6_port}};
 }
 
 std::string IpAddress::text() const {
@@ -56,9 +53,9 @@ std::string IpAddress::text() const {
 }
 
 IpAddress resolve(const std::string& host, uint16_t port) {
-  const addrinfo wishes{.ai_socktype = SOCK_STREAM};
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
-  const int error = getaddrinfo(host.c_str(), nullptr, &wishes, &first);
+  const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first);
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owned(first, freeaddrinfo);
   std::optional<IpAddress> best;
   for (const addrinfo* each = first; each; each = each->ai_next) consider(each->ai_addr, best);

@@ -3,12 +3,8 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <filesystem>
 
 #include "bootstrap/ancestry.h"
-#include "support/error.h"
-#include "support/os.h"
-#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -32,19 +28,16 @@ constexpr Launcher kLaunchers[] = {
     {Launcher::mpiexec, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_JOBID", "PMI_KVSNAME"},
 };
 
-std::string text_of(std::string_view name) {
-  const auto variable = read_variable(std::string(name));
-  return variable ? std::string(trim(variable->text)) : "";
+std::string text_of(const char* name) {
+  return std::string(trim(read_variable(name).value_or(Variable{}).text));
 }
 
 int number_of(const char* name, int least, int most) {
-  const auto number = parse_number<int>(text_of(name));
-  if (!number || *number < least || *number > most) {
-    fail(TUTTI_ERROR_SETTING, "{}: \"{:.60}\" is not a whole number from {} to {}", name,
-         text_of(name), least, most);
-  }
-  return *number;
+  return Variable{name, text_of(name)}.number(least, most);
 }
+
+// 0 where it is not set, or is no number.
+int count_in(const char* name) { return parse_number<int>(text_of(name)).value_or(0); }
 
 // A script that sets torchrun's variables itself often leaves out the count on the host.
 bool may_span_hosts(const Launcher& launcher, int size) {
@@ -76,16 +69,13 @@ Master find_master(const Launcher& launcher, const Settings& settings, uint64_t 
 // MPICH's ranks see no launcher, or the srun that started its proxies. A team of that `size` would
 // leave ranks out of every result.
 void refuse_mpiexec(int size) {
-  const int ranks = parse_number<int>(text_of("PMI_SIZE")).value_or(0);
+  const int ranks = count_in("PMI_SIZE");
   if (ranks <= size) return;
   fail(TUTTI_ERROR_SETTING,
        "PMI_SIZE is {}, and Tutti cannot find the ranks of this launcher; start the program with "
        "tutti_run, or give options.bootstrap",
        ranks);
 }
-
-// 0 where it is not set, or is no number.
-int count_in(const char* name) { return parse_number<int>(text_of(name)).value_or(0); }
 
 int generations_under(const Launcher& launcher) {
   const char* const names[] = {launcher.rank, launcher.size, launcher.size_on_host,
@@ -120,11 +110,10 @@ uint64_t find_starter() {
     }
   }
   const pid_t setter = setter_of(kScriptVariables);
-  std::error_code ignored;
-  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", ignored);
   // Process 1 adopts the ranks of any script that does not wait for them.
   const pid_t group = setter > 1 ? 0 : getpgrp();
-  return key_of(fmt::format("{} {} {} {}", host_key(), space, setter, group));
+  return key_of(
+      fmt::format("{} {} {} {}", host_key(), link_target("/proc/self/ns/pid"), setter, group));
 }
 
 Membership membership_from(const Launcher& launcher, const Settings& settings) {
@@ -159,8 +148,7 @@ Membership membership_from(const Launcher& launcher, const Settings& settings) {
 
 int launched_on_host() {
   int most = 1;
-  for (const Launcher& each : kLaunchers)
-    most = std::max(most, parse_number<int>(text_of(each.size_on_host)).value_or(1));
+  for (const Launcher& each : kLaunchers) most = std::max(most, count_in(each.size_on_host));
   return most;
 }
 

@@ -1,10 +1,6 @@
 // What a job's launcher tells its ranks.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-
 #include "bootstrap/membership.h"
 #include "support/settings.h"
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <map>
 
 #include "support/error.h"
@@ -23,8 +22,7 @@ std::shared_ptr<Listener> Listener::open(const IpAddress& at) {
 }
 
 Listener::Listener(const IpAddress& at) : socket_(at.family(), SOCK_STREAM) {
-  const int on = 1;
-  setsockopt(socket_.number(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  socket_.set_option(SOL_SOCKET, SO_REUSEADDR);
   if (bind(socket_.number(), at.get(), at.length()) == 0 &&
       listen(socket_.number(), SOMAXCONN) == 0)
     return;
@@ -48,7 +46,7 @@ bool Listener::is_unwanted(Caller& caller, bool crowded) const {
   if (caller.greeting &&
       std::ranges::count(retired_, std::pair(caller.greeting->key, caller.greeting->to)) > 0)
     return true;
-  if (!crowded || std::chrono::steady_clock::now() - caller.since < kMaxSilence) return false;
+  if (!crowded || Clock::now() - caller.since < kMaxSilence) return false;
   // One that has hung up is kept while there is room, as its team may yet want what it said.
   pollfd state{socket, POLLRDHUP};
   return !caller.greeting || poll(&state, 1, 0) > 0;
@@ -62,7 +60,7 @@ void Listener::answer() {
       fail(TUTTI_ERROR_SYSTEM, "cannot take a rank's connection: too many open files (ulimit -n)");
     }
     if (!accepted) return;
-    callers_.push_back({PrivateSocket(std::move(accepted)), std::chrono::steady_clock::now()});
+    callers_.push_back({PrivateSocket(std::move(accepted)), Clock::now()});
   }
 }
 

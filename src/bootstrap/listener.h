@@ -2,10 +2,8 @@
 // listener, so they know each other's addresses without talking. Works on any thread.
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <list>
-#include <memory>
 #include <mutex>
 
 #include "bootstrap/connection.h"
@@ -22,7 +20,7 @@ class Listener {
 
   struct Caller {
     PrivateSocket socket;
-    std::chrono::steady_clock::time_point since;
+    Clock::time_point since;
     std::optional<Greeting> greeting;
   };
   // Those that have called this rank of this team. Others wait for their own team to ask.

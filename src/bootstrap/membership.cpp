@@ -1,12 +1,9 @@
 #include "bootstrap/membership.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 
-#include "bootstrap/listener.h"
 #include "support/error.h"
-#include "support/os.h"
 
 namespace tutti {
 namespace {
@@ -42,8 +39,7 @@ uint64_t key_of(std::string_view text) {
 uint64_t host_key() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::error_code ignored;
-  return key_of(boot + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string());
+  return key_of(boot + link_target("/proc/self/ns/net"));
 }
 
 tutti_id_t make_id() {

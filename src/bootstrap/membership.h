@@ -1,17 +1,10 @@
 // Who is in a team, and the key by which its ranks find each other.
 #pragma once
 
-#include <tutti/tutti.h>
-
-#include <cstdint>
-#include <memory>
-#include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
-#include "bootstrap/ip_address.h"
+#include "bootstrap/listener.h"
 #include "support/task.h"
 
 namespace tutti {
@@ -20,8 +13,6 @@ inline constexpr int kMaxRanks = TUTTI_MOST_RANKS;
 
 // Tells a rank that another process has claimed its place.
 inline constexpr std::string_view kDuplicateNotice = "rival";
-
-class Listener;
 
 // Where a rank is.
 struct PeerAddress {

@@ -28,8 +28,6 @@ Connection& Network::connection_to(int rank) {
   return lines.front();
 }
 
-void Network::send(int rank, std::string_view message) { connection_to(rank).send(message); }
-
 void Network::send_to_connected(std::string_view message) {
   for (std::list<Connection>& lines : lines_ | std::views::values) {
     if (!lines.empty()) lines.front().send(message);

@@ -2,11 +2,8 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <map>
-#include <vector>
 
-#include "bootstrap/listener.h"
 #include "bootstrap/membership.h"
 
 namespace tutti {
@@ -21,7 +18,7 @@ class Network {
   Network& operator=(const Network&) = delete;
   ~Network();
 
-  void send(int rank, std::string_view message);
+  void send(int rank, std::string_view message) { connection_to(rank).send(message); }
   void send_to_connected(std::string_view message);
   // Also moves what is still to be sent.
   std::vector<std::string> receive();

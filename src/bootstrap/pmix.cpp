@@ -1,6 +1,5 @@
 // PMIx is loaded at run time, because linking it would clash with an MPI's own copy.
 #include "bootstrap/launcher.h"
-#include "support/error.h"
 
 #ifdef TUTTI_WITH_PMIX
 
@@ -11,7 +10,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "support/os.h"
 #include "support/resources.h"
 #include "support/signal_mask.h"
 

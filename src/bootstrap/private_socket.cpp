@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <mutex>
 #include <set>
 
 #include "support/error.h"
@@ -66,52 +65,45 @@ Descriptor move_out_of_the_way(Descriptor socket) {
   return socket;
 }
 
-// A child gets an unnamed socket in place of each. The lock also keeps a fork from inheriting a
-// lifted limit.
-class OpenSockets {
- public:
-  static Descriptor add(Descriptor socket) {
-    static const int registered =
-        pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, drop_all);
-    const std::scoped_lock lock(mutex);
-    Descriptor moved = move_out_of_the_way(std::move(socket));
-    if (registered == 0) numbers().insert(moved.number());
-    return moved;
-  }
+// Guards the set below, and keeps a fork from inheriting a lifted limit.
+SignalSafeMutex sockets_mutex;
 
-  static void remove(int socket) {
-    const std::scoped_lock lock(mutex);
-    numbers().erase(socket);
-  }
+std::set<int>& open_sockets() {
+  static auto* const all = new std::set<int>;  // a team may outlive static destructors
+  return *all;
+}
 
- private:
-  static std::set<int>& numbers() {
-    static auto* const all = new std::set<int>;  // a team may outlive static destructors
-    return *all;
+// A forked child gets an unnamed socket in place of each.
+void drop_sockets_in_child() {
+  if (!open_sockets().empty()) {
+    const LimitLifted lifted;
+    const Descriptor unnamed = new_socket(AF_UNIX, SOCK_DGRAM);
+    for (const int each : open_sockets()) dup3(unnamed.number(), each, O_CLOEXEC);
   }
-  static void drop_all() {
-    if (!numbers().empty()) {
-      const LimitLifted lifted;
-      const Descriptor unnamed = new_socket(AF_UNIX, SOCK_DGRAM);
-      for (const int each : numbers()) dup3(unnamed.number(), each, O_CLOEXEC);
-    }
-    mutex.unlock();
-  }
-
-  static inline SignalSafeMutex mutex;
-};
+  sockets_mutex.unlock();
+}
 
 }  // namespace
 
 PrivateSocket::PrivateSocket(Descriptor socket) {
   if (!socket) fail_with_errno("open a socket");
-  socket_ = OpenSockets::add(std::move(socket));
+  static const int registered = pthread_atfork(
+      [] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); }, drop_sockets_in_child);
+  const std::scoped_lock lock(sockets_mutex);
+  socket_ = move_out_of_the_way(std::move(socket));
+  if (registered == 0) open_sockets().insert(number());
 }
 
 PrivateSocket::PrivateSocket(int family, int type) : PrivateSocket(new_socket(family, type)) {}
 
 PrivateSocket::~PrivateSocket() {
-  if (socket_) OpenSockets::remove(number());
+  if (!socket_) return;
+  const std::scoped_lock lock(sockets_mutex);
+  open_sockets().erase(number());
+}
+
+bool PrivateSocket::set_option(int level, int option, int value) const {
+  return setsockopt(number(), level, option, &value, sizeof value) == 0;
 }
 
 }  // namespace tutti

@@ -21,6 +21,7 @@ class PrivateSocket {
 
   int number() const { return socket_.number(); }
   explicit operator bool() const { return static_cast<bool>(socket_); }
+  bool set_option(int level, int option, int value = 1) const;
 
  private:
   Descriptor socket_;

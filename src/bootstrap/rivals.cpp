@@ -1,7 +1,6 @@
 #include "bootstrap/rivals.h"
 
 #include <algorithm>
-#include <map>
 
 #include "bootstrap/ancestry.h"
 #include "bootstrap/launcher.h"
@@ -53,8 +52,8 @@ Task rule_out_rivals(Oob& oob, const Membership& membership) {
   for (const OobMessage& each : starters) all += each.body;
 
   const auto wait = cleared == key_of(all) ? 0s : time_for_rivals(membership, starters);
-  const auto start = std::chrono::steady_clock::now();
-  const auto waited = [&] { return std::chrono::steady_clock::now() - start; };
+  const auto start = Clock::now();
+  const auto waited = [&] { return Clock::now() - start; };
   co_await behind_own_work([&] { return oob.has_duplicate() || waited() >= wait; },
                            [&] { return waited() / 100ms; });
   if (oob.has_duplicate()) throw claimed_twice(membership.rank);

@@ -6,11 +6,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstring>
 
 #include "bootstrap/membership.h"
-#include "support/error.h"
 
 namespace tutti {
 namespace {
@@ -49,10 +47,7 @@ bool read_controls(msghdr& message, Descriptor& descriptor) {
 }  // namespace
 
 UnixSocket::UnixSocket(uint64_t key, int rank) : key_(key), socket_(AF_UNIX, SOCK_DGRAM) {
-  const int on = 1;
-  if (setsockopt(socket_.number(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0) {
-    fail_with_errno("open a socket");
-  }
+  if (!socket_.set_option(SOL_SOCKET, SO_PASSCRED)) fail_with_errno("open a socket");
   const Address address(key, rank);
   if (bind(socket_.number(), address.get(), address.length) == 0) return;
   if (errno != EADDRINUSE) fail_with_errno("name a socket");
@@ -73,16 +68,13 @@ bool UnixSocket::try_send(int rank, std::string_view bytes, const Descriptor& de
                  .msg_namelen = address.length,
                  .msg_iov = &content,
                  .msg_iovlen = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> controls{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   if (descriptor) {
-    message.msg_control = controls.data();
-    message.msg_controllen = controls.size();
-    cmsghdr* oob = CMSG_FIRSTHDR(&message);
-    oob->cmsg_len = CMSG_LEN(sizeof(int));
-    oob->cmsg_level = SOL_SOCKET;
-    oob->cmsg_type = SCM_RIGHTS;
-    const int number = descriptor.number();
-    std::memcpy(CMSG_DATA(oob), &number, sizeof number);
+    auto* const rights = new (control.data()) cmsghdr{
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    new (CMSG_DATA(rights)) int(descriptor.number());
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
   }
   // Failures pass as the peer arrives or reads. If one does not, the wait's deadline names the
   // peer.

@@ -2,10 +2,7 @@
 // hears only this user's processes, and closes with its process however that ends.
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <string>
-#include <string_view>
 
 #include "bootstrap/private_socket.h"
 #include "support/error.h"

@@ -1,4 +1,6 @@
 // Topologies and teams as text, for tutti_info and the log.
+#include <algorithm>
+
 #include "report/team_description.h"
 
 namespace tutti {
@@ -20,13 +22,12 @@ std::string abbreviate(const Link& link) {
 }
 
 std::string describe_links(const Node& node) {
+  const size_t count = node.gpus.size();
   std::string text = "  links ";
-  for (size_t b = 0; b < node.gpus.size(); ++b) text += fmt::format("{:>6}", b);
-  for (size_t a = 0; a < node.gpus.size(); ++a) {
+  for (size_t b = 0; b < count; ++b) text += fmt::format("{:>6}", b);
+  for (size_t a = 0; a < count; ++a) {
     text += fmt::format("\n  {:>5} ", a);
-    for (size_t b = 0; b < node.gpus.size(); ++b) {
-      text += fmt::format("{:>6}", abbreviate(node.link(a, b)));
-    }
+    for (size_t b = 0; b < count; ++b) text += fmt::format("{:>6}", abbreviate(node.link(a, b)));
   }
   return text + '\n';
 }
@@ -78,12 +79,9 @@ std::string describe_ring(const GpuLayout& layout) {
 
 std::string describe(const Topology& topology) {
   std::string text;
-  bool has_links = false;
-  for (size_t i = 0; i < topology.nodes.size(); ++i) {
-    text += describe_node(topology.nodes[i], i);
-    has_links |= topology.nodes[i].gpus.size() > 1;
-  }
-  if (!has_links) return text;
+  for (size_t i = 0; i < topology.nodes.size(); ++i) text += describe_node(topology.nodes[i], i);
+  if (std::ranges::all_of(topology.nodes, [](auto& node) { return node.gpus.size() < 2; }))
+    return text;
   return text +
          "NVn: n NVLinks   SWn: n NVLinks to an NVSwitch   -: no peer access\n"
          "Pn: PCIe, from P0 (one switch) to P4 (across NUMA nodes)\n";

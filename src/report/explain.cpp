@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 namespace tutti {
 namespace {
@@ -162,20 +163,18 @@ std::string meaning_of_size(const Question& call, int ranks) {
 
 // The algorithms that are no candidates for such a call on any team.
 Candidates bystanders(Transports transports, const SizeRange& range, const Question& call) {
-  std::vector<std::string> entered;
-  for (const Candidates* list : {&range.viable, &range.rejected}) {
-    for (const Candidate& each : *list) entered.push_back(name_of(transports, each.id));
-  }
+  std::set<std::string> candidates;
+  for (const Candidate& each : range.viable) candidates.insert(name_of(transports, each.id));
+  for (const Candidate& each : range.rejected) candidates.insert(name_of(transports, each.id));
   Candidates others;
   for (int t = 0; t < std::ssize(transports); ++t) {
     for (int a = 0; a < std::ssize(transports[t].algorithms); ++a) {
-      if (std::ranges::count(entered, name_of(transports, {t, a})) > 0) continue;
+      if (candidates.contains(name_of(transports, {t, a}))) continue;
       const bool fits =
           contains(transports[t].algorithms[a].collectives, std::min(call.collective, TUTTI_SEND));
-      others.push_back({{t, a},
-                        0,
-                        fits ? fmt::format("not for {} memory", name_of(call.memory))
-                             : fmt::format("not for {}", name_of(call.collective))});
+      const std::string what = fits ? fmt::format("{} memory", name_of(call.memory))
+                                    : std::string(name_of(call.collective));
+      others.push_back({{t, a}, 0, "not for " + what});
     }
   }
   return others;

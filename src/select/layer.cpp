@@ -106,18 +106,17 @@ std::string Layer::canonical() const {
       must_follow[i][earlier] = order_matters(earlier, i);
     }
   }
-  std::string text;
+  std::vector<std::string> ordered;
   while (left.any()) {
     size_t next = terms_.size();
     for (size_t i = 0; i < terms_.size(); ++i) {
       if (!left[i] || (must_follow[i] & left).any()) continue;
       if (next == terms_.size() || spellings[i] < spellings[next]) next = i;
     }
-    if (!text.empty()) text += '#';
-    text += spellings[next];
+    ordered.push_back(spellings[next]);
     left[next] = false;
   }
-  return text;
+  return join(ordered, "#");
 }
 
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #include "select/score_map.h"
 
 #include <algorithm>
+#include <set>
 
 #include "select/ranking.h"
 
@@ -15,9 +16,7 @@ Layer read_defaults(const TransportTraits& transport, const AlgorithmTraits& alg
   const Variable variable{fmt::format("the default of {}/{}", transport.name, algorithm.name),
                           std::string(algorithm.tune)};
   std::vector<Term> terms;
-  for (TypedTerm& typed : parse_terms(variable, variable.text)) {
-    terms.push_back(std::move(typed.term));
-  }
+  for (const TypedTerm& typed : parse_terms(variable, variable.text)) terms.push_back(typed.term);
   return {variable.name, std::move(terms)};
 }
 
@@ -79,14 +78,14 @@ Inputs inputs_of(std::span<const TeamAlgorithm> algorithms, const CallKind& kind
 }
 
 // The sizes at which the order may change, ascending.
-std::vector<uint64_t> turning_points(const Inputs& inputs) {
-  std::vector<uint64_t> points = {0};
+std::set<uint64_t> turning_points(const Inputs& inputs) {
+  std::set<uint64_t> points = {0};
   // An edge can go to either side, so it is a range of its own.
   const auto add_edge = [&](uint64_t edge) {
-    if (edge != 0 && edge != kUnbounded) points.insert(points.end(), {edge, edge + 1});
+    if (edge != 0 && edge != kUnbounded) points.insert({edge, edge + 1});
   };
   for (const uint64_t limit : inputs.limits) {
-    if (limit != kUnbounded) points.push_back(limit + 1);
+    if (limit != kUnbounded) points.insert(limit + 1);
   }
   for (const Term* term : inputs.terms) {
     for (const Interval each : term->sizes) {
@@ -94,8 +93,6 @@ std::vector<uint64_t> turning_points(const Inputs& inputs) {
       add_edge(each.last);
     }
   }
-  std::ranges::sort(points);
-  points.erase(std::unique(points.begin(), points.end()), points.end());
   return points;
 }
 

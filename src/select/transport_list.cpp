@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "select/term.h"
-
 namespace tutti {
 namespace {
 
@@ -33,8 +31,8 @@ std::optional<size_t> find_transport(std::span<const TransportTraits> transports
   variable.refuse("unknown transport {}{}", locate(variable, word), hint.empty() ? choices : hint);
 }
 
-std::vector<bool> read_transport_list(std::span<const TransportTraits> transports,
-                                      const Variable& list, std::vector<std::string>& warnings) {
+std::string apply_transport_list(std::span<const TransportTraits> transports, const Variable& list,
+                                 Tuning& tuning) {
   check_length(list);
   const std::string_view text = trim(list.text);
   const bool excludes = text.starts_with('^');
@@ -44,11 +42,8 @@ std::vector<bool> read_transport_list(std::span<const TransportTraits> transport
   }
 
   std::vector<bool> allowed(transports.size(), excludes || words.empty());
-  const auto keep = [&](std::string_view name) {
-    for (size_t i = 0; i < transports.size(); ++i) {
-      if (transports[i].name == name) allowed[i] = true;
-    }
-  };
+  // A team of one has nothing else to run on.
+  std::string_view implied = excludes ? "" : "self";
   for (const std::string_view word : words) {
     if (word.starts_with('^')) {
       list.refuse(R"({} is misplaced; "^" stands before the whole list)", locate(list, word));
@@ -58,14 +53,19 @@ std::vector<bool> read_transport_list(std::span<const TransportTraits> transport
     } else if (const auto index = find_transport(transports, list, word)) {
       allowed[*index] = !excludes;
     } else if (!excludes && !list.from_ucc()) {
-      warnings.push_back(fmt::format("{}: this build lacks {}", list.name, locate(list, word)));
+      tuning.warnings.push_back(
+          fmt::format("{}: this build lacks {}", list.name, locate(list, word)));
     }
     // UCC's ucp also moves host data within a node, so its users never list a transport for that.
-    if (!excludes && list.from_ucc() && lower(word) == "ucp") keep("shm");
+    if (!excludes && list.from_ucc() && lower(word) == "ucp") implied = "self shm";
   }
-  // A team of one has nothing else to run on.
-  if (!excludes) keep("self");
-  return allowed;
+  std::vector<std::string_view> left_out;
+  for (size_t i = 0; i < transports.size(); ++i) {
+    if (allowed[i] || is_one_of(transports[i].name, implied)) continue;
+    tuning.transports[i].left_out_by = list.name;
+    left_out.push_back(transports[i].name);
+  }
+  return left_out.empty() ? "all" : fmt::format("^{}", join(left_out, ","));
 }
 
 }  // namespace tutti

@@ -1,15 +1,7 @@
 // Transports by name, and lists of them such as TUTTI_TLS.
 #pragma once
 
-#include <array>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "select/traits.h"
-#include "support/settings.h"
+#include "select/tuning.h"
 
 namespace tutti {
 
@@ -22,8 +14,9 @@ inline constexpr auto kTransportNames =
 std::optional<size_t> find_transport(std::span<const TransportTraits> transports,
                                      const Variable& variable, std::string_view word);
 
-// For each transport, whether a list of the form "all", "a,b" or "^a,b" allows it.
-std::vector<bool> read_transport_list(std::span<const TransportTraits> transports,
-                                      const Variable& list, std::vector<std::string>& warnings);
+// Marks in `tuning` the transports that a list of the form "all", "a,b" or "^a,b" leaves out.
+// Returns its canonical spelling.
+std::string apply_transport_list(std::span<const TransportTraits> transports, const Variable& list,
+                                 Tuning& tuning);
 
 }  // namespace tutti

@@ -4,37 +4,13 @@
 #include "select/transport_list.h"
 
 namespace tutti {
-namespace {
-
-std::string apply_list(std::span<const TransportTraits> transports, const Variable& list,
-                       Tuning& tuning) {
-  const std::vector<bool> allowed = read_transport_list(transports, list, tuning.warnings);
-  std::vector<std::string_view> left_out;
-  for (size_t i = 0; i < transports.size(); ++i) {
-    if (allowed[i]) continue;
-    tuning.transports[i].left_out_by = list.name;
-    left_out.push_back(transports[i].name);
-  }
-  return left_out.empty() ? "all" : fmt::format("^{}", join(left_out, ","));
-}
-
-// Reads "transport=tune" entries, separated by ";" or line ends.
-std::string apply_entries(std::span<const TransportTraits> transports, const Variable& entries,
-                          Tuning& tuning) {
-  check_length(entries);
-  EntryChecker checker(transports, tuning.warnings);
-  for (const std::string_view entry : split(entries.text, ";\r\n")) checker.add(entries, entry);
-  return checker.finish(entries.name, tuning);
-}
-
-}  // namespace
 
 Tuning read_tuning(std::span<const TransportTraits> transports,
                    const std::optional<Variable>& allowed, const std::optional<Variable>& team_tune,
                    std::string_view ucc_prefix) {
   Tuning tuning;
   tuning.transports.resize(transports.size());
-  const std::string list = allowed ? apply_list(transports, *allowed, tuning) : "all";
+  const std::string list = allowed ? apply_transport_list(transports, *allowed, tuning) : "all";
   tuning.canonical.push_back({"TUTTI_TLS", list});
   for (size_t i = 0; i < transports.size(); ++i) {
     const TransportTraits& transport = transports[i];
@@ -47,8 +23,13 @@ Tuning read_tuning(std::span<const TransportTraits> transports,
     }
     tuning.canonical.push_back(std::move(canonical));
   }
-  const std::string option = team_tune ? apply_entries(transports, *team_tune, tuning) : "";
-  tuning.canonical.push_back({"the team's tune option", option});
+  // The option holds "transport=terms" entries, separated by ";" or line ends.
+  const Variable option = team_tune.value_or(Variable{});
+  check_length(option);
+  EntryChecker checker(transports, tuning.warnings);
+  for (const std::string_view entry : split(option.text, ";\r\n")) checker.add(option, entry);
+  const std::string spelling = checker.finish(option.name, tuning);
+  tuning.canonical.push_back({"the team's tune option", spelling});
   return tuning;
 }
 

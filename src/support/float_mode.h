@@ -1,7 +1,6 @@
 // The floating-point mode in which Tutti computes, whatever the calling thread's.
 #pragma once
 
-#include <cfenv>
 #include <cstdint>
 
 namespace tutti {
@@ -28,14 +27,13 @@ class IeeeFloatMode {
   static constexpr Mode kIeee = 0x1f80;  // all six traps masked
   static constexpr Mode kStickyFlags = 0x3f;
 
-  bool differs() const { return (before_ & ~kStickyFlags) != kIeee; }
   static Mode read() { return __builtin_ia32_stmxcsr(); }
   static void write(Mode mode) { asm volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
 #elif defined(__aarch64__)
   using Mode = uint64_t;  // FPCR
   static constexpr Mode kIeee = 0;
+  static constexpr Mode kStickyFlags = 0;  // they have a register of their own
 
-  bool differs() const { return before_ != kIeee; }
   static Mode read() {
     Mode mode = 0;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -43,17 +41,10 @@ class IeeeFloatMode {
   }
   static void write(Mode mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #else
-  using Mode = std::fenv_t;
-  static inline const Mode& kIeee = *FE_DFL_ENV;
-
-  bool differs() const { return true; }
-  static Mode read() {
-    Mode mode;
-    std::fegetenv(&mode);
-    return mode;
-  }
-  static void write(const Mode& mode) { std::fesetenv(&mode); }
+#error "Tutti runs on x86-64 and aarch64"
 #endif
+
+  bool differs() const { return (before_ & ~kStickyFlags) != kIeee; }
 
   Mode before_;
 };

@@ -23,8 +23,6 @@ class SignalsBlocked {
 class WriteSignalsDropped {
  public:
   WriteSignalsDropped() { sigpending(&pending_before_); }
-  WriteSignalsDropped(const WriteSignalsDropped&) = delete;
-  WriteSignalsDropped& operator=(const WriteSignalsDropped&) = delete;
   ~WriteSignalsDropped();
 
  private:

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "support/error.h"
-#include "topo/ring.h"
 
 namespace tutti {
 

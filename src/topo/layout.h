@@ -1,15 +1,51 @@
-// Which GPU and node each rank of a team has: plain values that are the same on all ranks.
+// Which GPU and node each rank of a team has, and the links between those GPUs: plain values that
+// are the same on all ranks.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "topo/link.h"
-
 namespace tutti {
+
+// From worst to best.
+enum class LinkKind : uint8_t {
+  none,  // no peer access
+  pcie,
+  nvlink,
+  nvswitch,
+  same_gpu,
+};
+
+// Saved topologies hold these names, so they never change.
+inline constexpr auto kLinkKindNames =
+    std::to_array<std::string_view>({"none", "pcie", "nvlink", "nvswitch", "same_gpu"});
+constexpr std::string_view name_of(LinkKind kind) { return kLinkKindNames[static_cast<int>(kind)]; }
+
+// The values of Link::distance, which saved topologies hold too.
+enum PcieDistance : uint8_t {
+  kOneSwitch,
+  kSeveralSwitches,
+  kOneHostBridge,
+  kOneNumaNode,
+  kAcrossNumaNodes,
+};
+
+struct Link {
+  LinkKind kind = LinkKind::none;
+  uint8_t lanes = 0;     // NVLinks between the two, or to the switch
+  uint8_t distance = 0;  // over PCIe: 0 for one switch, more for each bridge or socket crossed
+
+  bool operator==(const Link&) const = default;
+};
+
+// What is left of a link that its two ends see as `a` and as `b`.
+Link worse_of(Link a, Link b);
+// As "nvlink x2".
+std::string to_string(Link link);
 
 struct RankPlacement {
   std::string gpu;       // its UUID, as "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
@@ -33,6 +69,13 @@ struct GpuLayout {
 
 // `links` holds each rank's own row. Where two ranks see their link differently, the worse counts.
 GpuLayout arrange(std::vector<RankPlacement> placements, std::span<const Link> links);
+
+inline constexpr int kMaxRanksForExactRing = 16;
+
+// A ring is as fast as its worst link, so the best has the fewest links of the worst grade, then of
+// the next, and so on. It begins at rank 0, and is empty where none was found. Beyond
+// kMaxRanksForExactRing it is a good ring rather than the best.
+std::vector<int> best_ring(const GpuLayout& layout);
 
 // What selection may know of a team.
 struct TeamFacts {

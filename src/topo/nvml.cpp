@@ -81,19 +81,18 @@ void read_lanes(Nvml& library, Card& card) {
   }
 }
 
-std::optional<Card> read_card(Nvml& library, unsigned index) {
-  Card card;
+// False if the GPU cannot be identified.
+bool read_card(Nvml& library, unsigned index, Card& card) {
   nvml::PciInfo pci{};
   if (!library.call("nvmlDeviceGetHandleByIndex_v2", index, &card.device) ||
-      !library.call("nvmlDeviceGetPciInfo_v3", card.device, &pci)) {
-    return std::nullopt;
-  }
+      !library.call("nvmlDeviceGetPciInfo_v3", card.device, &pci))
+    return false;
   card.gpu.uuid = read_text(library, "nvmlDeviceGetUUID", card.device);
-  if (card.gpu.uuid.empty()) return std::nullopt;
+  if (card.gpu.uuid.empty()) return false;
   card.gpu.pci = pci_address(pci.domain, pci.bus, pci.device);
   card.gpu.name = read_text(library, "nvmlDeviceGetName", card.device);
   read_lanes(library, card);
-  return card;
+  return true;
 }
 
 std::vector<Card> read_cards(Nvml& library) {
@@ -101,11 +100,9 @@ std::vector<Card> read_cards(Nvml& library) {
   unsigned count = 0;
   if (!library.call("nvmlDeviceGetCount_v2", &count)) return cards;
   for (unsigned index = 0; index < count; ++index) {
-    if (auto card = read_card(library, index)) {
-      cards.push_back(std::move(*card));
-    } else {
-      library.note(fmt::format("the GPU that NVML numbers {} is left out", index));
-    }
+    if (read_card(library, index, cards.emplace_back())) continue;
+    cards.pop_back();
+    library.note(fmt::format("the GPU that NVML numbers {} is left out", index));
   }
   std::ranges::sort(cards, pci_before, [](const Card& each) { return each.gpu.pci; });
   return cards;

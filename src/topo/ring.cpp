@@ -1,10 +1,11 @@
-#include "topo/ring.h"
-
+// The order in which a ring visits the ranks: a travelling salesman's tour of the links.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
+
+#include "topo/layout.h"
 
 namespace tutti {
 namespace {
