@@ -50,7 +50,7 @@ TeamDescription description_for(const tutti_query_t& query,
   return description;
 }
 
-Question question_in(const tutti_query_t& query) {
+CallQuery call_query_in(const tutti_query_t& query) {
   if (name_of(query.collective).empty()) {
     refuse("query.collective is unknown ({})", int{query.collective});
   }
@@ -87,15 +87,15 @@ std::string advice_report(std::span<const TransportTraits> traits,
 std::string team_report(const tutti_query_t& query) {
   const std::vector<TransportTraits> traits = default_platform().traits();
   const TeamDescription description = description_for(query, traits);
-  if (query.topic == TUTTI_TOPIC_TUNE_FILE) return tune_file_head(description.profile());
+  if (query.topic == TUTTI_TOPIC_TUNE_FILE) return tune_file_header(description.profile());
   if (query.topic == TUTTI_TOPIC_ADVICE) return advice_report(traits, description);
   const TeamFacts& facts = description.facts;
   const ScoreMap map(traits, description.tuning, facts, description.dropped);
   if (query.topic == TUTTI_TOPIC_CANDIDATES) {
-    return list_candidates(traits, map, facts, question_in(query));
+    return list_candidates(traits, map, facts, call_query_in(query));
   }
   const std::string body = query.topic == TUTTI_TOPIC_CHOICE
-                               ? explain(traits, map, facts, question_in(query))
+                               ? explain(traits, map, facts, call_query_in(query))
                                : explain(traits, map);
   return describe(facts) + "\n" + body + (query.team ? "" : warnings_of(description));
 }

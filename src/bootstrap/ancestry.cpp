@@ -63,7 +63,7 @@ int generations_with(VariableNames names) {
 
 pid_t setter_of(VariableNames names) { return setter_for(own_id(), names); }
 
-pid_t find_twin(VariableNames names, pid_t setter) {
+pid_t find_duplicate_process(VariableNames names, pid_t setter) {
   const pid_t self = own_id();
   const std::string program = proc_link(self, "exe");
   std::error_code error;

@@ -20,6 +20,6 @@ pid_t setter_of(VariableNames names);
 // Another process on this network that runs this program, was started with those values, and is
 // neither an ancestor nor a descendant; 0 if there is none. Unless `setter` is 0, that has set
 // them.
-pid_t find_twin(VariableNames names, pid_t setter);
+pid_t find_duplicate_process(VariableNames names, pid_t setter);
 
 }  // namespace tutti

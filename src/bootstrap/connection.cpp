@@ -12,9 +12,9 @@ Connection::Connection(PrivateSocket socket) : socket_(std::move(socket)) {
   socket_.set_option(SOL_SOCKET, SO_REUSEADDR);
 }
 
-Connection::Connection(const IpAddress& to, const Greeting& greeting)
+Connection::Connection(const IpAddress& to, const Handshake& handshake)
     : Connection(PrivateSocket(to.family(), SOCK_STREAM)) {
-  unsent_.assign(reinterpret_cast<const char*>(&greeting), sizeof greeting);
+  unsent_.assign(reinterpret_cast<const char*>(&handshake), sizeof handshake);
   if (connect(socket_.number(), to.get(), to.length()) != 0 && errno != EINPROGRESS) end(errno);
 }
 

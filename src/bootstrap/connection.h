@@ -1,4 +1,4 @@
-// A TCP connection that carries whole messages and never blocks.
+// A non-blocking TCP connection that carries length-prefixed packets. Its owner serializes its use.
 #pragma once
 
 #include <optional>
@@ -9,8 +9,8 @@
 
 namespace tutti {
 
-// What a caller sends first.
-struct Greeting {
+// What the connecting side sends first.
+struct Handshake {
   uint64_t magic = 0x3130'6974'7475'7400;
   uint64_t key = 0;       // of the team
   uint64_t instance = 0;  // tells apart two that claim one rank
@@ -25,7 +25,7 @@ class Connection {
   static constexpr std::chrono::seconds kMaxSilence{6};
 
   explicit Connection(PrivateSocket socket);
-  Connection(const IpAddress& to, const Greeting& greeting);
+  Connection(const IpAddress& to, const Handshake& handshake);
 
   void send(std::string_view message);
   // Writes and reads what it can.

@@ -9,7 +9,7 @@
 namespace tutti {
 namespace {
 
-struct Launcher {
+struct LauncherVariables {
   enum Kind { torchrun, mpirun, srun, mpiexec } kind;
   const char* rank;
   const char* size;
@@ -18,14 +18,15 @@ struct Launcher {
   const char* detail;  // and, where it is set, from its own other steps
 };
 
-constexpr Launcher kLaunchers[] = {
-    {Launcher::torchrun, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT",
+constexpr LauncherVariables kLaunchers[] = {
+    {LauncherVariables::torchrun, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT",
      "TORCHELASTIC_RUN_ID"},
-    {Launcher::mpirun, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
-     "PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"},
-    {Launcher::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE",
+    {LauncherVariables::mpirun, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"},
+    {LauncherVariables::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE",
      "SLURM_JOB_ID", "SLURM_STEP_ID"},
-    {Launcher::mpiexec, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_JOBID", "PMI_KVSNAME"},
+    {LauncherVariables::mpiexec, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_JOBID",
+     "PMI_KVSNAME"},
 };
 
 std::string text_of(const char* name) {
@@ -40,7 +41,7 @@ int number_of(const char* name, int least, int most) {
 int count_in(const char* name) { return parse_number<int>(text_of(name)).value_or(0); }
 
 // A script that sets torchrun's variables itself often leaves out the count on the host.
-bool may_span_hosts(const Launcher& launcher, int size) {
+bool may_span_hosts(const LauncherVariables& launcher, int size) {
   const std::string on_host = text_of(launcher.size_on_host);
   if (size == 1 || !on_host.empty()) return size > 1 && parse_number<int>(on_host) != size;
   const std::string master = lower(text_of("MASTER_ADDR"));
@@ -49,15 +50,16 @@ bool may_span_hosts(const Launcher& launcher, int size) {
 
 // MASTER_PORT itself is taken by PyTorch's store. Any outgoing connection may hold a port from
 // 32768 on.
-int derive_port(const Launcher& launcher, uint64_t job) {
-  const int next = launcher.kind == Launcher::srun ? 0 : number_of("MASTER_PORT", 1, 65535) + 1;
+int derive_port(const LauncherVariables& launcher, uint64_t job) {
+  const int next =
+      launcher.kind == LauncherVariables::srun ? 0 : number_of("MASTER_PORT", 1, 65535) + 1;
   return next > 0 && next < 32768 ? next : static_cast<int>(20000 + job % 9000);
 }
 
-Master find_master(const Launcher& launcher, const Settings& settings, uint64_t job) {
+Master find_master(const LauncherVariables& launcher, const Settings& settings, uint64_t job) {
   Master master{text_of("MASTER_ADDR"),
                 settings.port != 0 ? settings.port : derive_port(launcher, job)};
-  if (launcher.kind == Launcher::srun && master.host.empty()) {
+  if (launcher.kind == LauncherVariables::srun && master.host.empty()) {
     master.host = first_slurm_host(text_of("SLURM_STEP_NODELIST"));
   }
   if (master.host.empty()) {
@@ -77,7 +79,7 @@ void refuse_mpiexec(int size) {
        ranks);
 }
 
-int generations_under(const Launcher& launcher) {
+int generations_under(const LauncherVariables& launcher) {
   const char* const names[] = {launcher.rank, launcher.size, launcher.size_on_host,
                                launcher.detail};
   return generations_with(names);
@@ -85,13 +87,14 @@ int generations_under(const Launcher& launcher) {
 
 // Whether `other` counts in place of `first`, whose variables its ranks have merely inherited, as
 // under an mpirun within a pod. They would else be teams of one, or all claim one rank.
-bool takes_over(const Launcher& other, const Launcher& first) {
-  const bool sets_both = first.kind == Launcher::srun && other.kind == Launcher::mpiexec;
+bool takes_over(const LauncherVariables& other, const LauncherVariables& first) {
+  const bool sets_both =
+      first.kind == LauncherVariables::srun && other.kind == LauncherVariables::mpiexec;
   if (count_in(other.size) <= 1 || sets_both) return false;
   const int further_out = generations_under(first) - generations_under(other);
   if (count_in(first.size) == 1) {
     if (further_out < 0) return false;
-    if (further_out > 0 && other.kind != Launcher::mpiexec) return true;
+    if (further_out > 0 && other.kind != LauncherVariables::mpiexec) return true;
   } else if (further_out <= 0 || count_in(other.rank) == 0) {
     return false;
   }
@@ -103,8 +106,8 @@ bool takes_over(const Launcher& other, const Launcher& first) {
 
 // Equal for the ranks that one script has started on a host, or one launcher through a wrapper.
 uint64_t find_starter() {
-  for (const Launcher& outer : kLaunchers) {
-    if (outer.kind != Launcher::torchrun && text_of(outer.rank) == text_of("RANK") &&
+  for (const LauncherVariables& outer : kLaunchers) {
+    if (outer.kind != LauncherVariables::torchrun && text_of(outer.rank) == text_of("RANK") &&
         text_of(outer.size) == text_of("WORLD_SIZE")) {
       return key_of(fmt::format("{} {}", text_of(outer.job), text_of(outer.detail)));
     }
@@ -116,7 +119,7 @@ uint64_t find_starter() {
       fmt::format("{} {} {} {}", host_key(), link_target("/proc/self/ns/pid"), setter, group));
 }
 
-Membership membership_from(const Launcher& launcher, const Settings& settings) {
+Membership membership_from(const LauncherVariables& launcher, const Settings& settings) {
   static std::atomic<uint64_t> teams_made = 0;
   const int size = number_of(launcher.size, 1, kMaxRanks);
   Membership membership{number_of(launcher.rank, 0, size - 1), size};
@@ -130,15 +133,15 @@ Membership membership_from(const Launcher& launcher, const Settings& settings) {
   if (!may_span_hosts(launcher, size)) {
     // These two may differ between hosts.
     job += fmt::format(" {} {}", geteuid(), text_of("TORCHELASTIC_RESTART_COUNT"));
-  } else if (launcher.kind == Launcher::mpirun ||
-             (launcher.kind == Launcher::srun && read_variable("PMIX_NAMESPACE") &&
+  } else if (launcher.kind == LauncherVariables::mpirun ||
+             (launcher.kind == LauncherVariables::srun && read_variable("PMIX_NAMESPACE") &&
               settings.port == 0)) {
     membership.bootstrap = pmix_bootstrap(size, membership.bootstrap_context);
   } else {
     membership.master = find_master(launcher, settings, key_of(job));
   }
   // torchrun holds its port, so no other job has that.
-  if (launcher.kind == Launcher::torchrun && size > 1 && text_of(launcher.detail).empty())
+  if (launcher.kind == LauncherVariables::torchrun && size > 1 && text_of(launcher.detail).empty())
     membership.starter = find_starter();
   membership.key = key_of(fmt::format("{} {}", job, teams_made++));
   return membership;
@@ -148,7 +151,8 @@ Membership membership_from(const Launcher& launcher, const Settings& settings) {
 
 int launched_on_host() {
   int most = 1;
-  for (const Launcher& each : kLaunchers) most = std::max(most, count_in(each.size_on_host));
+  for (const LauncherVariables& each : kLaunchers)
+    most = std::max(most, count_in(each.size_on_host));
   return most;
 }
 
@@ -166,15 +170,16 @@ std::string first_slurm_host(std::string_view list) {
 }
 
 Membership membership_from_launcher(const Settings& settings) {
-  const Launcher* chosen = nullptr;
-  for (const Launcher& each : kLaunchers) {
+  const LauncherVariables* chosen = nullptr;
+  for (const LauncherVariables& each : kLaunchers) {
     if (read_variable(each.size) && (!chosen || takes_over(each, *chosen))) chosen = &each;
   }
-  if (!chosen || chosen->kind == Launcher::mpiexec) {
+  if (!chosen || chosen->kind == LauncherVariables::mpiexec) {
     refuse_mpiexec(1);
     return {.key = random_word()};
   }
-  if (chosen->kind == Launcher::srun) refuse_mpiexec(number_of(chosen->size, 1, kMaxRanks));
+  if (chosen->kind == LauncherVariables::srun)
+    refuse_mpiexec(number_of(chosen->size, 1, kMaxRanks));
   return membership_from(*chosen, settings);
 }
 

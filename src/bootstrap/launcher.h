@@ -1,4 +1,4 @@
-// What a job's launcher tells its ranks.
+// Reads rank, size and job from the variables of torchrun, mpirun or srun, as a team is created.
 #pragma once
 
 #include "bootstrap/membership.h"

@@ -33,51 +33,52 @@ Listener::Listener(const IpAddress& at) : socket_(at.family(), SOCK_STREAM) {
        at.port());
 }
 
-// Also reads the greeting, once all of it has come.
-bool Listener::is_unwanted(Caller& caller, bool crowded) const {
+// Also reads the handshake, once all of it has come.
+bool Listener::is_unwanted(Incoming& incoming, bool crowded) const {
   constexpr std::chrono::seconds kMaxSilence{5};
-  const int socket = caller.socket.number();
-  Greeting greeting;
-  if (!caller.greeting && recv(socket, &greeting, sizeof greeting, MSG_PEEK) == sizeof greeting &&
-      recv(socket, &greeting, sizeof greeting, 0) == sizeof greeting) {
-    caller.greeting = greeting;
-    if (greeting.magic != Greeting{}.magic) return true;
+  const int socket = incoming.socket.number();
+  Handshake handshake;
+  if (!incoming.handshake &&
+      recv(socket, &handshake, sizeof handshake, MSG_PEEK) == sizeof handshake &&
+      recv(socket, &handshake, sizeof handshake, 0) == sizeof handshake) {
+    incoming.handshake = handshake;
+    if (handshake.magic != Handshake{}.magic) return true;
   }
-  if (caller.greeting &&
-      std::ranges::count(retired_, std::pair(caller.greeting->key, caller.greeting->to)) > 0)
+  if (incoming.handshake &&
+      std::ranges::count(retired_, std::pair(incoming.handshake->key, incoming.handshake->to)) > 0)
     return true;
-  if (!crowded || Clock::now() - caller.since < kMaxSilence) return false;
-  // One that has hung up is kept while there is room, as its team may yet want what it said.
+  if (!crowded || Clock::now() - incoming.since < kMaxSilence) return false;
+  // One that the peer has closed is kept while there is room, as its team may yet want its data.
   pollfd state{socket, POLLRDHUP};
-  return !caller.greeting || poll(&state, 1, 0) > 0;
+  return !incoming.handshake || poll(&state, 1, 0) > 0;
 }
 
-// With no descriptor free, accept fails even where nobody calls.
-void Listener::answer() {
+// With no descriptor free, accept fails even where nobody connects.
+void Listener::accept_pending() {
   for (pollfd state{socket_.number(), POLLIN}; poll(&state, 1, 0) > 0;) {
     Descriptor accepted(accept4(socket_.number(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!accepted && (errno == EMFILE || errno == ENFILE)) {
       fail(TUTTI_ERROR_SYSTEM, "cannot take a rank's connection: too many open files (ulimit -n)");
     }
     if (!accepted) return;
-    callers_.push_back({PrivateSocket(std::move(accepted)), Clock::now()});
+    incoming_.push_back({PrivateSocket(std::move(accepted)), Clock::now()});
   }
 }
 
-std::list<Listener::Caller> Listener::take(uint64_t key, int rank) {
-  constexpr size_t kCrowd = 64;
+std::list<Listener::Incoming> Listener::take(uint64_t key, int rank) {
+  constexpr size_t kMaxPending = 64;
   const std::scoped_lock lock(mutex_);
-  answer();
-  std::list<Caller> taken;
-  for (auto next = callers_.begin(); next != callers_.end();) {
+  accept_pending();
+  std::list<Incoming> taken;
+  for (auto next = incoming_.begin(); next != incoming_.end();) {
     const auto each = next++;
-    const bool unwanted = is_unwanted(*each, callers_.size() > kCrowd);
-    const std::optional<Greeting>& greeting = each->greeting;
-    if (greeting && greeting->magic == Greeting{}.magic && greeting->key == key &&
-        greeting->to == rank) {
-      taken.splice(taken.end(), callers_, each);
+    const bool unwanted = is_unwanted(*each, incoming_.size() > kMaxPending);
+    const std::optional<Handshake>& handshake = each->handshake;
+    if (handshake && handshake->magic == Handshake{}.magic && handshake->key == key &&
+        handshake->to == rank) {
+      taken.splice(taken.end(), incoming_, each);
     } else if (unwanted) {
-      callers_.erase(each);
+      incoming_.erase(each);
     }
   }
   return taken;
@@ -88,7 +89,7 @@ void Listener::retire(uint64_t key, int rank) {
   const std::scoped_lock lock(mutex_);
   if (retired_.size() == kRemembered) retired_.pop_front();
   retired_.emplace_back(key, rank);
-  std::erase_if(callers_, [&](Caller& each) { return is_unwanted(each, false); });
+  std::erase_if(incoming_, [&](Incoming& each) { return is_unwanted(each, false); });
 }
 
 }  // namespace tutti

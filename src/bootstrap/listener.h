@@ -18,23 +18,23 @@ class Listener {
 
   uint16_t port() const { return local_endpoint(socket_.number()).port(); }
 
-  struct Caller {
+  struct Incoming {
     PrivateSocket socket;
     Clock::time_point since;
-    std::optional<Greeting> greeting;
+    std::optional<Handshake> handshake;
   };
-  // Those that have called this rank of this team. Others wait for their own team to ask.
-  std::list<Caller> take(uint64_t key, int rank);
-  // From now on it hangs up on them, until some hundred later teams have ended.
+  // The connections for this rank of this team. Others wait for their own team to ask.
+  std::list<Incoming> take(uint64_t key, int rank);
+  // From now on it closes them, until some hundred later teams have ended.
   void retire(uint64_t key, int rank);
 
  private:
-  void answer();
-  bool is_unwanted(Caller& caller, bool crowded) const;
+  void accept_pending();
+  bool is_unwanted(Incoming& incoming, bool crowded) const;
 
   std::mutex mutex_;
   PrivateSocket socket_;
-  std::list<Caller> callers_;
+  std::list<Incoming> incoming_;
   std::deque<std::pair<uint64_t, int>> retired_;
 };
 

@@ -58,28 +58,28 @@ uint64_t key_of(const tutti_id_t& id) {
 
 // A team on one host opens no port, so addresses take a second round.
 Task agree_on_key(Membership& membership, const std::string& interface) {
-  struct Offer {
+  struct Proposal {
     uint64_t key;
     uint64_t host;
   };
   const std::shared_ptr<void> until_agreed = std::move(membership.bootstrap_context);
-  const Offer mine{random_word(), host_key()};
-  std::vector<Offer> offers;
-  co_await allgather(membership.bootstrap, membership.size, mine, offers);
-  membership.key = offers[0].key;
-  if (std::ranges::count(offers, mine.host, &Offer::host) == membership.size) co_return;
+  const Proposal mine{random_word(), host_key()};
+  std::vector<Proposal> proposals;
+  co_await allgather(membership.bootstrap, membership.size, mine, proposals);
+  membership.key = proposals[0].key;
+  if (std::ranges::count(proposals, mine.host, &Proposal::host) == membership.size) co_return;
 
   PeerAddress own{mine.host};
-  std::exception_ptr trouble;
+  std::exception_ptr error;
   try {
     const IpAddress address = address_of_interface(interface);
     membership.listener = Listener::open(address);
     own.endpoint = address.with_port(membership.listener->port());
   } catch (const Error&) {
-    trouble = std::current_exception();
+    error = std::current_exception();
   }
   co_await allgather(membership.bootstrap, membership.size, own, membership.addresses);
-  if (trouble) std::rethrow_exception(trouble);
+  if (error) std::rethrow_exception(error);
   for (int rank = 0; rank < membership.size; ++rank) {
     if (membership.addresses[rank].endpoint.port() != 0) continue;
     fail(TUTTI_ERROR_PEER, "rank {} cannot listen for the other hosts; its own error says why",

@@ -14,43 +14,43 @@ Network::Network(const Membership& membership, std::function<std::string(int)> r
 
 // Closing a socket with bytes unread resets it, which drops what it has yet to send.
 Network::~Network() {
-  for (Connection& each : lines_ | std::views::values | std::views::join) each.pump();
+  for (Connection& each : connections_ | std::views::values | std::views::join) each.pump();
   listener_->retire(membership_.key, membership_.rank);
 }
 
 Connection& Network::connection_to(int rank) {
-  std::list<Connection>& lines = lines_[rank];
-  if (lines.empty()) {
-    const Greeting greeting{
+  std::list<Connection>& connections = connections_[rank];
+  if (connections.empty()) {
+    const Handshake handshake{
         .key = membership_.key, .instance = instance_, .from = membership_.rank, .to = rank};
-    lines.emplace_back(membership_.addresses.at(rank).endpoint, greeting);
+    connections.emplace_back(membership_.addresses.at(rank).endpoint, handshake);
   }
-  return lines.front();
+  return connections.front();
 }
 
 void Network::send_to_connected(std::string_view message) {
-  for (std::list<Connection>& lines : lines_ | std::views::values) {
-    if (!lines.empty()) lines.front().send(message);
+  for (std::list<Connection>& connections : connections_ | std::views::values) {
+    if (!connections.empty()) connections.front().send(message);
   }
 }
 
-void Network::answer() {
-  for (Listener::Caller& caller : listener_->take(membership_.key, membership_.rank)) {
-    const Greeting& greeting = *caller.greeting;
-    const int rank = greeting.from;
+void Network::accept_pending() {
+  for (Listener::Incoming& incoming : listener_->take(membership_.key, membership_.rank)) {
+    const Handshake& handshake = *incoming.handshake;
+    const int rank = handshake.from;
     const bool joined = std::ssize(membership_.addresses) == membership_.size;
     if (rank < 0 || rank >= kMaxRanks) continue;
-    if (instances_.try_emplace(rank, greeting.instance).first->second != greeting.instance) {
-      // Where the first has gone, this is its job's next program. That calls again.
-      for (Connection& each : lines_[rank]) each.pump();
-      if (std::ranges::all_of(lines_[rank], &Connection::ended) && rank < membership_.size)
+    if (instances_.try_emplace(rank, handshake.instance).first->second != handshake.instance) {
+      // Where the first has gone, this is its job's next program. That connects again.
+      for (Connection& each : connections_[rank]) each.pump();
+      if (std::ranges::all_of(connections_[rank], &Connection::ended) && rank < membership_.size)
         continue;
     } else if (!joined || rank < membership_.size) {
-      lines_[rank].emplace_back(std::move(caller.socket));
+      connections_[rank].emplace_back(std::move(incoming.socket));
       continue;
     }
     if (rank < membership_.size && membership_.starter) send(rank, kDuplicateNotice);
-    refused_.emplace_back(std::move(caller.socket)).send(refusal_for_(rank));
+    refused_.emplace_back(std::move(incoming.socket)).send(refusal_for_(rank));
   }
   std::erase_if(refused_, [](Connection& each) {
     each.pump();
@@ -59,9 +59,9 @@ void Network::answer() {
 }
 
 std::vector<std::string> Network::receive() {
-  answer();
+  accept_pending();
   std::vector<pollfd> states;
-  for (const Connection& each : lines_ | std::views::values | std::views::join) {
+  for (const Connection& each : connections_ | std::views::values | std::views::join) {
     states.push_back(
         {each.socket(), static_cast<short>(each.flushed() ? POLLIN : POLLIN | POLLOUT)});
   }
@@ -69,7 +69,7 @@ std::vector<std::string> Network::receive() {
   const bool polled = poll(states.data(), states.size(), 0) >= 0;
   std::vector<std::string> messages;
   auto state = states.begin();
-  for (Connection& each : lines_ | std::views::values | std::views::join) {
+  for (Connection& each : connections_ | std::views::values | std::views::join) {
     if (state++->revents != 0 || !polled) each.pump();
     while (auto message = each.receive()) messages.push_back(std::move(*message));
   }

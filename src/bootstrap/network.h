@@ -1,4 +1,5 @@
-// One rank's connections to others of a team that spans hosts, each made at first use.
+// One rank's connections to others of a team that spans hosts, each made at first use. Used
+// under the OobEndpoint's lock.
 #pragma once
 
 #include <functional>
@@ -25,18 +26,18 @@ class Network {
 
   // That on which this rank writes to the other, in order.
   Connection& connection_to(int rank);
-  void disconnect(int rank) { lines_.erase(rank); }
+  void disconnect(int rank) { connections_.erase(rank); }
 
  private:
-  void answer();
+  void accept_pending();
 
   const Membership& membership_;
   std::shared_ptr<Listener> listener_;
   std::function<std::string(int)> refusal_for_;
   uint64_t instance_ = random_word();
   std::map<int, uint64_t> instances_;
-  // Two ranks that call each other at once have two.
-  std::map<int, std::list<Connection>> lines_;
+  // Two ranks that connect to each other at once have two.
+  std::map<int, std::list<Connection>> connections_;
   std::list<Connection> refused_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bootstrap/rivals.h"
+#include "bootstrap/duplicate_rank.h"
 
 namespace tutti {
 namespace {
@@ -47,7 +47,7 @@ Task Oob::open(Membership& membership, const std::string& interface) {
     set_hosts(membership.addresses);
   }
   open_unix_socket(membership.key ^ membership.nonce);
-  if (membership.starter) co_await rule_out_rivals(*this, membership);
+  if (membership.starter) co_await check_for_duplicate_ranks(*this, membership);
 }
 
 // Rank 0 hears from all, and the list goes down a tree, so that nobody sends it to all.

@@ -305,7 +305,7 @@ void OobEndpoint::ask_about(int rank) {
   }
 }
 
-void OobEndpoint::say_farewell() {
+void OobEndpoint::send_exit_notice() {
   if (hosts_ == 1) return;
   const std::scoped_lock lock(mutex_);
   if (network_ && answer_) network_->send_to_connected(pack(kExitNotice, rank_, answer_(rank_)));

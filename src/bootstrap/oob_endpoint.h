@@ -71,7 +71,7 @@ class OobEndpoint {
   void answer_by(std::function<std::string(int rank)> answer);
   void ask_about(int rank);
   // The exit notice: an answer that nobody asked for, and that stays the last.
-  void say_farewell();
+  void send_exit_notice();
   struct Answer {
     std::string body;
     Clock::time_point at;

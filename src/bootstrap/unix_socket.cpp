@@ -13,12 +13,12 @@
 namespace tutti {
 namespace {
 
-struct Address {
+struct UnixAddress {
   sockaddr_un name{.sun_family = AF_UNIX};
   socklen_t length;
 
   // The leading zero byte puts it in the abstract namespace.
-  Address(uint64_t key, int rank) {
+  UnixAddress(uint64_t key, int rank) {
     const char* end = fmt::format_to(&name.sun_path[1], "tutti/{:016x}/{}", key, rank);
     length = end - reinterpret_cast<const char*>(&name);
   }
@@ -48,7 +48,7 @@ bool read_controls(msghdr& message, Descriptor& descriptor) {
 
 UnixSocket::UnixSocket(uint64_t key, int rank) : key_(key), socket_(AF_UNIX, SOCK_DGRAM) {
   if (!socket_.set_option(SOL_SOCKET, SO_PASSCRED)) fail_with_errno("open a socket");
-  const Address address(key, rank);
+  const UnixAddress address(key, rank);
   if (bind(socket_.number(), address.get(), address.length) == 0) return;
   if (errno != EADDRINUSE) fail_with_errno("name a socket");
   try_send(rank, kDuplicateNotice);
@@ -62,7 +62,7 @@ Error claimed_twice(int rank) {
 }
 
 bool UnixSocket::try_send(int rank, std::string_view bytes, const Descriptor& descriptor) const {
-  Address address(key_, rank);
+  UnixAddress address(key_, rank);
   iovec content{const_cast<char*>(bytes.data()), std::min(bytes.size(), kMaxBytes)};
   msghdr message{.msg_name = &address.name,
                  .msg_namelen = address.length,
@@ -81,7 +81,7 @@ bool UnixSocket::try_send(int rank, std::string_view bytes, const Descriptor& de
   return sendmsg(socket_.number(), &message, MSG_NOSIGNAL) >= 0;
 }
 
-std::optional<UnixSocket::Letter> UnixSocket::try_receive() const {
+std::optional<UnixSocket::Datagram> UnixSocket::try_receive() const {
   for (;;) {
     std::array<char, kMaxBytes> bytes;
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(sizeof(int))> controls;
@@ -92,16 +92,16 @@ std::optional<UnixSocket::Letter> UnixSocket::try_receive() const {
                    .msg_controllen = controls.size()};
     const ssize_t length = recvmsg(socket_.number(), &message, MSG_CMSG_CLOEXEC);
     if (length < 0) return std::nullopt;
-    Letter letter;
-    if (!read_controls(message, letter.descriptor) || (message.msg_flags & MSG_TRUNC)) continue;
-    letter.bytes.assign(bytes.data(), length);
-    return letter;
+    Datagram datagram;
+    if (!read_controls(message, datagram.descriptor) || (message.msg_flags & MSG_TRUNC)) continue;
+    datagram.bytes.assign(bytes.data(), length);
+    return datagram;
   }
 }
 
 // A connection sends nothing, so asking again and again cannot fill a late rank's queue.
 bool UnixSocket::is_open(int rank) const {
-  const Address address(key_, rank);
+  const UnixAddress address(key_, rank);
   const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   return !probe || connect(probe.number(), address.get(), address.length) == 0 ||
          errno != ECONNREFUSED;

@@ -13,7 +13,7 @@ class UnixSocket {
  public:
   static constexpr size_t kMaxBytes = 16384;
 
-  struct Letter {
+  struct Datagram {
     std::string bytes;
     Descriptor descriptor;  // empty if none was sent, or if this process has too many
   };
@@ -22,7 +22,7 @@ class UnixSocket {
 
   // False while that rank's Unix socket is not there, or is full.
   bool try_send(int rank, std::string_view bytes, const Descriptor& descriptor = {}) const;
-  std::optional<Letter> try_receive() const;
+  std::optional<Datagram> try_receive() const;
   bool is_open(int rank) const;
 
  private:

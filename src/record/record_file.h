@@ -28,7 +28,7 @@ struct RecordedRank {
   uint64_t last = 0;
   // Replays are not counted, so from there on ranks may number the same call differently.
   std::optional<uint64_t> captured_after;
-  std::string then;                 // its latest message, if that came after its last call
+  std::string then;                 // its latest send or recv, if after its last collective
   std::vector<RecordedCall> calls;  // up to `last`
 };
 

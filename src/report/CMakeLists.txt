@@ -1,2 +1,2 @@
 target_sources(tutti_base PRIVATE
-  advice_job.cpp advice_map.cpp describe_topology.cpp explain.cpp verdict.cpp)
+  advice_job.cpp advice_map.cpp describe.cpp explain.cpp verdict.cpp)

@@ -1,4 +1,4 @@
-// What is costing a team speed, and what to do about it. Each piece of advice is a few sentences.
+// What is costing a team speed, and what to do about it.
 #pragma once
 
 #include "report/team_description.h"

@@ -15,15 +15,15 @@ std::optional<AlgorithmId> winner_in(const SizeRange& range) {
 }
 
 // A call that the two maps give to different algorithms.
-std::optional<Question> first_difference(const ScoreMap& a, const ScoreMap& b,
-                                         const TeamFacts& facts) {
+std::optional<CallQuery> first_difference(const ScoreMap& a, const ScoreMap& b,
+                                          const TeamFacts& facts) {
   for (const CallKind& kind : all_call_kinds()) {
     if (kind.memory != TUTTI_MEMORY_HOST && !facts.gpus) continue;
     for (const ScoreMap* map : {&a, &b}) {
       for (const SizeRange& range : used_ranges(*map, kind)) {
         if (winner_in(a.find(kind.collective, kind.memory, range.first)) !=
             winner_in(b.find(kind.collective, kind.memory, range.first)))
-          return Question{kind.collective, kind.memory, range.first};
+          return CallQuery{kind.collective, kind.memory, range.first};
       }
     }
   }
@@ -230,14 +230,14 @@ class MapAdviser {
           std::vector<Term> others(with.terms().begin(), with.terms().end());
           others.erase(others.begin() + static_cast<ptrdiff_t>(place));
           layer = Layer(whole.source(), std::move(others));
-          // Each pair of ranks chooses for its own messages, by a map that is not known here.
-          const bool for_messages = term.collectives == set_of(TUTTI_SEND);
-          const bool idle = !for_messages && chooses_alike(rest);
+          // Each pair of ranks chooses for its own send/recv, by a map that is not known here.
+          const bool for_p2p = term.collectives == set_of(TUTTI_SEND);
+          const bool idle = !for_p2p && chooses_alike(rest);
           if (!idle) {
             layer = with;
             ++place;
           }
-          if (!for_messages) on_term(whole.source(), term, t, idle);
+          if (!for_p2p) on_term(whole.source(), term, t, idle);
         }
       }
     }

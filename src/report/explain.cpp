@@ -59,13 +59,14 @@ std::string describe_sizes(uint64_t first, uint64_t last) {
   return first == 0 ? to : fmt::format("{}, {}", from, to);
 }
 
-std::string describe_choice(Transports transports, const SizeRange& range, const Candidates& told) {
+std::string describe_choice(Transports transports, const SizeRange& range,
+                            const Candidates& reported) {
   std::string text = "nothing can run it\n";
   Candidates losers;
   if (!range.viable.empty()) {
     const Candidate& winner = range.viable.front();
     text = fmt::format("{} ({}){}\n", name_of(transports, winner.id),
-                       winner.score == 0 ? "last resort" : "score " + spell_score(winner.score),
+                       winner.score == 0 ? "last resort" : "score " + format_score(winner.score),
                        range.decided_by.empty() ? "" : ", set by " + range.decided_by);
     losers.assign(range.viable.begin() + 1, range.viable.end());
   }
@@ -74,7 +75,7 @@ std::string describe_choice(Transports transports, const SizeRange& range, const
   }
   Candidates rejected = range.rejected;
   std::erase_if(rejected,
-                [&](const Candidate& each) { return std::ranges::count(told, each) > 0; });
+                [&](const Candidate& each) { return std::ranges::count(reported, each) > 0; });
   for (const std::string& line : by_reason(transports, std::move(rejected))) {
     text += fmt::format("      not  {}\n", line);
   }
@@ -82,13 +83,13 @@ std::string describe_choice(Transports transports, const SizeRange& range, const
 }
 
 std::string describe_ranges(Transports transports, std::span<const SizeRange> ranges,
-                            const Candidates& told) {
+                            const Candidates& reported) {
   std::string text;
   uint64_t first = 0;
   for (size_t i = 0; i < ranges.size(); ++i) {
-    const std::string choice = describe_choice(transports, ranges[i], told);
+    const std::string choice = describe_choice(transports, ranges[i], reported);
     const bool is_last = i + 1 == ranges.size();
-    if (!is_last && choice == describe_choice(transports, ranges[i + 1], told)) continue;
+    if (!is_last && choice == describe_choice(transports, ranges[i + 1], reported)) continue;
     const uint64_t last = is_last ? kUnbounded : ranges[i].last;
     text += fmt::format("  {}: {}", describe_sizes(first, last), choice);
     first = last + 1;
@@ -138,7 +139,7 @@ std::vector<Section> merged(std::vector<Section> sections, EnumSet Section::* sh
   return result;
 }
 
-SizeRange range_for(const ScoreMap& map, const TeamFacts& facts, const Question& call) {
+SizeRange range_for(const ScoreMap& map, const TeamFacts& facts, const CallQuery& call) {
   const tutti_collective_t collective = std::min(call.collective, TUTTI_SEND);
   const bool sizeless = contains(kSizeless, collective);
   SizeRange range = map.find(collective, call.memory, sizeless ? 0 : call.bytes);
@@ -150,7 +151,7 @@ SizeRange range_for(const ScoreMap& map, const TeamFacts& facts, const Question&
   return range;
 }
 
-std::string meaning_of_size(const Question& call, int ranks) {
+std::string meaning_of_size(const CallQuery& call, int ranks) {
   if (contains(kSizeless, std::min(call.collective, TUTTI_SEND))) {
     return "its size is no part of the choice";
   }
@@ -162,7 +163,7 @@ std::string meaning_of_size(const Question& call, int ranks) {
 }
 
 // The algorithms that are no candidates for such a call on any team.
-Candidates bystanders(Transports transports, const SizeRange& range, const Question& call) {
+Candidates non_candidates(Transports transports, const SizeRange& range, const CallQuery& call) {
   std::set<std::string> candidates;
   for (const Candidate& each : range.viable) candidates.insert(name_of(transports, each.id));
   for (const Candidate& each : range.rejected) candidates.insert(name_of(transports, each.id));
@@ -202,11 +203,11 @@ std::string name_of(Transports transports, AlgorithmId id) {
 }
 
 std::string explain(Transports transports, const ScoreMap& map) {
-  const Candidates told = rejected_throughout(map);
+  const Candidates reported = rejected_throughout(map);
   std::vector<Section> sections;
   for (const CallKind& kind : all_call_kinds()) {
     sections.push_back({set_of(kind.collective), set_of(kind.memory),
-                        describe_ranges(transports, used_ranges(map, kind), told)});
+                        describe_ranges(transports, used_ranges(map, kind), reported)});
   }
   sections = merged(merged(std::move(sections), &Section::memories), &Section::collectives);
 
@@ -215,21 +216,21 @@ std::string explain(Transports transports, const ScoreMap& map) {
     text += fmt::format("{} on {}\n{}", list_collectives(each.collectives),
                         list_names(kMemoryNames, each.memories), each.body);
   }
-  if (told.empty()) return text;
+  if (reported.empty()) return text;
   return text +
-         fmt::format("never on this team\n  {}\n", join(by_reason(transports, told), "\n  "));
+         fmt::format("never on this team\n  {}\n", join(by_reason(transports, reported), "\n  "));
 }
 
 std::string list_candidates(Transports transports, const ScoreMap& map, const TeamFacts& facts,
-                            const Question& call) {
+                            const CallQuery& call) {
   return join(range_for(map, facts, call).viable, "",
               [&](const Candidate& each) { return name_of(transports, each.id) + '\n'; });
 }
 
 std::string explain(Transports transports, const ScoreMap& map, const TeamFacts& facts,
-                    const Question& call) {
+                    const CallQuery& call) {
   SizeRange range = range_for(map, facts, call);
-  const Candidates others = bystanders(transports, range, call);
+  const Candidates others = non_candidates(transports, range, call);
   range.rejected.insert(range.rejected.end(), others.begin(), others.end());
   return fmt::format("{} of {} on {} memory ({})\n  {}{}  This holds for {}{}.\n",
                      name_of(call.collective), format_bytes(call.bytes), name_of(call.memory),

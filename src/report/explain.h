@@ -17,7 +17,7 @@ std::string name_of(Transports transports, AlgorithmId id);
 std::string explain(Transports transports, const ScoreMap& map);
 
 // One call, as the map knows it.
-struct Question {
+struct CallQuery {
   tutti_collective_t collective{};
   tutti_memory_t memory{};
   uint64_t bytes = 0;
@@ -25,10 +25,10 @@ struct Question {
 
 // The names of all that can run it, one a line, best first.
 std::string list_candidates(Transports transports, const ScoreMap& map, const TeamFacts& facts,
-                            const Question& call);
+                            const CallQuery& call);
 // What runs it, and why each other algorithm does not.
 std::string explain(Transports transports, const ScoreMap& map, const TeamFacts& facts,
-                    const Question& call);
+                    const CallQuery& call);
 
 // Each collective on each kind of memory.
 std::vector<CallKind> all_call_kinds(int team_size = 1);

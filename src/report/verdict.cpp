@@ -10,14 +10,14 @@
 namespace tutti {
 namespace {
 
-using Accounts = std::map<int, const RecordedRank*>;  // the fullest of each rank
+using RecordsByRank = std::map<int, const RecordedRank*>;  // the fullest of each rank
 
 // "rank 2 (node-b, pid 811)", or "ranks 0-1, 3".
-std::string name_ranks(const std::vector<int>& ranks, const Accounts& accounts) {
+std::string name_ranks(const std::vector<int>& ranks, const RecordsByRank& records) {
   if (ranks.size() == 1) {
-    const auto account = accounts.find(ranks[0]);
-    const bool placed = account != accounts.end() && !account->second->place.empty();
-    return placed ? fmt::format("rank {} ({})", ranks[0], account->second->place)
+    const auto record = records.find(ranks[0]);
+    const bool placed = record != records.end() && !record->second->place.empty();
+    return placed ? fmt::format("rank {} ({})", ranks[0], record->second->place)
                   : fmt::format("rank {}", ranks[0]);
   }
   std::vector<std::pair<int, int>> runs;
@@ -29,7 +29,7 @@ std::string name_ranks(const std::vector<int>& ranks, const Accounts& accounts) 
 }
 
 // With the root and the digest only where they set it apart.
-std::string spell_call(const RecordedCall& call, const RecordedCall& other) {
+std::string format_call(const RecordedCall& call, const RecordedCall& other) {
   std::string text = call.collective;
   if (call.count > 0 || call.type != other.type)
     text += fmt::format(" of {} {}", call.count, call.type);
@@ -43,69 +43,69 @@ std::string spell_call(const RecordedCall& call, const RecordedCall& other) {
   return text;
 }
 
-struct Party {
+struct CallGroup {
   const RecordedCall* call;
   std::vector<int> ranks;
 };
 
 // The ranks by what they called, for each number that can be compared.
-std::map<uint64_t, std::vector<Party>> parties_of(const Accounts& accounts) {
-  std::map<uint64_t, std::vector<Party>> all;
-  for (const auto& [rank, account] : accounts) {
-    uint64_t number = account->last - account->calls.size();
-    for (const RecordedCall& call : account->calls) {
-      if (++number > account->captured_after.value_or(UINT64_MAX)) break;
-      std::vector<Party>& parties = all[number];
+std::map<uint64_t, std::vector<CallGroup>> groups_of(const RecordsByRank& records) {
+  std::map<uint64_t, std::vector<CallGroup>> all;
+  for (const auto& [rank, record] : records) {
+    uint64_t number = record->last - record->calls.size();
+    for (const RecordedCall& call : record->calls) {
+      if (++number > record->captured_after.value_or(UINT64_MAX)) break;
+      std::vector<CallGroup>& groups = all[number];
       const auto same =
-          std::ranges::find_if(parties, [&](Party& each) { return *each.call == call; });
-      (same == parties.end() ? parties.emplace_back(Party{&call}) : *same).ranks.push_back(rank);
+          std::ranges::find_if(groups, [&](CallGroup& each) { return *each.call == call; });
+      (same == groups.end() ? groups.emplace_back(CallGroup{&call}) : *same).ranks.push_back(rank);
     }
   }
   return all;
 }
 
-std::string first_divergence(const Accounts& accounts) {
-  for (auto& [number, parties] : parties_of(accounts)) {
-    if (parties.size() == 1) continue;
-    std::ranges::stable_sort(parties, std::greater{},
-                             [](const Party& each) { return each.ranks.size(); });
+std::string first_divergence(const RecordsByRank& records) {
+  for (auto& [number, groups] : groups_of(records)) {
+    if (groups.size() == 1) continue;
+    std::ranges::stable_sort(groups, std::greater{},
+                             [](const CallGroup& each) { return each.ranks.size(); });
     std::vector<int> odd;
-    for (const Party& each : parties | std::views::drop(1)) {
+    for (const CallGroup& each : groups | std::views::drop(1)) {
       odd.insert(odd.end(), each.ranks.begin(), each.ranks.end());
     }
     std::ranges::sort(odd);
-    const bool tied = parties[0].ranks.size() == parties[1].ranks.size();
+    const bool tied = groups[0].ranks.size() == groups[1].ranks.size();
     std::string text = fmt::format("  {} diverged at call {}:\n",
-                                   tied ? "the ranks" : name_ranks(odd, accounts), number);
-    for (const Party& each : parties) {
-      const Party& other = parties[&each == parties.data() ? 1 : 0];
+                                   tied ? "the ranks" : name_ranks(odd, records), number);
+    for (const CallGroup& each : groups) {
+      const CallGroup& other = groups[&each == groups.data() ? 1 : 0];
       text += fmt::format("    {}: {}\n", name_ranks(each.ranks, {}),
-                          spell_call(*each.call, *other.call));
+                          format_call(*each.call, *other.call));
     }
     return text;
   }
   return "";
 }
 
-std::string how_far(const Accounts& accounts) {
+std::string how_far(const RecordsByRank& records) {
   std::map<uint64_t, std::vector<int>> by_last;
-  for (const auto& [rank, account] : accounts) by_last[account->last].push_back(rank);
+  for (const auto& [rank, record] : records) by_last[record->last].push_back(rank);
   std::string text;
   for (const auto& [last, ranks] : by_last) {
-    const std::vector<RecordedCall>& calls = accounts.at(ranks[0])->calls;
+    const std::vector<RecordedCall>& calls = records.at(ranks[0])->calls;
     const std::string call = fmt::format(
         "call {}{}", last, calls.empty() ? "" : fmt::format(" ({})", calls.back().collective));
     const bool behind = last < by_last.rbegin()->first;
-    text += fmt::format("  {} {}\n", name_ranks(ranks, accounts),
+    text += fmt::format("  {} {}\n", name_ranks(ranks, records),
                         last == 0 ? "made no call"
                         : behind  ? "fell behind after " + call
                                   : "reached " + call);
   }
   std::vector<int> capturers;
-  for (const auto& [rank, account] : accounts) {
-    if (!account->then.empty())
-      text += fmt::format("  rank {} then began a {}\n", rank, account->then);
-    if (account->captured_after) capturers.push_back(rank);
+  for (const auto& [rank, record] : records) {
+    if (!record->then.empty())
+      text += fmt::format("  rank {} then began a {}\n", rank, record->then);
+    if (record->captured_after) capturers.push_back(rank);
   }
   if (capturers.empty()) return text;
   return text + fmt::format("  {} captured calls, whose replays are not recorded\n",
@@ -113,7 +113,7 @@ std::string how_far(const Accounts& accounts) {
 }
 
 std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
-  Accounts accounts;
+  RecordsByRank records;
   std::set<int> writers;
   std::map<int, std::string> errors;
   for (const RecordFile* file : files) {
@@ -121,7 +121,7 @@ std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
     const bool own = !file->error.empty() && file->error.find(" reports: ") == std::string::npos;
     if (own) errors[file->rank] = file->error;
     for (const RecordedRank& each : file->ranks) {
-      const RecordedRank*& best = accounts[each.rank];
+      const RecordedRank*& best = records[each.rank];
       if (!best || each.last > best->last || (each.last == best->last && each.rank == file->rank))
         best = &each;
     }
@@ -129,14 +129,14 @@ std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
   const RecordFile& first = *files.front();
   std::string text =
       fmt::format("team \"{}\" ({}) of {} ranks\n", first.team, first.id, first.size);
-  text += first_divergence(accounts) + how_far(accounts);
+  text += first_divergence(records) + how_far(records);
   std::vector<int> silent;
   for (int rank = 0; rank < first.size; ++rank) {
     if (!writers.contains(rank)) silent.push_back(rank);
   }
   if (!silent.empty()) {
     text += fmt::format("  {} wrote no record, as when dead, stopped or in no call\n",
-                        name_ranks(silent, accounts));
+                        name_ranks(silent, records));
   }
   constexpr int kMaxErrors = 3;
   for (const auto& [rank, error] : errors | std::views::take(kMaxErrors)) {

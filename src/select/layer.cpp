@@ -36,12 +36,12 @@ bool applies(const Term& term, const CallKind& kind) {
          interval_at(term.teams, kind.team_size) != nullptr;
 }
 
-bool loses_edge(const Claim& claim, std::span<const Claim> rivals, uint64_t bytes) {
-  const bool ends = claim.range.last == bytes;
-  if (!ends && claim.range.first != bytes) return false;
-  return std::ranges::any_of(rivals, [&](const Claim& rival) {
-    return ends ? rival.range.first == bytes && rival.score >= claim.score
-                : rival.range.last == bytes && rival.score > claim.score;
+bool loses_edge(const ScoredRange& scored, std::span<const ScoredRange> others, uint64_t bytes) {
+  const bool ends = scored.range.last == bytes;
+  if (!ends && scored.range.first != bytes) return false;
+  return std::ranges::any_of(others, [&](const ScoredRange& other) {
+    return ends ? other.range.first == bytes && other.score >= scored.score
+                : other.range.last == bytes && other.score > scored.score;
   });
 }
 
@@ -55,20 +55,20 @@ Layer::Layer(std::string source, std::vector<Term> terms)
   }
 }
 
-Layer::Verdict Layer::decide(const CallKind& kind, uint64_t bytes, uint32_t kept_score) const {
+Layer::Match Layer::decide(const CallKind& kind, uint64_t bytes, uint32_t kept_score) const {
   std::vector<size_t> covering;
-  std::vector<Claim> claims;
+  std::vector<ScoredRange> scored_ranges;
   for (size_t i = 0; i < terms_.size(); ++i) {
     if (!applies(terms_[i], kind)) continue;
     if (const Interval* range = interval_at(terms_[i].sizes, bytes)) {
       covering.push_back(i);
-      claims.push_back({*range, terms_[i].score.value_or(kept_score)});
+      scored_ranges.push_back({*range, terms_[i].score.value_or(kept_score)});
     }
   }
   TermSet scoring;
   TermSet naming;
   for (size_t i = 0; i < covering.size(); ++i) {
-    if (loses_edge(claims[i], claims, bytes)) continue;
+    if (loses_edge(scored_ranges[i], scored_ranges, bytes)) continue;
     scoring[covering[i]] = terms_[covering[i]].score.has_value();
     naming[covering[i]] = !terms_[covering[i]].algorithm.empty();
   }
@@ -100,7 +100,7 @@ std::string Layer::canonical() const {
   std::vector<TermSet> must_follow(terms_.size());
   TermSet left;
   for (size_t i = 0; i < terms_.size(); ++i) {
-    spellings.push_back(spell(terms_[i]));
+    spellings.push_back(format_term(terms_[i]));
     left[i] = std::ranges::count(spellings, spellings[i]) == 1;
     for (size_t earlier = 0; earlier < i; ++earlier) {
       must_follow[i][earlier] = order_matters(earlier, i);

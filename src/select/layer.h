@@ -25,18 +25,19 @@ struct CallKind {
 bool applies(const Term& term, const CallKind& kind);
 
 // A score over a range that holds the size in question.
-struct Claim {
+struct ScoredRange {
   Interval range;
   uint32_t score = 0;
 };
 
-// Whether `claim` ends or begins at `bytes`, and a rival that begins or ends there takes that size.
-bool loses_edge(const Claim& claim, std::span<const Claim> rivals, uint64_t bytes);
+// Whether `scored` ends or begins at `bytes`, and another that begins or ends there takes that
+// size.
+bool loses_edge(const ScoredRange& scored, std::span<const ScoredRange> others, uint64_t bytes);
 
 class Layer {
  public:
   // The terms that give the score and the algorithm; either may be null.
-  struct Verdict {
+  struct Match {
     const Term* score = nullptr;
     const Term* algorithm = nullptr;
   };
@@ -45,7 +46,7 @@ class Layer {
   Layer(std::string source, std::vector<Term> terms);
 
   // At a shared edge, a term with no score counts with `kept_score`.
-  Verdict decide(const CallKind& kind, uint64_t bytes, uint32_t kept_score) const;
+  Match decide(const CallKind& kind, uint64_t bytes, uint32_t kept_score) const;
   // The terms in one spelling, and in one order wherever the order does not matter.
   std::string canonical() const;
 

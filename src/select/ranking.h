@@ -1,4 +1,4 @@
-// The candidates for one call of one team, in order.
+// Ranks the candidates for one call of one team. The score map is built from this.
 #pragma once
 
 #include <cstdint>

@@ -8,7 +8,7 @@
 namespace tutti {
 namespace {
 
-std::string ask(SupportCheck unsupported, const TeamFacts& facts) {
+std::string why_not(SupportCheck unsupported, const TeamFacts& facts) {
   return unsupported != nullptr ? unsupported(facts) : "";
 }
 
@@ -20,26 +20,27 @@ Layer read_defaults(const TransportTraits& transport, const AlgorithmTraits& alg
   return {variable.name, std::move(terms)};
 }
 
-std::vector<TeamAlgorithm> enter(std::span<const TransportTraits> transports, const Tuning& tuning,
-                                 const TeamFacts& facts, std::span<const Dropped> dropped) {
+std::vector<TeamAlgorithm> team_algorithms(std::span<const TransportTraits> transports,
+                                           const Tuning& tuning, const TeamFacts& facts,
+                                           std::span<const Dropped> dropped) {
   std::vector<TeamAlgorithm> algorithms;
   for (int t = 0; t < std::ssize(transports); ++t) {
     const TransportTraits& transport = transports[t];
     const TransportTuning* user = tuning.transports.empty() ? nullptr : &tuning.transports[t];
-    const std::string unfit = user != nullptr && !user->left_out_by.empty()
-                                  ? fmt::format("{} leaves it out", user->left_out_by)
-                                  : ask(transport.needs, facts);
+    const std::string unsupported = user != nullptr && !user->left_out_by.empty()
+                                        ? fmt::format("{} leaves it out", user->left_out_by)
+                                        : why_not(transport.needs, facts);
     for (int a = 0; a < std::ssize(transport.algorithms); ++a) {
       const AlgorithmTraits& traits = transport.algorithms[a];
       TeamAlgorithm algorithm{
           .id = {t, a}, .traits = &traits, .defaults = read_defaults(transport, traits)};
       if (user != nullptr) algorithm.layers = user->layers;
-      algorithm.ruled_out = unfit.empty() ? ask(traits.needs, facts) : unfit;
+      algorithm.ruled_out = unsupported.empty() ? why_not(traits.needs, facts) : unsupported;
       const auto drop = std::ranges::find(dropped, algorithm.id, &Dropped::id);
       if (algorithm.ruled_out.empty() && drop != dropped.end()) {
         algorithm.ruled_out = drop->reason.empty() ? "its set-up failed" : drop->reason;
       }
-      if (algorithm.ruled_out.empty()) algorithm.avoided = ask(traits.avoids, facts);
+      if (algorithm.ruled_out.empty()) algorithm.avoided = why_not(traits.avoids, facts);
       algorithm.may_reduce = traits.reproducible || !facts.reproducible;
       algorithms.push_back(std::move(algorithm));
     }
@@ -118,7 +119,7 @@ std::vector<SizeRange> build_ranges(std::span<const TeamAlgorithm> algorithms, c
 
 ScoreMap::ScoreMap(std::span<const TransportTraits> transports, const Tuning& tuning,
                    const TeamFacts& facts, std::span<const Dropped> dropped) {
-  const std::vector<TeamAlgorithm> algorithms = enter(transports, tuning, facts, dropped);
+  const std::vector<TeamAlgorithm> algorithms = team_algorithms(transports, tuning, facts, dropped);
   std::vector<Inputs> built;
   for (size_t collective = 0; collective < kRoutedCalls; ++collective) {
     for (size_t memory = 0; memory < kMemoryNames.size(); ++memory) {

@@ -8,29 +8,29 @@ namespace {
 constexpr std::string_view kDigits = "0123456789";
 
 // A collective or a memory kind. UCC's words for what Tutti lacks stand for the empty set.
-struct Word {
+struct Keyword {
   std::string_view name;
   bool is_memory = false;
   EnumSet members = 0;
 };
 
-constexpr auto kWords = [] {
+constexpr auto kKeywords = [] {
   constexpr EnumSet kManaged = set_of(TUTTI_MEMORY_CUDA_MANAGED);
-  constexpr auto kOthers = std::to_array<Word>({{"broadcast", false, set_of(TUTTI_BCAST)},
-                                                {"recv", false, set_of(TUTTI_SEND)},
-                                                {"fanin", false, 0},
-                                                {"fanout", false, 0},
-                                                {"host", true, kHostMemory},
-                                                {"cpu", true, kHostMemory},
-                                                {"cuda", true, kDeviceMemory},
-                                                {"cuda_managed", true, kManaged},
-                                                {"cudamanaged", true, kManaged},
-                                                {"cuda-managed", true, kManaged},
-                                                {"rocm", true, 0},
-                                                {"rocm_managed", true, 0},
-                                                {"rocmmanaged", true, 0},
-                                                {"rocm-managed", true, 0}});
-  std::array<Word, kRoutedCalls + kOthers.size()> words;
+  constexpr auto kOthers = std::to_array<Keyword>({{"broadcast", false, set_of(TUTTI_BCAST)},
+                                                   {"recv", false, set_of(TUTTI_SEND)},
+                                                   {"fanin", false, 0},
+                                                   {"fanout", false, 0},
+                                                   {"host", true, kHostMemory},
+                                                   {"cpu", true, kHostMemory},
+                                                   {"cuda", true, kDeviceMemory},
+                                                   {"cuda_managed", true, kManaged},
+                                                   {"cudamanaged", true, kManaged},
+                                                   {"cuda-managed", true, kManaged},
+                                                   {"rocm", true, 0},
+                                                   {"rocm_managed", true, 0},
+                                                   {"rocmmanaged", true, 0},
+                                                   {"rocm-managed", true, 0}});
+  std::array<Keyword, kRoutedCalls + kOthers.size()> words;
   for (size_t i = 0; i < kRoutedCalls; ++i) {
     words[i] = {kCallNames[i], false, set_of(i)};
   }
@@ -67,24 +67,24 @@ class TermParser {
     term.typed = text;
     for (const std::string_view field : split(text, ":")) {
       if (field.front() == '@') {
-        claim("algorithm", field);
+        expect_first("algorithm", field);
         typed.algorithm = trim(field.substr(1));
         if (typed.algorithm.empty()) refuse(field, "needs an algorithm's name or number after it");
         term.algorithm = lower(typed.algorithm);
       } else if (field.front() == '[') {
-        claim("list of team sizes", field);
+        expect_first("list of team sizes", field);
         term.teams = parse_teams(field);
       } else if (is_digits(field) || is_infinity(field)) {
-        claim("score", field);
+        expect_first("score", field);
         term.score = parse_score(field);
       } else if (const auto items = split(field, ","); items.empty()) {
         continue;
       } else if (is_digits(items[0].substr(0, 1)) || lower(items[0]).starts_with("inf-")) {
         term.sizes = parse_sizes(items);
-        claim("list of sizes", field);
+        expect_first("list of sizes", field);
       } else {
         const bool is_memory = look_up(items[0]).is_memory;
-        claim(is_memory ? "list of memory kinds" : "list of collectives", field);
+        expect_first(is_memory ? "list of memory kinds" : "list of collectives", field);
         (is_memory ? term.memories : term.collectives) = parse_words(items, is_memory);
       }
     }
@@ -96,18 +96,18 @@ class TermParser {
     variable_.refuse("{} {}", locate(variable_, word), cause);
   }
 
-  void claim(std::string_view kind, std::string_view field) {
+  void expect_first(std::string_view kind, std::string_view field) {
     if (std::ranges::find(seen_, kind) != seen_.end()) {
       refuse(field, fmt::format("is the term's second {}; \"#\" begins a new term", kind));
     }
     seen_.push_back(kind);
   }
 
-  const Word& look_up(std::string_view word) const {
-    const auto found = std::ranges::find(kWords, lower(word), &Word::name);
-    if (found != kWords.end()) return *found;
+  const Keyword& look_up(std::string_view word) const {
+    const auto found = std::ranges::find(kKeywords, lower(word), &Keyword::name);
+    if (found != kKeywords.end()) return *found;
     std::vector<std::string_view> known = {"inf"};
-    for (const Word& each : kWords) known.push_back(each.name);
+    for (const Keyword& each : kKeywords) known.push_back(each.name);
     const std::string hint = did_you_mean(word, known);
     variable_.refuse("unknown word {}{}", locate(variable_, word),
                      hint.empty() || is_infinity(word)
@@ -118,7 +118,7 @@ class TermParser {
   EnumSet parse_words(std::span<const std::string_view> items, bool is_memory) const {
     EnumSet members = 0;
     for (const std::string_view item : items) {
-      const Word& word = look_up(item);
+      const Keyword& word = look_up(item);
       if (word.is_memory != is_memory) {
         refuse(item, R"(mixes collectives and memory kinds in one list; put ":" between them)");
       }
@@ -184,16 +184,16 @@ class TermParser {
   std::vector<std::string_view> seen_;
 };
 
-std::string spell_intervals(const Intervals& intervals) {
+std::string format_intervals(const Intervals& intervals) {
   return join(intervals, ",", [](Interval each) {
     const std::string end = each.last == kUnbounded ? "inf" : std::to_string(each.last);
     return each.first == each.last ? end : fmt::format("{}-{}", each.first, end);
   });
 }
 
-std::string spell_words(EnumSet members, bool is_memory) {
+std::string format_keywords(EnumSet members, bool is_memory) {
   std::vector<std::string_view> names;
-  for (const Word& word : kWords) {
+  for (const Keyword& word : kKeywords) {
     if (word.is_memory != is_memory || word.members == 0 || (word.members & ~members) != 0)
       continue;
     names.push_back(word.name);
@@ -217,19 +217,21 @@ std::vector<TypedTerm> parse_terms(const Variable& variable, std::string_view te
   return terms;
 }
 
-std::string spell(const Term& term) {
+std::string format_term(const Term& term) {
   const Term every;
   std::vector<std::string> fields;
-  if (term.collectives != every.collectives) fields.push_back(spell_words(term.collectives, false));
-  if (term.memories != every.memories) fields.push_back(spell_words(term.memories, true));
-  if (term.sizes != every.sizes) fields.push_back(spell_intervals(term.sizes));
-  if (term.teams != every.teams) fields.push_back(fmt::format("[{}]", spell_intervals(term.teams)));
-  if (term.score) fields.push_back(spell_score(*term.score));
+  if (term.collectives != every.collectives)
+    fields.push_back(format_keywords(term.collectives, false));
+  if (term.memories != every.memories) fields.push_back(format_keywords(term.memories, true));
+  if (term.sizes != every.sizes) fields.push_back(format_intervals(term.sizes));
+  if (term.teams != every.teams)
+    fields.push_back(fmt::format("[{}]", format_intervals(term.teams)));
+  if (term.score) fields.push_back(format_score(*term.score));
   if (!term.algorithm.empty()) fields.push_back('@' + term.algorithm);
   return join(fields, ":");
 }
 
-std::string spell_score(uint32_t score) {
+std::string format_score(uint32_t score) {
   return score == kInfiniteScore ? "inf" : std::to_string(score);
 }
 

@@ -53,8 +53,8 @@ struct TypedTerm {
 std::vector<TypedTerm> parse_terms(const Variable& variable, std::string_view text);
 
 // The one spelling of all that mean the same term.
-std::string spell(const Term& term);
-std::string spell_score(uint32_t score);
+std::string format_term(const Term& term);
+std::string format_score(uint32_t score);
 
 // As `"word" at column 7`, for a part of `variable.text`.
 std::string locate(const Variable& variable, std::string_view word);

@@ -127,7 +127,7 @@ void load_tune_file(std::span<const TransportTraits> transports, const std::stri
   reader.finish(tuning);
 }
 
-std::string tune_file_head(const Profile& profile) {
+std::string tune_file_header(const Profile& profile) {
   std::string text = fmt::format(
       "# A tuning file for Tutti, which TUTTI_TUNE_FILE loads.\nversion = {}\n\n"
       "# What it was measured on.\n",

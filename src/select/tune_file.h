@@ -15,7 +15,7 @@ void load_tune_file(std::span<const TransportTraits> transports, const std::stri
                     Tuning& tuning);
 
 // All of a file but its entries.
-std::string tune_file_head(const Profile& profile);
+std::string tune_file_header(const Profile& profile);
 
 // What to say where the file was measured on something other than `here`; or else "".
 std::string misfit_of(const TuneFile& file, const Profile& here);

@@ -1,3 +1,4 @@
+// Sizes, rounding and a hash step.
 #pragma once
 
 #include <cstddef>

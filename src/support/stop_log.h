@@ -1,5 +1,5 @@
 // When this process did not run, as under SIGSTOP, a frozen cgroup or a debugger. A library gets no
-// word of that, but it shows as a long pause between two looks at a wait. Works on any thread.
+// word of that, but it shows as a long pause between two polls of a wait. Works on any thread.
 #pragma once
 
 #include <mutex>

@@ -15,7 +15,7 @@ inline constexpr auto kCallNames = std::to_array<std::string_view>(
      "gatherv", "reduce", "reduce_scatter", "reduce_scatterv", "scatter", "scatterv", "send",
      "recv"});
 inline constexpr size_t kCollectiveCount = TUTTI_SEND;
-// Both ends of a message take one route, so selection knows a receive as a send.
+// A send and its receive take one route, so selection knows a receive as a send.
 inline constexpr size_t kRoutedCalls = TUTTI_RECV;
 
 inline constexpr auto kTypeNames = std::to_array<std::string_view>(

@@ -48,9 +48,9 @@ class Nvml {
   std::vector<std::string>& notes_;
 };
 
-struct Card {
+struct NvmlGpu {
   nvml::Device device = nullptr;
-  GpuInfo gpu;
+  GpuInfo info;
   int switch_lanes = 0;
   std::vector<std::string> lane_ends;  // the PCI address at the far end of each other lane
 };
@@ -60,62 +60,62 @@ std::string read_text(Nvml& library, const char* function, nvml::Device device) 
   return library.call(function, device, &text[0], nvml::kTextBytes) ? text : "";
 }
 
-void read_lanes(Nvml& library, Card& card) {
+void read_lanes(Nvml& library, NvmlGpu& gpu) {
   for (unsigned lane = 0; lane < kMaxLanes; ++lane) {
     int state = 0;
-    const auto status = library.status_of("nvmlDeviceGetNvLinkState", card.device, lane, &state);
+    const auto status = library.status_of("nvmlDeviceGetNvLinkState", gpu.device, lane, &state);
     if (status == nvml::kNotSupported || status == nvml::kInvalidArgument) continue;
     if (!library.check("nvmlDeviceGetNvLinkState", status) || state != nvml::kLinkActive) continue;
 
-    // A guest cannot see a switch's PCI address, so the type is asked first.
+    // A virtual machine cannot see a switch's PCI address, so the type is asked first.
     int type = 0;
     nvml::PciInfo end{};
-    if (library.call("nvmlDeviceGetNvLinkRemoteDeviceType", card.device, lane, &type) &&
+    if (library.call("nvmlDeviceGetNvLinkRemoteDeviceType", gpu.device, lane, &type) &&
         type == nvml::kRemoteIsSwitch) {
-      ++card.switch_lanes;
-    } else if (library.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", card.device, lane, &end)) {
-      card.lane_ends.push_back(pci_address(end.domain, end.bus, end.device));
+      ++gpu.switch_lanes;
+    } else if (library.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", gpu.device, lane, &end)) {
+      gpu.lane_ends.push_back(pci_address(end.domain, end.bus, end.device));
     } else {
-      card.lane_ends.emplace_back();
+      gpu.lane_ends.emplace_back();
     }
   }
 }
 
 // False if the GPU cannot be identified.
-bool read_card(Nvml& library, unsigned index, Card& card) {
+bool query_gpu(Nvml& library, unsigned index, NvmlGpu& gpu) {
   nvml::PciInfo pci{};
-  if (!library.call("nvmlDeviceGetHandleByIndex_v2", index, &card.device) ||
-      !library.call("nvmlDeviceGetPciInfo_v3", card.device, &pci))
+  if (!library.call("nvmlDeviceGetHandleByIndex_v2", index, &gpu.device) ||
+      !library.call("nvmlDeviceGetPciInfo_v3", gpu.device, &pci))
     return false;
-  card.gpu.uuid = read_text(library, "nvmlDeviceGetUUID", card.device);
-  if (card.gpu.uuid.empty()) return false;
-  card.gpu.pci = pci_address(pci.domain, pci.bus, pci.device);
-  card.gpu.name = read_text(library, "nvmlDeviceGetName", card.device);
-  read_lanes(library, card);
+  gpu.info.uuid = read_text(library, "nvmlDeviceGetUUID", gpu.device);
+  if (gpu.info.uuid.empty()) return false;
+  gpu.info.pci = pci_address(pci.domain, pci.bus, pci.device);
+  gpu.info.name = read_text(library, "nvmlDeviceGetName", gpu.device);
+  read_lanes(library, gpu);
   return true;
 }
 
-std::vector<Card> read_cards(Nvml& library) {
-  std::vector<Card> cards;
+std::vector<NvmlGpu> query_gpus(Nvml& library) {
+  std::vector<NvmlGpu> gpus;
   unsigned count = 0;
-  if (!library.call("nvmlDeviceGetCount_v2", &count)) return cards;
+  if (!library.call("nvmlDeviceGetCount_v2", &count)) return gpus;
   for (unsigned index = 0; index < count; ++index) {
-    if (read_card(library, index, cards.emplace_back())) continue;
-    cards.pop_back();
+    if (query_gpu(library, index, gpus.emplace_back())) continue;
+    gpus.pop_back();
     library.note(fmt::format("the GPU that NVML numbers {} is left out", index));
   }
-  std::ranges::sort(cards, pci_before, [](const Card& each) { return each.gpu.pci; });
-  return cards;
+  std::ranges::sort(gpus, pci_before, [](const NvmlGpu& each) { return each.info.pci; });
+  return gpus;
 }
 
 // Where NVML cannot tell, access is assumed: a team probes each link before it uses it.
-bool denies_access(Nvml& library, const Card& from, const Card& to, int operation) {
+bool denies_access(Nvml& library, const NvmlGpu& from, const NvmlGpu& to, int operation) {
   int answer = nvml::kPeerOk;
   return library.call("nvmlDeviceGetP2PStatus", from.device, to.device, operation, &answer) &&
          answer != nvml::kPeerOk && answer != nvml::kPeerUnknown;
 }
 
-Link read_link(Nvml& library, const Card& from, const Card& to) {
+Link read_link(Nvml& library, const NvmlGpu& from, const NvmlGpu& to) {
   Link link{.kind = LinkKind::pcie, .distance = kAcrossNumaNodes};
   if (int level = 0;
       library.call("nvmlDeviceGetTopologyCommonAncestor", from.device, to.device, &level)) {
@@ -127,7 +127,7 @@ Link read_link(Nvml& library, const Card& from, const Card& to) {
   } else if (from.switch_lanes > 0 && to.switch_lanes > 0) {
     link.kind = LinkKind::nvswitch;
     link.lanes = from.switch_lanes;
-  } else if (const auto lanes = std::ranges::count(from.lane_ends, to.gpu.pci); lanes > 0) {
+  } else if (const auto lanes = std::ranges::count(from.lane_ends, to.info.pci); lanes > 0) {
     link.kind = LinkKind::nvlink;
     link.lanes = lanes;
   }
@@ -140,24 +140,24 @@ std::vector<CpuMask> discover_gpus(const char* nvml_library, Node& node) try {
   Nvml library(nvml_library, node.notes);
   if (!library.call("nvmlInit_v2")) return {};
   std::vector<CpuMask> masks;
-  const std::vector<Card> cards = read_cards(library);
-  for (const Card& card : cards) {
-    node.gpus.push_back(card.gpu);
+  const std::vector<NvmlGpu> gpus = query_gpus(library);
+  for (const NvmlGpu& gpu : gpus) {
+    node.gpus.push_back(gpu.info);
     CpuMask& mask = masks.emplace_back(kCpuMaskWords);
-    if (!library.call("nvmlDeviceGetCpuAffinity", card.device, kCpuMaskWords, mask.data()))
+    if (!library.call("nvmlDeviceGetCpuAffinity", gpu.device, kCpuMaskWords, mask.data()))
       mask.clear();
-    auto loose = std::ssize(card.lane_ends);
-    for (const Card& other : cards) loose -= std::ranges::count(card.lane_ends, other.gpu.pci);
+    auto loose = std::ssize(gpu.lane_ends);
+    for (const NvmlGpu& other : gpus) loose -= std::ranges::count(gpu.lane_ends, other.info.pci);
     if (loose > 0) {
       library.note(fmt::format("{} NVLinks of the GPU at {} lead to no GPU or switch in sight",
-                               loose, card.gpu.pci));
+                               loose, gpu.info.pci));
     }
   }
   node.clear_links();
-  for (size_t a = 0; a < cards.size(); ++a) {
+  for (size_t a = 0; a < gpus.size(); ++a) {
     for (size_t b = 0; b < a; ++b) {
-      const Link there = read_link(library, cards[a], cards[b]);
-      node.set_link(a, b, worse_of(there, read_link(library, cards[b], cards[a])));
+      const Link there = read_link(library, gpus[a], gpus[b]);
+      node.set_link(a, b, worse_of(there, read_link(library, gpus[b], gpus[a])));
     }
   }
   library.status_of("nvmlShutdown");

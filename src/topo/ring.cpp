@@ -29,7 +29,7 @@ class Costs {
     for (size_t grade = by_grade_.size() - 1; grade > 0; --grade) {
       if (by_grade_[grade] == 0) continue;
       by_grade_[grade] = cost;
-      cost = std::min(cost * (kMaxRanksForExactRing + 1), kDearest);
+      cost = std::min(cost * (kMaxRanksForExactRing + 1), kMaxCost);
     }
     by_grade_[0] = kUnlinked;
   }
@@ -62,7 +62,7 @@ class Costs {
   static constexpr double kUnlinked = 1e300;
 
  private:
-  static constexpr double kDearest = 1e280;
+  static constexpr double kMaxCost = 1e280;
 
   const GpuLayout& layout_;
   std::vector<double> by_grade_;
@@ -80,7 +80,7 @@ Order nearest_neighbours(const Costs& costs) {
 }
 
 // 2-opt: reverses a stretch wherever that trades two links for cheaper ones.
-void untangle(const Costs& costs, Order& ring) {
+void two_opt(const Costs& costs, Order& ring) {
   const int size = costs.size();
   for (bool improved = true; std::exchange(improved, false);) {
     for (int first = 1; first < size; ++first) {
@@ -105,16 +105,16 @@ Order cheapest_ring(const Costs& costs) {
   for (int from = 0; from <= others; ++from) {
     for (int to = 0; to < others; ++to) hop[from][to] = costs(from, to + 1);
   }
-  // For each set and member: the cheapest way from that member through the set, home to rank 0.
-  std::vector<double> ways(size_t{all + 1} * others);
+  // For each set and member: the cheapest path from that member through the set, back to rank 0.
+  std::vector<double> paths(size_t{all + 1} * others);
   const auto best_step = [&](int from, unsigned set) {
-    const double* way = &ways[size_t{set} * others];
+    const double* path = &paths[size_t{set} * others];
     double least = INFINITY;
     int step = 0;
     for (; set != 0; set &= set - 1) {
       const int to = std::countr_zero(set);
-      if (hop[from][to] + way[to] < least) {
-        least = hop[from][to] + way[to];
+      if (hop[from][to] + path[to] < least) {
+        least = hop[from][to] + path[to];
         step = to;
       }
     }
@@ -124,7 +124,7 @@ Order cheapest_ring(const Costs& costs) {
     for (unsigned members = set; members != 0; members &= members - 1) {
       const int member = std::countr_zero(members);
       const unsigned rest = set & ~(1U << member);
-      ways[size_t{set} * others + member] =
+      paths[size_t{set} * others + member] =
           rest == 0 ? hop[0][member] : best_step(member + 1, rest).first;
     }
   }
@@ -143,7 +143,7 @@ std::vector<int> best_ring(const GpuLayout& layout) {
   if (layout.size() < 2) return Order(layout.size(), 0);
   const Costs costs(layout);
   Order ring = nearest_neighbours(costs);
-  untangle(costs, ring);
+  two_opt(costs, ring);
   if (layout.size() <= kMaxRanksForExactRing && costs.of(ring) > costs.floor()) {
     ring = cheapest_ring(costs);
   }

@@ -10,37 +10,39 @@ namespace tutti {
 namespace {
 
 // A GPU of a node; on a node that has none, `gpu` is 0.
-struct Place {
+struct GpuIndex {
   const Node* node = nullptr;
   size_t gpu = 0;
 };
 
-std::optional<Place> find_gpu(const Topology& topology, std::string_view uuid) {
+std::optional<GpuIndex> find_gpu(const Topology& topology, std::string_view uuid) {
   const std::string wanted = lower(uuid);
   for (const Node& node : topology.nodes) {
     for (size_t gpu = 0; gpu < node.gpus.size(); ++gpu) {
-      if (lower(node.gpus[gpu].uuid) == wanted) return Place{&node, gpu};
+      if (lower(node.gpus[gpu].uuid) == wanted) return GpuIndex{&node, gpu};
     }
   }
   return std::nullopt;
 }
 
-Link link_of(Place a, Place b) { return a.node == b.node ? a.node->link(a.gpu, b.gpu) : Link{}; }
+Link link_of(GpuIndex a, GpuIndex b) {
+  return a.node == b.node ? a.node->link(a.gpu, b.gpu) : Link{};
+}
 
-size_t placements_on(const Node& node) { return std::max<size_t>(node.gpus.size(), 1); }
+size_t slots_on(const Node& node) { return std::max<size_t>(node.gpus.size(), 1); }
 
 // Each node takes a block of ranks in proportion to its GPUs.
-std::vector<Place> deal(const Topology& topology, size_t ranks, size_t all_placements) {
-  std::vector<Place> places;
-  size_t seats_so_far = 0;
+std::vector<GpuIndex> distribute(const Topology& topology, size_t ranks, size_t all_slots) {
+  std::vector<GpuIndex> gpus;
+  size_t slots_so_far = 0;
   for (const Node& node : topology.nodes) {
-    seats_so_far += placements_on(node);
-    const size_t end = (ranks * seats_so_far + all_placements - 1) / all_placements;
-    for (size_t local = 0; places.size() < end; ++local) {
-      places.push_back({&node, local % placements_on(node)});
+    slots_so_far += slots_on(node);
+    const size_t end = (ranks * slots_so_far + all_slots - 1) / all_slots;
+    for (size_t local = 0; gpus.size() < end; ++local) {
+      gpus.push_back({&node, local % slots_on(node)});
     }
   }
-  return places;
+  return gpus;
 }
 
 }  // namespace
@@ -68,24 +70,24 @@ std::optional<Link> link_between(const Topology& topology, std::string_view gpu_
 }
 
 TeamFacts imagine_team(const Topology& topology, int ranks, bool mps) {
-  size_t all_placements = 0;
-  for (const Node& node : topology.nodes) all_placements += placements_on(node);
-  if (all_placements == 0) fail(TUTTI_ERROR_ARGUMENT, "cannot imagine a team on no node");
-  if (ranks == 0) ranks = static_cast<int>(all_placements);
+  size_t all_slots = 0;
+  for (const Node& node : topology.nodes) all_slots += slots_on(node);
+  if (all_slots == 0) fail(TUTTI_ERROR_ARGUMENT, "cannot imagine a team on no node");
+  if (ranks == 0) ranks = static_cast<int>(all_slots);
   if (ranks < 0 || ranks > kMaxImaginedRanks) {
     fail(TUTTI_ERROR_ARGUMENT, "cannot imagine a team of {} ranks; ask for 1 to {}", ranks,
          kMaxImaginedRanks);
   }
 
-  const std::vector<Place> places = deal(topology, ranks, all_placements);
+  const std::vector<GpuIndex> gpus = distribute(topology, ranks, all_slots);
   TeamFacts facts{.size = ranks};
   std::vector<RankPlacement> placements;
   std::vector<uint64_t> nodes;
-  for (size_t rank = 0; rank < places.size(); ++rank) {
-    const Node& node = *places[rank].node;
+  for (size_t rank = 0; rank < gpus.size(); ++rank) {
+    const Node& node = *gpus[rank].node;
     nodes.push_back(&node - topology.nodes.data());
     if (!node.gpus.empty()) {
-      placements.push_back({node.gpus[places[rank].gpu].uuid, rank, mps});
+      placements.push_back({node.gpus[gpus[rank].gpu].uuid, rank, mps});
     } else if (facts.why_no_gpus.empty()) {
       facts.why_no_gpus = fmt::format("node {} has no GPU", nodes.back());
     }
@@ -94,9 +96,9 @@ TeamFacts imagine_team(const Topology& topology, int ranks, bool mps) {
   if (!facts.why_no_gpus.empty()) return facts;
 
   std::vector<Link> links;
-  links.reserve(places.size() * places.size());
-  for (const Place a : places) {
-    for (const Place b : places) links.push_back(link_of(a, b));
+  links.reserve(gpus.size() * gpus.size());
+  for (const GpuIndex a : gpus) {
+    for (const GpuIndex b : gpus) links.push_back(link_of(a, b));
   }
   facts.gpus = arrange(std::move(placements), links);
   return facts;

@@ -66,7 +66,7 @@ std::string to_json(const Topology& topology);
 std::optional<Link> link_between(const Topology& topology, std::string_view gpu_a,
                                  std::string_view gpu_b);
 
-// An imagined team of `ranks` processes (0 for one a GPU), dealt as tutti_run deals them.
+// An imagined team of `ranks` processes (0 for one a GPU), placed as tutti_run places them.
 // Throws TUTTI_ERROR_ARGUMENT outside 0 to kMaxImaginedRanks.
 TeamFacts imagine_team(const Topology& topology, int ranks, bool mps);
 

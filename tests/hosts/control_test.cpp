@@ -122,7 +122,7 @@ TEST(ControlAcrossHosts, AMessagePastTheLimitEndsItsConnection) {
   Connection caller(address_of_interface("lo").with_port(listener.port()), {.key = 5});
   caller.send("fits");
   caller.send(std::string(Connection::kMaxBytes + 1, 'x'));
-  std::list<Listener::Caller> taken;
+  std::list<Listener::Incoming> taken;
   ASSERT_TRUE(eventually([&] { return caller.pump(), !(taken = listener.take(5, 0)).empty(); }));
   Connection answered(std::move(taken.front().socket));
   std::vector<std::string> messages;

@@ -221,8 +221,8 @@ TEST_F(AcrossHosts, NeitherStraysNorAnotherJobNorASecondClaimantDisturbATeam) {
     std::list<Connection> strays;
     if (rank.rank == 2) {
       const IpAddress master = resolve(Hosts::address(0), 29501);
-      strays.emplace_back(master, Greeting{});  // it is never pumped, and so stays silent
-      Connection& noisy = strays.emplace_back(master, Greeting{.magic = 0x2f20544547});
+      strays.emplace_back(master, Handshake{});  // it is never pumped, and so stays silent
+      Connection& noisy = strays.emplace_back(master, Handshake{.magic = 0x2f20544547});
       EXPECT_TRUE(eventually([&] { return noisy.pump(), noisy.ended(); }));
       setenv("TORCHELASTIC_RUN_ID", "another", 1);
       EXPECT_ERROR(try_to_form(0.1), TUTTI_ERROR_TIMEOUT, "belongs to another job");

@@ -90,7 +90,7 @@ inline std::string order(const ScoreMap& map, uint64_t bytes,
                          tutti_memory_t memory = TUTTI_MEMORY_CUDA) {
   std::string text;
   for (const Candidate& each : map.find(collective, memory, bytes).viable) {
-    text += (text.empty() ? "" : " ") + name_of(tables(), each.id) + ":" + spell_score(each.score);
+    text += (text.empty() ? "" : " ") + name_of(tables(), each.id) + ":" + format_score(each.score);
   }
   return text;
 }

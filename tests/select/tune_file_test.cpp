@@ -142,7 +142,7 @@ TEST(TuneFile, HoldsARangeForEachSizeOfEachCollective) {
 }
 
 TEST(TuneFile, NamesWhatDiffersOnAnotherTopology) {
-  const TuneFile file = with_file(tune_file_head(profile_on("pcie4", 8, true))).file;
+  const TuneFile file = with_file(tune_file_header(profile_on("pcie4", 8, true))).file;
   EXPECT_EQ(misfit_of(file, profile_on("pcie4", 8, true)), "");
   EXPECT_THAT(misfit_of(file, profile_on("pcie4", 8)),
               HasSubstr("(sharing: mps there, time-sliced here)"));

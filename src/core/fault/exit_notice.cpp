@@ -44,7 +44,7 @@ ExitNotice::~ExitNotice() {
 
 void ExitNotice::leave(RankRecord::State how) {
   recorder_.note_leaving(how);
-  oob_.say_farewell();
+  oob_.send_exit_notice();
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-#include "bootstrap/rivals.h"
+#include "bootstrap/duplicate_rank.h"
 
 #include <algorithm>
 
@@ -10,10 +10,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For a rival that has yet to be started, and for one that is seen to be starting.
-constexpr auto kTimeForStranger = 1s;
-constexpr auto kTimeForTwin = 5s;
-// Looking for a twin takes time in proportion to the processes on the host, in each of them.
+// For a duplicate that has yet to be started, and for one that is seen to be starting.
+constexpr auto kTimeToStart = 1s;
+constexpr auto kTimeToConnect = 5s;
+// Looking for one takes time in proportion to the processes on the host, in each of them.
 constexpr int kMaxRanksThatLook = 64;
 
 constexpr std::string_view kStep = "the job";
@@ -30,28 +30,28 @@ bool has_two_starters_on_a_host(const Membership& membership,
   return false;
 }
 
-std::chrono::seconds time_for_rivals(const Membership& membership,
-                                     std::span<const OobMessage> starters) {
-  // In a team that one script has started, another script's twin can do no harm.
+std::chrono::seconds time_for_duplicates(const Membership& membership,
+                                         std::span<const OobMessage> starters) {
+  // In a team that one script has started, another script's duplicate can do no harm.
   const bool is_of_one_script =
       std::ranges::count(starters, starters[0].body, &OobMessage::body) == membership.size;
   const pid_t setter = is_of_one_script ? setter_of(kScriptVariables) : 0;
-  if (membership.size <= kMaxRanksThatLook && find_twin(kScriptVariables, setter) != 0)
-    return kTimeForTwin;
-  return has_two_starters_on_a_host(membership, starters) ? kTimeForStranger : 0s;
+  if (membership.size <= kMaxRanksThatLook && find_duplicate_process(kScriptVariables, setter) != 0)
+    return kTimeToConnect;
+  return has_two_starters_on_a_host(membership, starters) ? kTimeToStart : 0s;
 }
 
 }  // namespace
 
-Task rule_out_rivals(Oob& oob, const Membership& membership) {
-  static std::atomic<uint64_t> cleared = 0;  // the starters of an earlier team, which had no rival
+Task check_for_duplicate_ranks(Oob& oob, const Membership& membership) {
+  static std::atomic<uint64_t> cleared = 0;  // the starters of an earlier team, which had none
   const OobMessage mine = OobMessage::of(membership.starter.value_or(0));
   std::vector<OobMessage> starters;
   co_await oob.gather(kStep, mine, starters);
   std::string all;
   for (const OobMessage& each : starters) all += each.body;
 
-  const auto wait = cleared == key_of(all) ? 0s : time_for_rivals(membership, starters);
+  const auto wait = cleared == key_of(all) ? 0s : time_for_duplicates(membership, starters);
   const auto start = Clock::now();
   const auto waited = [&] { return Clock::now() - start; };
   co_await behind_own_work([&] { return oob.has_duplicate() || waited() >= wait; },
