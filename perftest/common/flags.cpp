@@ -1,15 +1,11 @@
 #include "common/flags.h"
 
-#include <fmt/core.h>
 #include <tutti/tutti.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
-#include <limits>
-#include <map>
 
 #include "common/errors.h"
 #include "launcher_rank.h"
@@ -37,42 +33,25 @@ void add(CLI::App& app, const Flag& flag) {
   if (flag.help.empty()) option->group("");
 }
 
-int shift_of_unit(const std::string& unit) {
-  if (unit.empty() || unit == "b") return 0;
-  const size_t power = std::string_view("kmgt").find(unit.front());
-  const std::string rest = unit.substr(1);
-  if (power == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "ib")) return -1;
-  return 10 * static_cast<int>(power + 1);
-}
-
-std::string cleaned(const std::string& text) {
-  return CLI::detail::to_lower(CLI::detail::trim_copy(text));
-}
-
-using Units = std::map<std::string, double>;
 const Units kTimeUnits{{"ns", 1e-9}, {"us", 1e-6}, {"µs", 1e-6}, {"μs", 1e-6},
                        {"ms", 1e-3}, {"s", 1},     {"sec", 1},   {"min", 60}};
 const Units kRateUnits{{"", 1}, {"/s", 1}, {"hz", 1}, {"k", 1e3}, {"k/s", 1e3}, {"khz", 1e3}};
 
-double parse_quantity(const std::string& typed, const Units& units, const char* expected) {
-  const std::string text = cleaned(typed);
-  const char* const end = text.data() + text.size();
-  double number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), end, number);
-  if (error == std::errc{} && rest == end && number == 0) return 0;
-  const auto unit = units.find(cleaned({rest, end}));
-  if (error != std::errc{} || unit == units.end() || !std::isfinite(number))
-    throw UsageError(expected);
-  if (number < 0) throw UsageError("must not be negative");
-  return number * unit->second;
+double require_quantity(const std::string& typed, const Units& units, const char* expected) {
+  if (parse_number<double>(trim(typed)) == 0) return 0;
+  const std::optional<double> value = parse_quantity(typed, units);
+  if (!value || !std::isfinite(*value)) throw UsageError(expected);
+  if (*value < 0) throw UsageError("must not be negative");
+  return *value;
 }
 
 // Last first, as CLI11 takes them. A shell splits `17 ms` in two, and this joins it again.
 Words arguments_of(int argc, const char* const* argv) {
   Words words;
   for (int i = 1; i < argc; ++i) {
-    const std::string word = cleaned(argv[i]);
-    const bool is_unit = !word.empty() && (kTimeUnits.contains(word) || kRateUnits.contains(word));
+    const std::string unit = fmt::format("1 {}", trim(argv[i]));
+    const bool is_unit =
+        unit != "1 " && (parse_quantity(unit, kTimeUnits) || parse_quantity(unit, kRateUnits));
     if (is_unit && !words.empty() && !words.back().empty() &&
         std::isdigit(static_cast<unsigned char>(words.back().back())) != 0) {
       words.back() += fmt::format(" {}", argv[i]);
@@ -84,9 +63,10 @@ Words arguments_of(int argc, const char* const* argv) {
 }
 
 size_t parse_choice(const std::string& word, const Words& choices) {
-  const auto found = std::ranges::find(choices, cleaned(word));
+  const auto found = std::ranges::find(choices, lower(trim(word)));
   if (found == choices.end()) {
-    throw UsageError(fmt::format("\"{}\" is not supported; choose from {}", word, join(choices)));
+    throw UsageError(
+        fmt::format("\"{}\" is not supported; choose from {}", word, join(choices, ", ")));
   }
   return found - choices.begin();
 }
@@ -99,13 +79,14 @@ Flag switch_for(const char* names, const char* help, bool& value) {
 
 Flag one_of(const char* names, const char* help, const Words& choices,
             const std::function<void(size_t)>& take) {
-  return {names, "NAME", fmt::format("{}: {}", help, join(choices)),
+  return {names, "NAME", fmt::format("{}: {}", help, join(choices, ", ")),
           [=](const std::string& word) { take(parse_choice(word, choices)); }};
 }
 
 Flag some_of(const char* names, const char* help, const Words& choices,
              const std::function<void(const std::set<size_t>&)>& take) {
-  return {names, "LIST", fmt::format("{}: {}", help, join(choices)), [=](const std::string& list) {
+  return {names, "LIST", fmt::format("{}: {}", help, join(choices, ", ")),
+          [=](const std::string& list) {
             std::set<size_t> chosen;
             for (const auto& word : split_at_commas(list))
               chosen.insert(parse_choice(word, choices));
@@ -131,46 +112,38 @@ bool parse_flags(const Usage& usage, int argc, const char* const* argv) {
   throw UsageError(fmt::format("\"{}\" was not expected; see --help", app.remaining().front()));
 }
 
-int64_t parse_number(const std::string& typed, int64_t least) {
-  const std::string text = cleaned(typed);
-  const char* const end = text.data() + text.size();
+int64_t parse_integer(const std::string& typed, int64_t least, int64_t most) {
+  const std::string_view text = trim(typed);
   int64_t number = 0;
-  const auto [unit, error] = std::from_chars(text.data(), end, number);
-  const int shift = shift_of_unit(cleaned({unit, end}));
-  if (error == std::errc::invalid_argument || shift < 0) {
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto unit = static_cast<int64_t>(bytes_in_unit(trim(text.substr(rest - text.data()))));
+  if (error == std::errc::invalid_argument || unit == 0)
     throw UsageError("expected a whole number, with K, M or G if you like");
-  }
-  if (error != std::errc{} || number > std::numeric_limits<int64_t>::max() >> shift) {
+  if (error != std::errc{} || number > INT64_MAX / unit)
     throw UsageError("the number overflows 64 bits");
-  }
-  if (number < 0 || number << shift < least) {
+  if (number < 0 || number * unit < least)
     throw UsageError(fmt::format("must be at least {}", least));
-  }
-  return number << shift;
-}
-
-int64_t parse_number(const std::string& typed, int64_t least, int64_t most) {
-  const int64_t number = parse_number(typed, least);
-  if (number > most) throw UsageError(fmt::format("must be at most {}", most));
-  return number;
+  if (number * unit > most) throw UsageError(fmt::format("must be at most {}", most));
+  return number * unit;
 }
 
 double parse_seconds(const std::string& typed) {
-  return parse_quantity(typed, kTimeUnits, "expected a time with its unit, as 17ms, 250us or 0.5s");
+  return require_quantity(typed, kTimeUnits,
+                          "expected a time with its unit, as 17ms, 250us or 0.5s");
 }
 
 double parse_bare_seconds(const std::string& typed) {
   Units units = kTimeUnits;
-  units[""] = 1;
-  return parse_quantity(typed, units, "expected a time, as 30, 30s or 5min");
+  units.emplace_back("", 1);
+  return require_quantity(typed, units, "expected a time, as 30, 30s or 5min");
 }
 
 double parse_percent(const std::string& typed) {
-  return parse_quantity(typed, {{"", 0.01}, {"%", 0.01}}, "expected a percentage, as 10");
+  return require_quantity(typed, {{"", 0.01}, {"%", 0.01}}, "expected a percentage, as 10");
 }
 
 double parse_rate(const std::string& typed) {
-  return parse_quantity(typed, kRateUnits, "expected a number a second, as 500 or 2.5k");
+  return require_quantity(typed, kRateUnits, "expected a number a second, as 500 or 2.5k");
 }
 
 Words split_at_commas(const std::string& text) {
@@ -183,12 +156,6 @@ Words split_at_commas(const std::string& text) {
     }
   }
   return words;
-}
-
-std::string join(const Words& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
 }
 
 }  // namespace tutti::perftest

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "support/text.h"
+
 namespace tutti::perftest {
 
 using Words = std::vector<std::string>;
@@ -38,9 +40,7 @@ struct Usage {
 bool parse_flags(const Usage& usage, int argc, const char* const* argv);
 
 // A whole number with an optional binary unit, as "4K", "64MiB" or "1g".
-int64_t parse_number(const std::string& typed, int64_t least = 0);
-// The same, up to `most`.
-int64_t parse_number(const std::string& typed, int64_t least, int64_t most);
+int64_t parse_integer(const std::string& typed, int64_t least = 0, int64_t most = INT64_MAX);
 // A time with its unit, as "17ms", "0.017s" or "17 MS". Only 0 needs no unit.
 double parse_seconds(const std::string& typed);
 // The same, or a bare number of seconds.
@@ -50,7 +50,6 @@ double parse_percent(const std::string& typed);
 // A number a second, as "500", "2.5k" or "60 Hz".
 double parse_rate(const std::string& typed);
 Words split_at_commas(const std::string& text);
-std::string join(const Words& words);
 
 // The `name` of each row of a table.
 template <class Table>

@@ -26,6 +26,12 @@ void check(tutti_status_t status) {
   if (status < 0) throw Failure(tutti_last_error());
 }
 
+std::string library_report(const tutti_query_t& query) {
+  const char* text = nullptr;
+  check(tutti_report(&query, &text));
+  return text;
+}
+
 Request prepare(tutti_team_t* team, const tutti_call_t& call) {
   tutti_request_t* request = nullptr;
   std::array<tutti_call_t, 2> calls = {call, call};

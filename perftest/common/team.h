@@ -3,6 +3,7 @@
 
 #include <tutti/tutti.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,8 +12,9 @@
 
 namespace tutti::perftest {
 
-// Throws the library's sentence for an error.
+// Throws the library's error message.
 void check(tutti_status_t status);
+std::string library_report(const tutti_query_t& query);
 
 struct HandleDeleter {
   void operator()(tutti_team_t* team) const { tutti_team_destroy(team); }
@@ -50,6 +52,9 @@ class World {
         tutti_allgather(team_.get(), &mine, all.data(), sizeof mine, TUTTI_UINT8, TUTTI_NO_STREAM));
     return all;
   }
+
+  // The greatest of the ranks' times.
+  double slowest(double mine) { return std::ranges::max(allgather(mine)); }
 
   // Each rank's values in turn. All have as many.
   template <class Value>

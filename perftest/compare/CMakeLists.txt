@@ -2,7 +2,7 @@ add_library(tutti_compare_table STATIC table.cpp)
 target_link_libraries(tutti_compare_table PUBLIC tutti_load)
 add_library(tutti_contest OBJECT
   absent.cpp main.cpp options.cpp own.cpp peer_settings.cpp timing.cpp)
-target_link_libraries(tutti_contest PUBLIC tutti_compare_table ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_contest PUBLIC tutti_compare_table)
 add_executable(tutti_compare)
 target_link_libraries(tutti_compare PRIVATE tutti_contest)
 

@@ -16,7 +16,7 @@ namespace tutti::perftest::compare {
 namespace {
 
 struct MpiApi {
-  Library library{"libmpi.so.40"};
+  SharedLibrary library = load_library("libmpi.so.40");
   TUTTI_IMPORT(init, MPI_Init);
   TUTTI_IMPORT(finalize, MPI_Finalize);
   TUTTI_IMPORT(version, MPI_Get_library_version);
@@ -47,14 +47,16 @@ struct MpiApi {
   TUTTI_IMPORT(scatterv, MPI_Scatterv);
   TUTTI_IMPORT(sendrecv, MPI_Sendrecv);
   // MPI_COMM_WORLD and its like are the addresses of these objects.
-  MPI_Comm world = static_cast<MPI_Comm>(library.get("ompi_mpi_comm_world"));
-  MPI_Datatype type(const char* name) const { return static_cast<MPI_Datatype>(library.get(name)); }
+  MPI_Comm world = static_cast<MPI_Comm>(library.get("ompi_mpi_comm_world").address);
+  MPI_Datatype type(const char* name) const {
+    return static_cast<MPI_Datatype>(library.get(name).address);
+  }
   MPI_Datatype bytes = type("ompi_mpi_byte");
   std::array<TypeName<MPI_Datatype>, 4> types{{{TUTTI_FLOAT32, type("ompi_mpi_float")},
                                                {TUTTI_FLOAT64, type("ompi_mpi_double")},
                                                {TUTTI_INT32, type("ompi_mpi_int32_t")},
                                                {TUTTI_INT64, type("ompi_mpi_int64_t")}}};
-  MPI_Op sum = static_cast<MPI_Op>(library.get("ompi_mpi_op_sum"));
+  MPI_Op sum = static_cast<MPI_Op>(library.get("ompi_mpi_op_sum").address);
 };
 
 const MpiApi& mpi_api() {
@@ -90,8 +92,7 @@ class Mpi final : public Backend {
     if (!under_mpirun()) throw Failure("the ranks were not started by Open MPI's mpirun");
     if (by_tutti) enable_component(1);
     if (!on_gpu_ || by_tutti) return;
-    const auto knows_cuda =
-        reinterpret_cast<int (*)()>(mpi_api().library.find("MPIX_Query_cuda_support"));
+    int (*const knows_cuda)() = mpi_api().library.find("MPIX_Query_cuda_support");
     if (!knows_cuda || knows_cuda() == 0) throw Failure("this MPI does not take CUDA buffers");
   }
 

@@ -25,7 +25,7 @@ constexpr auto kTypeNames = std::to_array<TypeName<ncclDataType_t>>({
 });
 
 struct Api {
-  Library library{"libnccl.so.2"};
+  SharedLibrary library = load_library("libnccl.so.2");
   TUTTI_IMPORT(get_version, ncclGetVersion);
   TUTTI_IMPORT(error_string, ncclGetErrorString);
   TUTTI_IMPORT(last_error, ncclGetLastError);
@@ -42,10 +42,9 @@ struct Api {
   TUTTI_IMPORT(send, ncclSend);
   TUTTI_IMPORT(receive, ncclRecv);
   // Null before NCCL 2.28. Older headers lack them too, so they borrow their like's signature.
-  decltype(allgather) alltoall =
-      reinterpret_cast<decltype(allgather)>(library.find("ncclAlltoAll"));
-  decltype(bcast) gather = reinterpret_cast<decltype(bcast)>(library.find("ncclGather"));
-  decltype(bcast) scatter = reinterpret_cast<decltype(bcast)>(library.find("ncclScatter"));
+  decltype(allgather) alltoall = library.find("ncclAlltoAll");
+  decltype(bcast) gather = library.find("ncclGather");
+  decltype(bcast) scatter = library.find("ncclScatter");
 };
 
 const Api& api() {
@@ -167,7 +166,7 @@ class Nccl : public Backend {
 
 #ifdef NCCL_WIN_COLL_SYMMETRIC
 struct WindowApi {
-  const Library& library = api().library;
+  const SharedLibrary& library = api().library;
   TUTTI_IMPORT(allocate, ncclMemAlloc);
   TUTTI_IMPORT(release, ncclMemFree);
   TUTTI_IMPORT(enrol, ncclCommWindowRegister);

@@ -16,7 +16,7 @@ using Text = const std::string&;
 
 std::vector<int64_t> parse_sizes(Text list) {
   std::set<int64_t> sizes;
-  for (Text word : split_at_commas(list)) sizes.insert(parse_number(word, 1));
+  for (Text word : split_at_commas(list)) sizes.insert(parse_integer(word, 1));
   return {sizes.begin(), sizes.end()};
 }
 
@@ -51,13 +51,13 @@ std::vector<Flag> flags_for(Options& options) {
        "Bytes in one rank's input (16,1K,16K,128K,1M,4M,16M,64M; 128M with a matmul; 16,16K paced)",
        [&](Text list) { options.sizes = parse_sizes(list); }},
       {"--slow-limit", "BYTES", "The largest size for UCC and MPI (4M)",
-       [&](Text text) { options.slow_limit = parse_number(text); }},
+       [&](Text text) { options.slow_limit = parse_integer(text); }},
       switch_for("--registered", "Tutti's buffers come from tutti_alloc, and are registered",
                  options.registered),
       switch_for("--through-mpi", "Tutti is called through MPI, by its Open MPI component",
                  options.through_mpi),
       {"--calls", "CALLS", "Paced calls of each size (two seconds' worth, 1000 at most)",
-       [&](Text text) { options.paced_calls = parse_number(text, 1, 1 << 30); }},
+       [&](Text text) { options.paced_calls = parse_integer(text, 1, 1 << 30); }},
   };
 }
 

@@ -1,10 +1,11 @@
 #include "compare/peer_settings.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+
+#include "support/os.h"
 
 namespace tutti::perftest::compare {
 namespace {
@@ -14,18 +15,9 @@ constexpr int kNcclBlocksOnAGpu = 128;
 
 }  // namespace
 
-PeerSettings::PeerSettings() {
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable = *entry;
-    const size_t equals = variable.find('=');
-    if (equals != std::string::npos &&
-        (variable.starts_with("UCC_") || variable.starts_with("NCCL_"))) {
-      variables_.emplace(variable.substr(0, equals), variable.substr(equals + 1));
-    }
-  }
-  for (const auto& [name, value] : variables_) {
-    if (name.starts_with("UCC_")) unsetenv(name.c_str());
-  }
+PeerSettings::PeerSettings() : variables_(environment("UCC_")) {
+  for (const auto& [name, value] : variables_) unsetenv(name.c_str());
+  variables_.merge(environment("NCCL_"));
 }
 
 std::string PeerSettings::apply(const Placement& placement) {

@@ -123,7 +123,7 @@ void Timer::time_paced(const Subject& subject, Result& result) {
     parts.push_back(fmt::format("{} {:.1f} / {:.1f} / {:.1f}", kPartNames.at(part), time.p50,
                                 time.p99, time.most));
   }
-  result.notes.push_back("p50 / p99 / max: " + join(parts));
+  result.notes.push_back("p50 / p99 / max: " + join(parts, ", "));
   result.notes.insert(result.notes.end(), run.caveats.begin(), run.caveats.end());
 }
 

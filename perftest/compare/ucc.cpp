@@ -18,7 +18,7 @@ namespace tutti::perftest::compare {
 namespace {
 
 struct UccApi {
-  Library library{"libucc.so.1"};
+  SharedLibrary library = load_library("libucc.so.1");
   TUTTI_IMPORT(version, ucc_get_version_string);
   TUTTI_IMPORT(status_string, ucc_status_string);
   TUTTI_IMPORT(lib_config_read, ucc_lib_config_read);

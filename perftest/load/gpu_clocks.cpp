@@ -33,7 +33,7 @@ std::string reasons_text(unsigned long long reasons) {
   if (const auto others = reasons >> kReasonNames.size() << kReasonNames.size(); others != 0) {
     names.push_back(fmt::format("{:#x}", others));
   }
-  return names.empty() ? "none" : join(names);
+  return names.empty() ? "none" : join(names, ", ");
 }
 
 template <class Value>
@@ -59,17 +59,17 @@ std::string describe(const GpuClocks& before, const GpuClocks& after) {
                      change_text(reasons_text(before.reasons), reasons_text(after.reasons)));
 }
 
-ClockReader::ClockReader(const GpuFacts& gpu, const char* file) : library_(file) {
-  library_.call("nvmlInit_v2");
-  library_.call("nvmlDeviceGetHandleByUUID", uuid_text(gpu).c_str(), &gpu_);
+ClockReader::ClockReader(const GpuFacts& gpu, const char* file) : library_(load_library(file)) {
+  call_in(library_, "nvmlInit_v2");
+  call_in(library_, "nvmlDeviceGetHandleByUUID", uuid_text(gpu).c_str(), &gpu_);
 }
 
 GpuClocks ClockReader::read() const {
   GpuClocks clocks;
-  library_.call("nvmlDeviceGetClockInfo", gpu_, kSmClock, &clocks.sm);
-  library_.call("nvmlDeviceGetClockInfo", gpu_, kMemoryClock, &clocks.memory);
-  library_.call("nvmlDeviceGetCurrentClocksEventReasons", gpu_, &clocks.reasons);
-  library_.call("nvmlDeviceGetMaxClockInfo", gpu_, kSmClock, &clocks.highest_sm);
+  call_in(library_, "nvmlDeviceGetClockInfo", gpu_, kSmClock, &clocks.sm);
+  call_in(library_, "nvmlDeviceGetClockInfo", gpu_, kMemoryClock, &clocks.memory);
+  call_in(library_, "nvmlDeviceGetCurrentClocksEventReasons", gpu_, &clocks.reasons);
+  call_in(library_, "nvmlDeviceGetMaxClockInfo", gpu_, kSmClock, &clocks.highest_sm);
   return clocks;
 }
 

@@ -31,7 +31,7 @@ class ClockReader {
   GpuClocks read() const;
 
  private:
-  Library library_;
+  SharedLibrary library_;
   void* gpu_ = nullptr;
 };
 

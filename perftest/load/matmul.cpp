@@ -29,10 +29,10 @@ Matmul::Matmul(World& world, Device& device) : world_(world), device_(device) {
     std::vector<float> tile(kWidth + 7);
     for (size_t i = 0; i < tile.size(); ++i) tile[i] = 1 / (static_cast<float>(i) - 500.3F);
     device.fill({weights_.get(), kBytes}, std::as_bytes(std::span(tile)));
-    cublas_.emplace("libcublas.so." TUTTI_CUDA_MAJOR);
-    cublas_->call("cublasCreate_v2", &handle_);
-    cublas_->call("cublasSetStream_v2", handle_, device.gpu()->stream());
-    cublas_->call("cublasSetMathMode", handle_, kTensorFloat32);
+    cublas_ = load_library("libcublas.so." TUTTI_CUDA_MAJOR);
+    call_in(*cublas_, "cublasCreate_v2", &handle_);
+    call_in(*cublas_, "cublasSetStream_v2", handle_, device.gpu()->stream());
+    call_in(*cublas_, "cublasSetMathMode", handle_, kTensorFloat32);
   });
   if (!obstacle.empty()) throw UsageError("the matmul needs cuBLAS: " + obstacle);
 }
@@ -82,8 +82,8 @@ void Matmul::multiply(const void* rows) {
   const float one = 1;
   const float zero = 0;
   // cuBLAS reads by columns, so the factors change places.
-  cublas_->call("cublasSgemm_v2", handle_, kAsItIs, kAsItIs, kWidth, rows_, kWidth, &one,
-                weights_.get(), kWidth, rows, kWidth, &zero, product_.get(), kWidth);
+  call_in(*cublas_, "cublasSgemm_v2", handle_, kAsItIs, kAsItIs, kWidth, rows_, kWidth, &one,
+          weights_.get(), kWidth, rows, kWidth, &zero, product_.get(), kWidth);
 }
 
 }  // namespace tutti::perftest

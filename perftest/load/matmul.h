@@ -47,7 +47,7 @@ class Matmul {
   Device& device_;
   // The handle stays: destroying it waits for all kernels, and after a failure one may spin for
   // good.
-  std::optional<Library> cublas_;
+  std::optional<SharedLibrary> cublas_;
   void* handle_ = nullptr;
   Allocation weights_{nullptr, nullptr};
   Allocation copy_{nullptr, nullptr};

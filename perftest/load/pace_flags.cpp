@@ -33,14 +33,14 @@ void PaceFlags::add_to(std::vector<Flag>& flags) {
          if (*pace_.rate > kHighestRate) throw UsageError("must be at most 100000k");
        }},
       {"--burst", "CALLS", "This many paced calls are due at once (1)",
-       [this](Text text) { pace_.burst = parse_number(text, 1, kLargestBurst); }},
+       [this](Text text) { pace_.burst = parse_integer(text, 1, kLargestBurst); }},
       switch_for("--poisson", "Pauses are random and exponential, with the same mean",
                  pace_.poisson),
       {"--skew", "TIME", "The last rank is due this long after the first (0)",
        [this](Text text) { pace_.skew = parse_pause(text); }},
       switch_for("--spin", "Spin through the pauses, in place of sleeping", pace_.spin),
       {"--seed", "NUMBER", "For --poisson and --skew (1)",
-       [this](Text text) { pace_.seed = parse_number(text); }},
+       [this](Text text) { pace_.seed = parse_integer(text); }},
   };
   for (const Flag& flag : own) {
     flags.push_back(flag);

@@ -8,7 +8,7 @@
 #include <numbers>
 #include <set>
 
-#include "results/json.h"
+#include "support/json.h"
 
 namespace tutti::perftest::results {
 namespace {
@@ -47,10 +47,10 @@ std::string path_of(std::string path) {
 }
 
 void flatten(const Json& json, const std::string& path, Facts& facts) {
-  if (json.members.empty()) facts[path] = json.kind == Json::Kind::text ? json.text : to_text(json);
+  if (json.members.empty()) facts[path] = json.kind == Json::kString ? json.text() : json.dump();
   for (size_t i = 0; i < json.members.size(); ++i) {
     const Json& member = json.members[i];
-    const bool listed = json.kind == Json::Kind::list;
+    const bool listed = json.kind == Json::kList;
     flatten(member, path_of(listed ? fmt::format("{}[{}]", path, i) : path + "." + member.key),
             facts);
   }
@@ -78,10 +78,12 @@ std::string at_most_a_few(const Words& lines) {
 
 std::string differences(const char* what, Facts then, Facts now) {
   for (const auto& each : then) now.emplace(each.first, "");
-  const auto shown = [](const std::string& text) { return text.empty() ? "absent" : quote(text); };
+  const auto shown = [](const std::string& text) {
+    return text.empty() ? "absent" : Json(text).dump();
+  };
   Words lines;
   for (const auto& [name, value] : now) {
-    if (lower(printable(value)) == lower(then[name])) continue;
+    if (lower(trim(printable(value))) == lower(then[name])) continue;
     lines.push_back(fmt::format("{} was {}, and is {}", name, shown(then[name]), shown(value)));
   }
   if (lines.empty()) return fmt::format("{}: the same\n", what);

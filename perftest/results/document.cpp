@@ -2,14 +2,14 @@
 // a change in the meaning of one raises the version.
 #include "results/document.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "common/errors.h"
-#include "results/json.h"
+#include "support/error.h"
+#include "support/json.h"
+#include "support/text_file.h"
 
 namespace tutti::perftest::results {
 namespace {
@@ -18,142 +18,97 @@ constexpr const char* kFormat = "tutti-results";
 constexpr int kVersion = 1;
 constexpr std::array kBetterNames{"lower", "higher", "neither"};
 
-std::string text_at(const Json& object, std::string_view key) {
-  const Json* value = object.find(key);
-  return value ? value->expect(Json::Kind::text).text : "";
-}
-
 Field read_field(const Json& json) {
-  if (json.kind == Json::Kind::text) return {json.key, json.text};
-  if (json.kind != Json::Kind::number) json.refuse("must be a string or a number");
-  const bool whole = json.number == std::trunc(json.number) && std::abs(json.number) < 0x1p63;
-  if (whole) return {json.key, static_cast<int64_t>(json.number)};
-  return {json.key, json.number};
+  if (json.kind == Json::kString) return {json.key, json.text()};
+  if (json.kind != Json::kNumber) json.refuse("must be a string or a number");
+  const double number = json.real();
+  if (number == std::trunc(number) && std::abs(number) < 0x1p63)
+    return {json.key, static_cast<int64_t>(number)};
+  return {json.key, number};
 }
 
 Figure read_figure(const Json& json) {
-  Figure figure{.name = json.key,
-                .value = json.at("value").expect(Json::Kind::number).number,
-                .unit = text_at(json, "unit")};
-  const Json& better = json.at("better").expect(Json::Kind::text);
-  const auto* const name = std::ranges::find(kBetterNames, lower(better.text));
-  if (name == kBetterNames.end()) better.refuse(R"(must be "lower", "higher" or "neither")");
+  Figure figure{
+      .name = json.key, .value = json.at("value").real(), .unit = json.text_or_empty("unit")};
+  const auto* const name = std::ranges::find(kBetterNames, lower(json.at("better").text()));
+  if (name == kBetterNames.end())
+    json.at("better").refuse(R"(must be "lower", "higher" or "neither")");
   figure.better = static_cast<Better>(name - kBetterNames.begin());
-  if (const Json* noise = json.find("noise")) {
-    figure.noise = noise->expect(Json::Kind::number).number;
-    if (figure.noise < 0) noise->refuse("must not be negative");
-  }
+  if (const Json* noise = json.find("noise")) figure.noise = noise->real();
+  if (figure.noise < 0) json.at("noise").refuse("must not be negative");
   return figure;
 }
 
 Row read_row(const Json& json) {
-  Row row{.ran_as = text_at(json, "ran_as"),
-          .right = json.at("right").expect(Json::Kind::flag).number != 0};
-  for (const Json& each : json.at("asked").expect(Json::Kind::object).members) {
+  Row row{.ran_as = json.text_or_empty("ran_as"),
+          .right = json.at("right").expect(Json::kBoolean).scalar == "true"};
+  for (const Json& each : json.at("asked").expect(Json::kObject).members)
     row.asked.push_back(read_field(each));
-  }
-  for (const Json& each : json.at("figures").expect(Json::Kind::object).members) {
+  for (const Json& each : json.at("figures").expect(Json::kObject).members)
     row.figures.push_back(read_figure(each));
-  }
   return row;
 }
 
-void check_format(const Json& root) {
-  const Json& format = root.at("format").expect(Json::Kind::text);
-  if (lower(format.text) != kFormat) format.refuse(fmt::format("must be \"{}\"", kFormat));
-  const Json& version = root.at("version").expect(Json::Kind::number);
-  if (version.number < 1 || version.number != std::trunc(version.number)) {
-    version.refuse("must be a whole number from 1 up");
+Json rounded(double value, int digits) {
+  Json number(Json::kNumber);
+  number.scalar = fmt::format("{:.{}g}", value, digits);
+  return number;
+}
+
+Json row_to_json(const Row& row) {
+  Json asked(Json::kObject);
+  for (const Field& field : row.asked)
+    std::visit([&](const auto& value) { asked.add(field.name, value); }, field.value);
+  Json figures(Json::kObject);
+  for (const Figure& each : row.figures) {
+    figures.add(each.name, {{"value", rounded(each.value, 6)},
+                            {"unit", each.unit},
+                            {"better", kBetterNames.at(static_cast<size_t>(each.better))},
+                            {"noise", rounded(each.noise, 3)}});
   }
-  if (version.number > kVersion) {
-    version.refuse(fmt::format("is {}, and this release reads up to {}; upgrade Tutti",
-                               version.number, kVersion));
-  }
-}
-
-template <class Range, class Write>
-std::string write_each(const Range& range, const char* between, Write write) {
-  std::string text;
-  for (const auto& each : range) text.append(text.empty() ? "" : between).append(write(each));
-  return text;
-}
-
-std::string write_field(const Field& field) {
-  const bool text = std::holds_alternative<std::string>(field.value);
-  return quote(field.name) + ": " + (text ? quote(value_of(field)) : value_of(field));
-}
-
-std::string write_figure(const Figure& figure) {
-  return fmt::format(R"({}: {{"value": {:.6g}, "unit": {}, "better": "{}", "noise": {:.3g}}})",
-                     quote(figure.name), figure.value, quote(figure.unit),
-                     kBetterNames.at(static_cast<size_t>(figure.better)), figure.noise);
-}
-
-std::string write_row(const Row& row) {
-  return fmt::format(R"(    {{
-      "asked": {{{}}},
-      "ran_as": {}, "right": {},
-      "figures": {{
-        {}
-      }}
-    }})",
-                     write_each(row.asked, ", ", write_field), quote(row.ran_as), row.right,
-                     write_each(row.figures, ",\n        ", write_figure));
+  return {{"asked", asked}, {"ran_as", row.ran_as}, {"right", row.right}, {"figures", figures}};
 }
 
 }  // namespace
 
 Document read_document(const std::string& text) {
-  if (text.size() > kMaxFileBytes) {
-    throw UsageError(fmt::format("it is larger than the limit of {} MiB", kMaxFileBytes >> 20));
-  }
   const Json root = Json::parse(text);
-  check_format(root);
-  Document document{.tutti_version = text_at(root, "tutti_version"),
-                    .date = text_at(root, "date"),
-                    .placement = text_at(root, "placement")};
-  if (const Json* command = root.find("command")) {
-    for (const Json& word : command->expect(Json::Kind::list).members) {
-      document.command.push_back(word.expect(Json::Kind::text).text);
-    }
-  }
+  root.expect_format(kFormat, kVersion);
+  for (const char* required : {"format", "version"}) root.at(required);
+  Document document{.tutti_version = root.text_or_empty("tutti_version"),
+                    .date = root.text_or_empty("date"),
+                    .placement = root.text_or_empty("placement")};
+  for (const Json& word : root.list("command")) document.command.push_back(word.text());
   if (const Json* settings = root.find("settings")) {
-    for (const Json& each : settings->expect(Json::Kind::object).members) {
-      document.settings[upper(each.key)] = each.expect(Json::Kind::text).text;
-    }
+    for (const Json& each : settings->expect(Json::kObject).members)
+      document.settings[upper(each.key)] = each.text();
   }
-  if (const Json* topology = root.find("topology")) {
-    document.topology = to_text(topology->expect(Json::Kind::object));
-  }
-  for (const Json& each : root.at("rows").expect(Json::Kind::list).members) {
+  if (const Json* topology = root.find("topology"))
+    document.topology = topology->expect(Json::kObject).dump();
+  for (const Json& each : root.at("rows").expect(Json::kList).members)
     document.rows.push_back(read_row(each));
-  }
   return document;
 }
 
+Document load_document(const std::string& path) try {
+  return read_document(read_text_file(path, kMaxFileBytes));
+} catch (const Error& error) {
+  throw UsageError(fmt::format("results file \"{}\": {}", path, error.what()));
+}
+
 std::string to_json(const Document& document) {
-  const auto setting = [](const auto& each) {
-    return quote(each.first) + ": " + quote(each.second);
-  };
-  return fmt::format(R"({{
-  "format": "{}",
-  "version": {},
-  "tutti_version": {},
-  "date": {},
-  "command": [{}],
-  "placement": {},
-  "settings": {{{}}},
-  "topology": {},
-  "rows": [
-{}
-  ]
-}}
-)",
-                     kFormat, kVersion, quote(document.tutti_version), quote(document.date),
-                     write_each(document.command, ", ", quote), quote(document.placement),
-                     write_each(document.settings, ", ", setting),
-                     to_text(Json::parse(document.topology)),
-                     write_each(document.rows, ",\n", write_row));
+  Json settings(Json::kObject);
+  for (const auto& [name, value] : document.settings) settings.add(name, value);
+  const Json root = {{"format", kFormat},
+                     {"version", kVersion},
+                     {"tutti_version", document.tutti_version},
+                     {"date", document.date},
+                     {"command", Json::list_of(document.command)},
+                     {"placement", document.placement},
+                     {"settings", settings},
+                     {"topology", Json::parse(document.topology)},
+                     {"rows", Json::list_of(document.rows, row_to_json)}};
+  return root.dump() + '\n';
 }
 
 std::string value_of(const Field& field) {

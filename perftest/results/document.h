@@ -24,8 +24,10 @@ struct Document {
   bool operator==(const Document&) const = default;
 };
 
-// Throws a UsageError that gives the line and the cause.
+// Throws an Error that gives the line and the cause.
 Document read_document(const std::string& text);
+// Throws a UsageError that names the file too.
+Document load_document(const std::string& path);
 std::string to_json(const Document& document);
 std::string to_csv(const std::vector<Row>& rows);
 

@@ -1,21 +1,18 @@
 #include "results/results.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdlib>
 #include <ctime>
-#include <fstream>
 #include <optional>
 
 #include "common/errors.h"
 #include "common/program.h"
 #include "results/baseline.h"
 #include "results/document.h"
-#include "results/json.h"
 #include "whole_file.h"
 
 namespace tutti::perftest::results {
@@ -29,23 +26,15 @@ constexpr std::array kSettingPrefixes{"TUTTI_",    "UCC_",          "UCX_",     
 constexpr std::array kSecretWords{"KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CRED"};
 
 void add_settings(std::map<std::string, std::string>& settings) {
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable = *entry;
-    const std::string name = upper(variable.substr(0, variable.find('=')));
+  for (const auto& [variable, value] : environment()) {
+    const std::string name = upper(variable);
     const auto begins = [&](const char* word) { return name.starts_with(word); };
     const auto holds = [&](const char* word) { return name.find(word) != std::string::npos; };
     if (std::ranges::any_of(kSettingPrefixes, begins) &&
         std::ranges::none_of(kSecretWords, holds)) {
-      settings[name] = variable.substr(std::min(name.size() + 1, variable.size()));
+      settings[name] = value;
     }
   }
-}
-
-std::string this_topology() {
-  const tutti_query_t query = tutti_query_of(TUTTI_TOPIC_TOPOLOGY_FILE);
-  const char* text = nullptr;
-  check(tutti_report(&query, &text));
-  return text;
 }
 
 std::string this_moment() {
@@ -54,19 +43,6 @@ std::string this_moment() {
   std::array<char, 32> text{};
   std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &parts));
   return text.data();
-}
-
-Document load_baseline(const std::string& path) {
-  try {
-    std::ifstream file(path, std::ios::binary);
-    std::string text(kMaxFileBytes + 1, '\0');
-    file.read(text.data(), std::ssize(text));
-    if (!file.is_open() || file.bad()) throw UsageError(std::generic_category().message(errno));
-    text.resize(file.gcount());
-    return read_document(text);
-  } catch (const UsageError& refusal) {
-    throw UsageError(fmt::format("results file \"{}\": {}", path, refusal.what()));
-  }
 }
 
 void require_apart(const std::string& one, const std::string& other) {
@@ -124,7 +100,7 @@ void Results::begin(World& world, const Placement& placement, const std::string&
     if (world.rank() != 0) return;
     if (state.tolerance && state.baseline_file.empty())
       throw UsageError("--tolerance needs --baseline");
-    if (!state.baseline_file.empty()) state.baseline = load_baseline(state.baseline_file);
+    if (!state.baseline_file.empty()) state.baseline = load_document(state.baseline_file);
     for (const std::string& file : {state.json_file, state.csv_file, own_file}) {
       if (!file.empty()) check_writable(file);
     }
@@ -133,7 +109,8 @@ void Results::begin(World& world, const Placement& placement, const std::string&
       require_apart(own_file, json);
     }
     require_apart(own_file, state.csv_file);
-    if (!(state.json_file + state.baseline_file).empty()) state.now.topology = this_topology();
+    if (!(state.json_file + state.baseline_file).empty())
+      state.now.topology = library_report(tutti_query_of(TUTTI_TOPIC_TOPOLOGY_FILE));
   });
 }
 

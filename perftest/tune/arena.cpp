@@ -1,14 +1,12 @@
 #include "tune/arena.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cmath>
 #include <cstdlib>
-#include <cstring>
-#include <sstream>
 
 #include "common/errors.h"
+#include "support/os.h"
 
 namespace tutti::perftest::tune {
 namespace {
@@ -19,14 +17,12 @@ constexpr int64_t kLeastCallsForAGraph = 4;
 
 Words take_tuning_variables() {
   Words variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view name = std::string_view(*entry).substr(0, std::strcspn(*entry, "="));
+  for (const auto& [name, value] : environment()) {
     const bool of_a_transport = name.starts_with("TUTTI_TL_") || name.starts_with("UCC_TL_");
-    if (name == "TUTTI_TUNE_FILE" || (of_a_transport && name.ends_with("_TUNE"))) {
-      variables.emplace_back(*entry);
-    }
+    if (name != "TUTTI_TUNE_FILE" && !(of_a_transport && name.ends_with("_TUNE"))) continue;
+    variables.push_back(fmt::format("{}={}", name, value));
+    unsetenv(name.c_str());
   }
-  for (const std::string& each : variables) unsetenv(each.substr(0, each.find('=')).c_str());
   return variables;
 }
 
@@ -53,12 +49,9 @@ Words candidates_of(tutti_team_t* team, const Series& series, int64_t count) {
   query.collective = series.collective->id;
   query.memory = series.memory.memory;
   query.bytes = series.size_of(count);
-  const char* text = nullptr;
-  check(tutti_report(&query, &text));
-  Words candidates;
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) candidates.push_back(line);
-  return candidates;
+  const std::string text = library_report(query);
+  const auto lines = split(text, "\n");
+  return {lines.begin(), lines.end()};
 }
 
 Arena::Arena(World& world, Budget& budget, const Maps& maps, std::unique_ptr<Device> device,

@@ -34,9 +34,9 @@ std::vector<Flag> flags_for(Options& options) {
                 for (const size_t i : chosen) options.memories.push_back(kTunableMemory[i]);
               }),
       {"--smallest", "BYTES", "Bytes in a call's larger buffer, with K, M or G (16)",
-       [&](Text text) { options.smallest = parse_number(text, 1, kLargestBuffer); }},
+       [&](Text text) { options.smallest = parse_integer(text, 1, kLargestBuffer); }},
       {"--largest", "BYTES", "The same (16M on the host, 64M on a GPU)",
-       [&](Text text) { options.largest = parse_number(text, 1, kLargestBuffer); }},
+       [&](Text text) { options.largest = parse_integer(text, 1, kLargestBuffer); }},
       one_of("-d", "Type (float32)", names_up_to(TUTTI_FLOAT8_E5M2, tutti_type_name),
              [&](size_t i) { options.type = static_cast<tutti_type_t>(i); }),
       one_of("--form", "How calls on a GPU are timed (mixed)",

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "results/json.h"
 #include "tune/plan.h"
 
 namespace tutti::perftest::tune {
@@ -71,21 +70,21 @@ Words describe_omissions(const std::vector<Series>& all) {
   }
   Words sentences;
   sentences.reserve(unfinished.size() + 1);
-  for (const auto& [where, names] : unfinished) sentences.push_back(join(names) + where);
+  for (const auto& [where, names] : unfinished) sentences.push_back(join(names, ", ") + where);
   const std::vector<Job> undone = plan(all);
   Words refinements;
   for (size_t stage = 1; stage < kStageNames.size(); ++stage) {
     const auto jobs = std::ranges::count(undone, static_cast<Stage>(stage), &Job::stage);
     if (jobs > 0) refinements.push_back(fmt::format("{} ({})", kStageNames.at(stage), jobs));
   }
-  if (!refinements.empty()) sentences.push_back(join(refinements));
+  if (!refinements.empty()) sentences.push_back(join(refinements, ", "));
   for (std::string& each : sentences) each = fmt::format("Left out for lack of time: {}", each);
   return sentences;
 }
 
 std::string format_terms(const std::vector<Series>& all, Reach reach, const Words& notes) {
   std::string text;
-  for (const std::string& note : notes) text += fmt::format("# {}\n", results::printable(note));
+  for (const std::string& note : notes) text += fmt::format("# {}\n", trim(printable(note)));
   std::vector<double> gains(kMaxTerms + 1);
   for (const Series& series : all) {
     for (const Term& term : choose_terms(series, reach)) gains.push_back(term.gain);

@@ -68,7 +68,7 @@ class Tuner {
         fmt::format("Tuning {} ranks with {}, for up to {:g} s\nGPU: {}\n", world_.size(),
                     tutti_type_name(options_.type), options_.budget, placement_.text);
     return fmt::format("{}{}Present settings: {}\n", text, absences_,
-                       maps_.variables().empty() ? "the defaults" : join(maps_.variables()));
+                       maps_.variables().empty() ? "the defaults" : join(maps_.variables(), ", "));
   }
 
   void search() {
@@ -92,8 +92,7 @@ class Tuner {
     for (const auto& [memory, arena] : arenas_) {
       if (arena.left_out().empty()) continue;
       notes_.push_back(fmt::format("Left out for lack of time to set them up: {} on {}",
-                                   join({arena.left_out().begin(), arena.left_out().end()}),
-                                   tutti_memory_name(memory)));
+                                   join(arena.left_out(), ", "), tutti_memory_name(memory)));
     }
     std::ranges::copy(describe_omissions(series_), std::back_inserter(notes_));
     const Reach reach{.down = !options_.smallest, .up = !options_.largest};
@@ -147,8 +146,7 @@ class Tuner {
     }
     tutti_query_t query = tutti_query_of(TUTTI_TOPIC_TUNE_FILE);
     query.team = maps_.defaults();
-    const char* head = nullptr;
-    check(tutti_report(&query, &head));
+    const std::string header = library_report(query);
     Words notes = {fmt::format("Timed with {}, in {:.0f} s of a budget of {:g} s",
                                tutti_type_name(options_.type), budget_.spent(), options_.budget)};
     if (arenas_.contains(TUTTI_MEMORY_CUDA)) {
@@ -156,7 +154,7 @@ class Tuner {
                               kFormNames.at(static_cast<size_t>(options_.form)));
     }
     notes.insert(notes.end(), notes_.begin(), notes_.end());
-    write_whole(options_.file, fmt::format("{}\n{}", head, format_terms(series_, reach, notes)));
+    write_whole(options_.file, fmt::format("{}\n{}", header, format_terms(series_, reach, notes)));
     world_.print(fmt::format("Wrote {} after {:.1f} s, of which set-up took {:.1f} s\n",
                              options_.file, budget_.spent(), budget_.set_up()));
   }

@@ -1,7 +1,6 @@
 // The tune parser and the file readers, with what is then made of their results.
 #include <fstream>
 
-#include "common/errors.h"
 #include "core/transport/transport.h"
 #include "report/advice.h"
 #include "report/verdict.h"
@@ -76,15 +75,14 @@ bool takes_record(const std::string& bytes) {
   return is_taken([&] { verdict_on(load_records({path_to(MemoryFile(bytes))})); });
 }
 
-bool takes_results(const std::string& bytes) try {
+bool takes_results(const std::string& bytes) {
   namespace results = perftest::results;
   static const results::Document sample = results::read_document(stored_files("results").front());
-  const results::Document document = results::read_document(bytes);
-  compare_runs(document, sample, 0);
-  compare_runs(document, document, 0);
-  return true;
-} catch (const perftest::UsageError&) {
-  return false;
+  return is_taken([&] {
+    const results::Document document = results::read_document(bytes);
+    compare_runs(document, sample, 0);
+    compare_runs(document, document, 0);
+  });
 }
 
 }  // namespace

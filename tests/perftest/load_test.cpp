@@ -213,7 +213,7 @@ TEST(GpuClocks, AreReadByUuidAndSayWhenTheyMoved) {
   EXPECT_THAT([&] { ClockReader(gpu, nvml.c_str()); },
               ThrowsMessage<Failure>(HasSubstr("nvmlDeviceGetHandleByUUID gave status 6")));
   EXPECT_THAT([&] { ClockReader(gpu, "libabsent.so"); },
-              ThrowsMessage<Failure>(HasSubstr("libabsent.so")));
+              ThrowsMessage<std::runtime_error>(HasSubstr("libabsent.so")));
 
   gpu.uuid[0] = '\xf0';
   const ClockReader reader(gpu, nvml.c_str());

@@ -8,6 +8,7 @@
 #include "common/errors.h"
 #include "results/baseline.h"
 #include "results/document.h"
+#include "support/json.h"
 #include "tests/topo/scratch.h"
 #include "whole_file.h"
 
@@ -54,7 +55,8 @@ TEST(ResultsFile, ReadsVersion1AndWritesItAgain) {
   EXPECT_EQ(document.rows[1].ran_as, "cuda/packet");
   EXPECT_EQ(document.rows[1].figures[0], (Figure{"time", 5, "us", Better::lower, 0.05}));
   EXPECT_EQ(document.settings.at("TUTTI_TLS"), "shm,cuda");
-  EXPECT_EQ(to_json(document), sample());
+  EXPECT_EQ(Json::parse(to_json(document)).dump(), Json::parse(sample()).dump());
+  EXPECT_THAT(to_json(document), HasSubstr(R"({"NCCL_MAX_CTAS": "16", "TUTTI_TLS": "shm,cuda"})"));
 }
 
 TEST(ResultsFile, ReadsAsTheCleanOneHoweverItWasSaved) {
@@ -73,21 +75,23 @@ TEST(ResultsFile, ReadsAsTheCleanOneHoweverItWasSaved) {
 TEST(ResultsFile, IsRefusedWithLineAndCause) {
   const std::string clean = sample();
   const std::pair<std::string, const char*> cases[] = {
-      {"", "line 1: syntax error"},
-      {clean.substr(0, clean.find("\"placement")), "line 7: syntax error"},
-      {"\n[]", "line 2: the value must be an object"},
-      {with(clean, "tutti-results", "x"), R"(line 2: "format" must be "tutti-results")"},
-      {with(clean, "1,\n", "2\n,"), R"(line 3: "version" is 2, and this release reads up to 1)"},
-      {with(clean, R"("value": 5,)", R"("value": "5",)"), R"(line 23: "value" must be a number)"},
-      {with(clean, R"("value": 5,)", ""), R"(line 23: "time" lacks "value")"},
-      {with(clean, R"("value": 5,)", R"("value": 5e999,)"), "line 23: number overflow"},
-      {with(clean, "0.05}", "-1}"), R"(line 23: "noise" must not be negative)"},
-      {with(clean, "lower", "less"), R"(line 15: "better" must be "lower")"},
-      {with(clean, R"("ranks")", R"("Bytes")"), R"(line 12: an object has the key "bytes" twice)"},
-      {std::string(100, '['), "line 1: it is nested too deeply"},
+      {"", "at line 1, column 1: syntax error"},
+      {clean.substr(0, clean.find("\"placement")), "at line 7, column 3: syntax error"},
+      {"\n[]", "the top level must be an object (line 2)"},
+      {"{}", "the top level lacks \"format\" (line 1)"},
+      {with(clean, "tutti-results", "x"), "format must be \"tutti-results\" (line 2)"},
+      {with(clean, "1,\n", "2\n,"), "is 2, and this release reads up to 1; upgrade Tutti (line 3)"},
+      {with(clean, R"("value": 5,)", R"("value": "5",)"),
+       "rows[1].figures.time.value must be a number (line 23)"},
+      {with(clean, R"("value": 5,)", ""), "time lacks \"value\" (line 23)"},
+      {with(clean, R"("value": 5,)", R"("value": 5e999,)"), "overflow parsing '5e999' (line 23)"},
+      {with(clean, "0.05}", "-1}"), "noise must not be negative (line 23)"},
+      {with(clean, "lower", "less"), "or \"neither\" (line 15)"},
+      {with(clean, R"("ranks")", R"("Bytes")"), "an object has the key \"bytes\" twice (line 12)"},
+      {std::string(100, '['), "it is nested too deeply (line 1)"},
       {clean + std::string(kMaxFileBytes, ' '), "larger than the limit of 8 MiB"}};
   for (const auto& each : cases) {
-    EXPECT_THAT([&] { read_document(each.first); },
+    EXPECT_THAT([&] { load_document(ScratchFolder().write(each.first)); },
                 ThrowsMessage<UsageError>(HasSubstr(each.second)));
   }
 }

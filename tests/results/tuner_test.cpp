@@ -98,8 +98,8 @@ TEST_F(Tuner, RefusesBeforeItMeasures) {
       {"--json " + file_, "is named for two kinds of file"},
       {"--csv /dev/stdout", "the program's own output goes there"},
       {"--tolerance 5%", "--tolerance needs --baseline"},
-      {"--baseline " + json_, "results.json\": No such file or directory"},
-      {"--baseline " + broken, broken + R"(": line 2: "format" must be a string)"}};
+      {"--baseline " + json_, "results.json\": cannot open it: No such file or directory"},
+      {"--baseline " + broken, broken + "\": format must be a string (line 2)"}};
   for (const auto& [flags, cause] : cases) {
     const Outcome outcome = tune(flags);
     EXPECT_EQ(outcome.status, 2) << flags;

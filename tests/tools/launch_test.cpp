@@ -2,9 +2,9 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include "support/os.h"
 #include "tests/tools/launcher.h"
 #include "tools/run/binding.h"
-#include "tools/run/descriptor.h"
 
 namespace tutti::test {
 namespace {
@@ -37,9 +37,9 @@ TEST_F(Launch, GivesAllRanksOnePortThatCanBeBound) {
   const Process job(command({"-n", "2"}, "echo $MASTER_PORT; exec sleep 100"), environment);
   const Words ports = await_lines(job, 2);
   ASSERT_EQ(ports.at(0), ports.at(1));
-  const launcher::Descriptor server(socket(AF_INET, SOCK_STREAM, 0));
+  const Descriptor server(socket(AF_INET, SOCK_STREAM, 0));
   const sockaddr_in address{AF_INET, htons(std::stoi(ports[0])), {htonl(INADDR_LOOPBACK)}};
-  EXPECT_EQ(bind(server.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  EXPECT_EQ(bind(server.number(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
 }
 
 TEST_F(Launch, PassesArgumentsUntouched) {

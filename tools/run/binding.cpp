@@ -1,6 +1,5 @@
 #include "binding.h"
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -8,8 +7,8 @@
 #include <fstream>
 #include <iterator>
 #include <map>
-#include <sstream>
-#include <string>
+
+#include "support/text.h"
 
 namespace tutti::launcher {
 namespace {
@@ -72,15 +71,11 @@ int core_of(int cpu) {
 
 Cpus parse_cpus(std::string_view list) {
   Cpus cpus;
-  std::istringstream text{std::string(list)};
-  for (int first = 0; text >> first;) {
-    int last = first;
-    if (text.peek() == '-' && !(text.ignore() >> last)) return {};
-    if (first < 0 || last < first || last >= kMaxCpus) return {};
+  for (const auto& [first, last] : parse_cpu_list(list).value_or(CpuList{})) {
+    if (last >= kMaxCpus) return {};
     for (int cpu = first; cpu <= last; ++cpu) cpus.insert(cpu);
-    if (text.peek() == ',') text.ignore();
   }
-  return text.eof() ? cpus : Cpus{};
+  return cpus;
 }
 
 std::vector<Cpus> allowed_cores() {

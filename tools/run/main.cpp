@@ -2,7 +2,6 @@
 #include <tutti/tutti.h>
 
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 
 #include "gpus.h"
 #include "job.h"
@@ -11,6 +10,7 @@
 #include "port.h"
 #include "say.h"
 #include "signals.h"
+#include "support/json.h"
 
 namespace tutti::launcher {
 namespace {
@@ -20,12 +20,11 @@ std::vector<Gpu> find_gpus() {
   const tutti_query_t query = tutti_query_of(TUTTI_TOPIC_TOPOLOGY_FILE);
   const char* text = nullptr;
   if (tutti_report(&query, &text) != TUTTI_OK) throw UsageError(kFailed, tutti_last_error());
-  nlohmann::json topology = nlohmann::json::parse(text);
+  const Json topology = Json::parse(text);
   std::vector<Gpu> all;
-  for (const auto& gpu : topology["nodes"][0]["gpus"]) {
+  for (const Json& gpu : topology.list("nodes").front().list("gpus"))
     all.push_back(
-        {gpu.value("uuid", ""), gpu.value("name", ""), parse_cpus(gpu.value("cpus", ""))});
-  }
+        {gpu.at("uuid").text(), gpu.at("name").text(), parse_cpus(gpu.at("cpus").text())});
   return visible_gpus(all, std::getenv("CUDA_VISIBLE_DEVICES"), std::getenv("CUDA_DEVICE_ORDER"));
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <climits>
@@ -137,9 +138,9 @@ int keep(const std::string& control, const Descriptor& lifeline) {
     if (daemon.user_runs_one()) return 0;
     daemon.start();
     const std::string folder = daemon.folder();
-    send(lifeline.get(), folder.data(), folder.size(), MSG_NOSIGNAL);
+    send(lifeline.number(), folder.data(), folder.size(), MSG_NOSIGNAL);
     char nothing = 0;
-    while (recv(lifeline.get(), &nothing, 1, 0) < 0 && errno == EINTR) continue;
+    while (recv(lifeline.number(), &nothing, 1, 0) < 0 && errno == EINTR) continue;
   } catch (const std::exception& error) {
     warn_time_sliced(error.what());
   }
@@ -171,7 +172,7 @@ Mps::Mps(int ranks_per_gpu) {
     });
   }
   std::array<char, PATH_MAX> folder{};
-  if (recv(lifeline_.get(), folder.data(), folder.size() - 1, 0) <= 0) return;
+  if (recv(lifeline_.number(), folder.data(), folder.size() - 1, 0) <= 0) return;
   environment_ = folder_variables(folder.data());
 
   // The daemon has applied the list, and shows its clients those GPUs numbered from 0. Applied

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "descriptor.h"
 #include "program.h"
+#include "support/os.h"
 
 namespace tutti::launcher {
 

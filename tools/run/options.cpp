@@ -3,9 +3,9 @@
 #include <tutti/tutti.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 
 #include "say.h"
+#include "support/text.h"
 
 namespace tutti::launcher {
 namespace {
@@ -19,10 +19,7 @@ constexpr int kLongestGrace = 86400;
 template <class Number>
 Number parse(std::string_view flag, const std::string& text, std::string_view unit, int least,
              int most) {
-  Number value{};
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error == std::errc() && end == last && value >= least && value <= most) return value;
+  if (const auto value = parse_number<Number>(text); value >= least && value <= most) return *value;
   refuse(fmt::format("{} takes a number of {} from {} to {}, not \"{}\"", flag, unit, least, most,
                      text));
 }

@@ -21,8 +21,8 @@ int bind_free_port(const Descriptor& probe) {
   sockaddr_in address{.sin_family = AF_INET};
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t length = sizeof address;
-  checked(bind(probe.get(), generic, length), "cannot find a free port");
-  checked(getsockname(probe.get(), generic, &length), "cannot find a free port");
+  checked(bind(probe.number(), generic, length), "cannot find a free port");
+  checked(getsockname(probe.number(), generic, &length), "cannot find a free port");
   return ntohs(address.sin_port);
 }
 
@@ -32,7 +32,7 @@ bool bind_name(const Descriptor& claim, int port) {
   const std::string name = fmt::format("tutti_run/port/{}", port);
   name.copy(address.sun_path + 1, name.size());
   const socklen_t length = offsetof(sockaddr_un, sun_path) + 1 + name.size();
-  const int result = bind(claim.get(), reinterpret_cast<sockaddr*>(&address), length);
+  const int result = bind(claim.number(), reinterpret_cast<sockaddr*>(&address), length);
   if (result < 0 && errno != EADDRINUSE) checked(result, "cannot claim a port");
   return result == 0;
 }

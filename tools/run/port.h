@@ -1,7 +1,7 @@
 // The job's MASTER_PORT.
 #pragma once
 
-#include "descriptor.h"
+#include "support/os.h"
 
 namespace tutti::launcher {
 

@@ -1,14 +1,14 @@
 // The launcher's processes have no handlers: they block signals and take them one at a time.
 #pragma once
 
-#include <chrono>
 #include <csignal>
 #include <optional>
 #include <string>
 
+#include "support/clock.h"
+
 namespace tutti::launcher {
 
-using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
 inline constexpr Deadline kNever = Deadline::max();
 
