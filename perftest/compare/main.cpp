@@ -5,7 +5,7 @@
 
 #include "common/errors.h"
 #include "common/program.h"
-#include "common/stopwatch.h"
+#include "common/timing.h"
 #include "compare/mpi_launch.h"
 #include "compare/options.h"
 #include "compare/peer_settings.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/stopwatch.h"
+#include "common/timing.h"
 #include "load/pacer.h"
 
 namespace tutti::perftest::compare {
@@ -83,18 +83,16 @@ double Timer::time_round(const Subject& subject, Mode mode, int calls) {
   } else if (!waits_for_each(mode)) {
     one = [&] { subject.call_on(gpu_->stream()); };
   }
-  std::function<void()> work = [&] {
-    for (int i = 0; i < calls; ++i) one();
-  };
-  if (mode == Mode::graph) work = gpu_->capture(work);
-
-  world_.barrier();
-  const Stopwatch watch;
-  work();
-  if (!waits_for_each(mode)) gpu_->synchronize();
-  const double each = watch.microseconds() / calls;
+  const int captured = mode == Mode::graph ? calls : 1;
+  if (mode == Mode::graph) {
+    one = gpu_->capture([&] {
+      for (int i = 0; i < calls; ++i) one();
+    });
+  }
+  const double each =
+      time_loop(world_, waits_for_each(mode) ? nullptr : gpu_, calls / captured, one);
   subject.backend.check_health();
-  return std::ranges::max(world_.allgather(each));
+  return world_.slowest(each) / captured;
 }
 
 void Timer::time_rounds(const Subject& subject, Mode mode, Result& result) {

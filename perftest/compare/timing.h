@@ -1,4 +1,4 @@
-// The one loop that times every backend.
+// Times and checks one backend at one size, in each mode.
 #pragma once
 
 #include <map>

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <vector>
 
 namespace tutti::perftest {
@@ -71,7 +70,7 @@ double Matmul::slowdown(const StreamCall& call) {
     world_.barrier();
     gpu.aside(other, [&] { microseconds = gpu.timed([&] { multiply(copy_.get()); }); });
     gpu.synchronize();
-    return std::ranges::max(world_.allgather(microseconds()));
+    return world_.slowest(microseconds());
   };
   const double alone = time_beside([](tutti_stream_t) {});
   return time_beside(call) / alone;

@@ -1,8 +1,7 @@
 // A call and a matmul: each alone, side by side, and one after the other.
-#include <algorithm>
 #include <array>
 
-#include "common/stopwatch.h"
+#include "common/timing.h"
 #include "load/matmul.h"
 #include "sweep/report.h"
 #include "sweep/session.h"
@@ -28,15 +27,11 @@ ResultRow overlap_of(Session& session, Matmul& matmul, const Question& question)
   const StreamCall call = [&](tutti_stream_t on) { call_once(lane.team.get(), trial.call(), on); };
   // The slowest rank's microseconds for one.
   const auto time = [&](const Way& way, int64_t count) {
-    world.barrier();
-    const Stopwatch watch;
-    for (int64_t i = 0; i < count; ++i) {
+    const double each = time_loop(world, &gpu, count, [&] {
       way.pairing ? matmul.queue(*way.pairing, call) : call(gpu.stream());
-    }
-    gpu.synchronize();
-    const double microseconds = watch.microseconds();
+    });
     check(tutti_team_status(lane.team.get()));
-    return std::ranges::max(world.allgather(microseconds)) / count;
+    return world.slowest(each);
   };
 
   trial.check("before the matmul", [&] { time(kWays[2], 1); });

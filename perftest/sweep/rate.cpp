@@ -8,7 +8,7 @@
 #include <latch>
 #include <thread>
 
-#include "common/stopwatch.h"
+#include "common/timing.h"
 #include "sweep/report.h"
 #include "sweep/session.h"
 
@@ -37,13 +37,12 @@ class Crew {
       });
     }
     started.arrive_and_wait();
-    world.barrier();
-    const Stopwatch watch;
-    go = true;
-    threads.clear();
-    const double microseconds = watch.microseconds();
+    const double microseconds = time_loop(world, nullptr, 1, [&] {
+      go = true;
+      threads.clear();
+    });
     if (failure_) std::rethrow_exception(failure_);
-    return std::ranges::max(world.allgather(microseconds));
+    return world.slowest(microseconds);
   }
 
  private:

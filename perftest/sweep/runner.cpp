@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/stopwatch.h"
+#include "common/timing.h"
 
 namespace tutti::perftest::sweep {
 namespace {
@@ -53,36 +53,30 @@ void Runner::finish(int64_t count, int64_t first) {
 
 double Runner::time_isolated(int64_t count, int64_t first) {
   double total = 0;
-  for (int64_t index = first; index < first + count; ++index) {
-    world_.barrier();
-    const Stopwatch watch;
-    call(index);
-    total += watch.microseconds();
-  }
+  for (int64_t index = first; index < first + count; ++index)
+    total += time_loop(world_, nullptr, 1, [&] { call(index); });
   return total / count;
 }
 
 double Runner::time_streaming(int64_t count, int64_t first) {
-  world_.barrier();
-  const Stopwatch watch;
-  int64_t oldest = first;
-  for (int64_t index = first; index < first + count; ++index) {
-    if (index - oldest == options_.window) retire(oldest++);
-    issue(index);
-  }
-  finish(first + count - oldest, oldest);
-  return watch.microseconds() / count;
+  const auto stream_all = [&] {
+    int64_t oldest = first;
+    for (int64_t index = first; index < first + count; ++index) {
+      if (index - oldest == options_.window) retire(oldest++);
+      issue(index);
+    }
+    finish(first + count - oldest, oldest);
+  };
+  return time_loop(world_, nullptr, 1, stream_all) / count;
 }
 
 double Runner::time_graph(int64_t count, int64_t first) {
   const int64_t replays = (count + kCallsInAGraph - 1) / kCallsInAGraph;
   const int64_t captured = (count + replays - 1) / replays;
   const std::function<void()> replay = gpu_->capture([&] { start(captured, first); });
-  world_.barrier();
-  const Stopwatch watch;
-  for (int64_t i = 0; i < replays; ++i) replay();
-  drain();
-  return watch.microseconds() / (replays * captured);
+  const double each = time_loop(world_, gpu_, replays, replay);
+  check(tutti_team_status(team_));
+  return each / captured;
 }
 
 void Runner::issue(int64_t index) {

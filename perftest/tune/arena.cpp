@@ -112,14 +112,10 @@ tutti_team_t* Arena::team_for(const std::string& candidate, bool essential) {
 }
 
 double Arena::time(tutti_team_t* team, int64_t repeats, const std::function<void()>& work) {
-  world_.barrier();
-  const Stopwatch watch;
-  for (int64_t i = 0; i < repeats; ++i) work();
-  if (form_ != Form::blocking) device_->gpu()->synchronize();
-  const double microseconds = watch.microseconds();
-  // A failed team's streams drain too, so the stream alone does not tell.
+  const double each =
+      time_loop(world_, form_ == Form::blocking ? nullptr : device_->gpu(), repeats, work);
   check(tutti_team_status(team));
-  return budget_.meet(microseconds) / static_cast<double>(repeats);
+  return budget_.meet(each);
 }
 
 double Arena::time_eager(tutti_team_t* team, const tutti_call_t& call, int64_t calls) {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "common/stopwatch.h"
 #include "common/team.h"
+#include "common/timing.h"
 
 namespace tutti::perftest::tune {
 
