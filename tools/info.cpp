@@ -118,10 +118,10 @@ std::string report(tutti_topic_t topic, const Options& options, tutti_team_t* te
 void print_reports(const Options& options, tutti_team_t* team) {
   const bool records = !options.records.empty();
   const bool explains = !options.collective.empty();
-  const int wishes =
+  const int reports =
       options.topology + options.settings + options.score_map + explains + options.advice + records;
-  const bool all = wishes == 0 && options.save.empty();
-  const bool headed = all || wishes > 1;
+  const bool all = reports == 0 && options.save.empty();
+  const bool headed = all || reports > 1;
   const auto section = [&](bool wanted, const char* heading, tutti_topic_t topic) {
     if (!wanted) return;
     const std::string text = report(topic, options, team);
@@ -146,7 +146,7 @@ void print_reports(const Options& options, tutti_team_t* team) {
   }
 }
 
-void declare_question(CLI::App& app, Options& options) {
+void declare_explain(CLI::App& app, Options& options) {
   const auto one_of = [](const std::vector<std::string>& names) {
     return CLI::IsMember(names, CLI::ignore_case, CLI::ignore_underscore).description("");
   };
@@ -177,7 +177,7 @@ void declare_flags(CLI::App& app, Options& options) {
   app.add_flag("-c,--show-settings", options.settings, "Print the settings");
   app.add_flag("-s,--show-map", options.score_map, "Print what runs each call, and why");
   app.add_flag("-a,--advice", options.advice, "Print what is costing speed, and what to do");
-  declare_question(app, options);
+  declare_explain(app, options);
   CLI::Option* file =
       app.add_option("--topology", options.topology_file, "Use a saved topology, not this machine")
           ->type_name("FILE")

@@ -26,7 +26,7 @@ inline constexpr Side kOneAtRoot{.root_only = true};
 inline constexpr Side kEachAtRoot{.block_for_each_rank = true, .root_only = true};
 
 // Whose input a block of the output comes from.
-enum class Origin { its_rank, root, all_folded, previous_rank };
+enum class Origin { its_rank, root, all_reduced, previous_rank };
 
 struct Collective {
   const char* name;
@@ -38,7 +38,7 @@ struct Collective {
 
   constexpr bool has_data() const { return input.exists; }
   constexpr bool rooted() const { return input.root_only || output.root_only; }
-  constexpr bool reduces() const { return origin == Origin::all_folded; }
+  constexpr bool reduces() const { return origin == Origin::all_reduced; }
   constexpr bool has_blocks() const {
     return input.block_for_each_rank || output.block_for_each_rank;
   }
@@ -53,16 +53,16 @@ struct Collective {
 inline constexpr std::array<Collective, 15> kCollectives{{
     {"allgather", TUTTI_ALLGATHER, kOne, kEach, Origin::its_rank},
     {"allgatherv", TUTTI_ALLGATHERV, kOne, kEach, Origin::its_rank, true},
-    {"allreduce", TUTTI_ALLREDUCE, kOne, kOne, Origin::all_folded},
+    {"allreduce", TUTTI_ALLREDUCE, kOne, kOne, Origin::all_reduced},
     {"alltoall", TUTTI_ALLTOALL, kEach, kEach, Origin::its_rank},
     {"alltoallv", TUTTI_ALLTOALLV, kEach, kEach, Origin::its_rank, true},
     {"barrier", TUTTI_BARRIER, kNone, kNone, Origin::its_rank},
     {"bcast", TUTTI_BCAST, kOneAtRoot, kOne, Origin::root},
     {"gather", TUTTI_GATHER, kOne, kEachAtRoot, Origin::its_rank},
     {"gatherv", TUTTI_GATHERV, kOne, kEachAtRoot, Origin::its_rank, true},
-    {"reduce", TUTTI_REDUCE, kOne, kOneAtRoot, Origin::all_folded},
-    {"reduce_scatter", TUTTI_REDUCE_SCATTER, kEach, kOne, Origin::all_folded},
-    {"reduce_scatterv", TUTTI_REDUCE_SCATTERV, kEach, kOne, Origin::all_folded, true},
+    {"reduce", TUTTI_REDUCE, kOne, kOneAtRoot, Origin::all_reduced},
+    {"reduce_scatter", TUTTI_REDUCE_SCATTER, kEach, kOne, Origin::all_reduced},
+    {"reduce_scatterv", TUTTI_REDUCE_SCATTERV, kEach, kOne, Origin::all_reduced, true},
     {"scatter", TUTTI_SCATTER, kEachAtRoot, kOne, Origin::root},
     {"scatterv", TUTTI_SCATTERV, kEachAtRoot, kOne, Origin::root, true},
     // One call stands for a group: a send to its `peer`, the next rank, and a receive from the one

@@ -16,9 +16,9 @@ namespace {
 void take(const Flag& flag, const std::string& value) {
   try {
     flag.take(value);
-  } catch (const UsageError& refusal) {
+  } catch (const UsageError& error) {
     throw UsageError(
-        fmt::format("{} {}: {}", split_at_commas(flag.names).front(), value, refusal.what()));
+        fmt::format("{} {}: {}", split_at_commas(flag.names).front(), value, error.what()));
   }
 }
 

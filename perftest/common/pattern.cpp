@@ -83,7 +83,7 @@ int64_t operand(const Pattern& pattern, Format format, int32_t rank, int64_t pos
   const tutti_op_t op = *pattern.op;
   if (const std::optional<int64_t> identity = identity_of(op)) {
     const auto speaker =
-        static_cast<int32_t>(noise(pattern, Source::kFolded, position) % pattern.ranks);
+        static_cast<int32_t>(noise(pattern, Source::kReduced, position) % pattern.ranks);
     if (rank != speaker) return *identity;
   }
   const uint64_t word = noise(pattern, rank, position);
@@ -93,7 +93,7 @@ int64_t operand(const Pattern& pattern, Format format, int32_t rank, int64_t pos
   return format.is_signed && word % 2 == 1 ? -magnitude : magnitude;
 }
 
-int64_t fold(tutti_op_t op, int64_t left, int64_t right) {
+int64_t reduce(tutti_op_t op, int64_t left, int64_t right) {
   switch (op) {
     case TUTTI_PROD: return left * right;
     case TUTTI_MIN: return std::min(left, right);
@@ -110,12 +110,12 @@ int64_t fold(tutti_op_t op, int64_t left, int64_t right) {
 
 uint64_t element(const Pattern& pattern, Format format, int32_t rank, int64_t position) {
   if (!pattern.op) return noise(pattern, rank, position);
-  if (rank != Source::kFolded) {
+  if (rank != Source::kReduced) {
     return quotient_bits(operand(pattern, format, rank, position), 1, format);
   }
   int64_t result = operand(pattern, format, 0, position);
   for (int32_t next = 1; next < pattern.ranks; ++next) {
-    result = fold(*pattern.op, result, operand(pattern, format, next, position));
+    result = reduce(*pattern.op, result, operand(pattern, format, next, position));
   }
   return quotient_bits(result, pattern.op == TUTTI_AVG ? pattern.ranks : 1, format);
 }

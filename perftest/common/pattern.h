@@ -10,9 +10,9 @@
 
 namespace tutti::perftest {
 
-// Where a run of elements begins: in one rank's input, or in the fold of all inputs.
+// Where a run of elements begins: in one rank's input, or in the reduction of all inputs.
 struct Source {
-  static constexpr int32_t kFolded = -1;
+  static constexpr int32_t kReduced = -1;
   int32_t rank;
   int64_t position;
 };

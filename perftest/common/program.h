@@ -1,4 +1,4 @@
-// What both programs do around their measurements: start, agree on a refusal, report and exit.
+// What both programs do around their measurements: start, agree on an error, report and exit.
 #pragma once
 
 #include <tutti/tutti.h>

@@ -82,7 +82,7 @@ Request World::start_allgather(const void* mine, void* all, size_t bytes) {
   return request;
 }
 
-std::string World::first_complaint(const std::string& mine) {
+std::string World::first_error(const std::string& mine) {
   std::array<char, 512> text{};
   mine.copy(text.data(), text.size() - 1);
   const auto all = allgather(text);
@@ -92,17 +92,17 @@ std::string World::first_complaint(const std::string& mine) {
 }
 
 std::string World::attempt(const std::function<void()>& step) {
-  std::string complaint;
+  std::string message;
   try {
     step();
   } catch (const std::exception& error) {
-    complaint = error.what();
+    message = error.what();
   }
-  return first_complaint(complaint);
+  return first_error(message);
 }
 
 void World::require(const std::function<void()>& step) {
-  if (const std::string complaint = attempt(step); !complaint.empty()) throw UsageError(complaint);
+  if (const std::string message = attempt(step); !message.empty()) throw UsageError(message);
 }
 
 void World::print(const std::string& text) const {

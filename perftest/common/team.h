@@ -64,8 +64,8 @@ class World {
     return all;
   }
 
-  // The lowest rank's complaint that is not empty, with that rank named unless all agree.
-  std::string first_complaint(const std::string& mine);
+  // The lowest rank's error that is not empty, with that rank named unless all agree.
+  std::string first_error(const std::string& mine);
   // Runs `step`, and returns what it threw on any rank; "" if it threw on none.
   std::string attempt(const std::function<void()>& step);
   // Runs `step`; if it throws on any rank, all ranks throw a UsageError.

@@ -19,25 +19,25 @@ Tile guard_tile() {
   return tile;
 }
 
-size_t room_for(const Question& question, Side side, int32_t ranks) {
-  const auto size = static_cast<int64_t>(tutti_type_size(question.type));
-  if (question.count > kMaxBytes / size / ranks) {
-    throw UsageError(fmt::format("the size of {} elements of {} on {} ranks overflows",
-                                 question.count, tutti_type_name(question.type), ranks));
+size_t room_for(const CallSpec& spec, Side side, int32_t ranks) {
+  const auto size = static_cast<int64_t>(tutti_type_size(spec.type));
+  if (spec.count > kMaxBytes / size / ranks) {
+    throw UsageError(fmt::format("the size of {} elements of {} on {} ranks overflows", spec.count,
+                                 tutti_type_name(spec.type), ranks));
   }
-  const size_t bytes = question.count * size * side.blocks(ranks);
+  const size_t bytes = spec.count * size * side.blocks(ranks);
   return ((bytes + kGuardBytes - 1) / kGuardBytes + 2) * kGuardBytes;
 }
 
 }  // namespace
 
-Workspace make_workspace(const std::vector<Question>& questions, int32_t ranks,
+Workspace make_workspace(const std::vector<CallSpec>& specs, int32_t ranks,
                          const std::function<Allocation(size_t)>& allocate) {
   size_t input = 0;
   size_t output = 0;
-  for (const Question& question : questions) {
-    input = std::max(input, room_for(question, question.collective->input, ranks));
-    output = std::max(output, room_for(question, question.collective->output, ranks));
+  for (const CallSpec& spec : specs) {
+    input = std::max(input, room_for(spec, spec.collective->input, ranks));
+    output = std::max(output, room_for(spec, spec.collective->output, ranks));
   }
   Workspace workspace;
   workspace.input = {allocate(input), input};
@@ -45,33 +45,33 @@ Workspace make_workspace(const std::vector<Question>& questions, int32_t ranks,
   return workspace;
 }
 
-TestCase::TestCase(const Question& question, int32_t rank, int32_t ranks, Device& device,
+TestCase::TestCase(const CallSpec& spec, int32_t rank, int32_t ranks, Device& device,
                    Workspace& workspace)
-    : question_(question),
+    : spec_(spec),
       rank_(rank),
       ranks_(ranks),
-      block_bytes_(question.count * tutti_type_size(question.type)),
+      block_bytes_(spec.count * tutti_type_size(spec.type)),
       device_(device),
       workspace_(workspace),
-      pattern_{.type = question.type, .ranks = ranks},
-      counts_(ranks, question.count),
+      pattern_{.type = spec.type, .ranks = ranks},
+      counts_(ranks, spec.count),
       displacements_(ranks),
-      call_(tutti_call_of(question.collective->id)) {
-  const Collective& collective = *question.collective;
+      call_(tutti_call_of(spec.collective->id)) {
+  const Collective& collective = *spec.collective;
   if (!collective.has_data()) {
     if (device.gpu()) call_.output.memory = TUTTI_MEMORY_CUDA;
     return;
   }
-  for (int32_t peer = 0; peer < ranks; ++peer) displacements_[peer] = peer * question.count;
-  if (collective.reduces()) pattern_.op = call_.op = question.op;
-  if (collective.rooted()) call_.root = question.root;
+  for (int32_t peer = 0; peer < ranks; ++peer) displacements_[peer] = peer * spec.count;
+  if (collective.reduces()) pattern_.op = call_.op = spec.op;
+  if (collective.rooted()) call_.root = spec.root;
   if (collective.id == TUTTI_SEND) call_.peer = (rank + 1) % ranks;
 
   std::byte* input = claim(workspace.input, collective.input, "input");
   std::byte* output = claim(workspace.output, collective.output, "output");
   call_.input = describe(collective.input, input);
   call_.output = describe(collective.output, output);
-  if (question.in_place && input && output) {
+  if (spec.in_place && input && output) {
     // The smaller buffer is this rank's block of the larger.
     const bool gathers = collective.output.blocks(2) > collective.input.blocks(2);
     const bool scatters = collective.output.blocks(2) < collective.input.blocks(2);
@@ -88,7 +88,7 @@ TestCase::TestCase(const Question& question, int32_t rank, int32_t ranks, Device
 
 // Null if this rank has no such buffer.
 std::byte* TestCase::claim(const Workspace::Buffer& buffer, Side side, const char* name) {
-  if (side.root_only && rank_ != question_.root) return nullptr;
+  if (side.root_only && rank_ != spec_.root) return nullptr;
   std::byte* const data = buffer.memory.get() + kGuardBytes;
   std::byte* const end = data + side.blocks(ranks_) * block_bytes_;
   guards_.push_back({{buffer.memory.get(), kGuardBytes}, fmt::format("before the {}", name)});
@@ -98,8 +98,8 @@ std::byte* TestCase::claim(const Workspace::Buffer& buffer, Side side, const cha
 
 tutti_buffer_t TestCase::describe(Side side, std::byte* data) const {
   tutti_buffer_t buffer{
-      .data = data, .count = side.blocks(ranks_) * question_.count, .type = question_.type};
-  if (question_.collective->takes_counts && side.block_for_each_rank) {
+      .data = data, .count = side.blocks(ranks_) * spec_.count, .type = spec_.type};
+  if (spec_.collective->takes_counts && side.block_for_each_rank) {
     buffer.counts = counts_.data();
     buffer.displacements = displacements_.data();
   }
@@ -109,7 +109,7 @@ tutti_buffer_t TestCase::describe(Side side, std::byte* data) const {
 }
 
 void TestCase::list_blocks(std::byte* input, std::byte* output) {
-  const Collective& collective = *question_.collective;
+  const Collective& collective = *spec_.collective;
   if (input) {
     const Bytes bytes(input, collective.input.blocks(ranks_) * block_bytes_);
     inputs_.push_back({bytes, {rank_, 0}, 0});
@@ -118,18 +118,18 @@ void TestCase::list_blocks(std::byte* input, std::byte* output) {
   const int64_t position = collective.input.block_for_each_rank ? displacements_[rank_] : 0;
   for (int32_t block = 0; block < collective.output.blocks(ranks_); ++block) {
     Source source{block, position};
-    if (collective.origin == Origin::root) source.rank = question_.root;
+    if (collective.origin == Origin::root) source.rank = spec_.root;
     if (collective.origin == Origin::previous_rank) source.rank = previous_rank(rank_, ranks_);
-    if (collective.origin == Origin::all_folded) source.rank = Source::kFolded;
+    if (collective.origin == Origin::all_reduced) source.rank = Source::kReduced;
     const Bytes bytes(output + block * block_bytes_, block_bytes_);
     outputs_.push_back({bytes, source, displacements_[block]});
   }
 }
 
 bool TestCase::repeatable() const {
-  const Collective& collective = *question_.collective;
+  const Collective& collective = *spec_.collective;
   const bool swaps = collective.input.block_for_each_rank && collective.output.block_for_each_rank;
-  return !question_.in_place || !(collective.reduces() || swaps);
+  return !spec_.in_place || !(collective.reduces() || swaps);
 }
 
 void TestCase::load() {
@@ -137,7 +137,7 @@ void TestCase::load() {
   for (const Guard& guard : guards_) device_.fill(guard.bytes, guard_tile());
   for (const Block& block : outputs_) {
     // The opposite of the right answer, so that no byte is right by chance.
-    std::vector<std::byte> poison = pattern_.tile(block.source, question_.count);
+    std::vector<std::byte> poison = pattern_.tile(block.source, spec_.count);
     for (std::byte& byte : poison) byte = ~byte;
     device_.fill(block.bytes, poison);
   }
@@ -156,12 +156,12 @@ std::string TestCase::find_fault() const {
       return fmt::format("the bytes {} were overwritten", guard.where);
     }
   }
-  if (question_.in_place || inputs_.empty()) return "";
+  if (spec_.in_place || inputs_.empty()) return "";
   return find_fault(inputs_.front(), "input");
 }
 
 std::string TestCase::find_fault(const Block& block, const char* buffer) const {
-  const size_t size = tutti_type_size(question_.type);
+  const size_t size = tutti_type_size(spec_.type);
   const std::vector<std::byte> tile =
       pattern_.tile(block.source, static_cast<int64_t>(block.bytes.size() / size));
   const size_t offset = device_.first_difference(block.bytes, tile);

@@ -14,7 +14,7 @@
 
 namespace tutti::perftest {
 
-struct Question {
+struct CallSpec {
   const Collective* collective = &kCollectives[TUTTI_ALLREDUCE];
   tutti_type_t type = TUTTI_FLOAT32;
   tutti_op_t op = TUTTI_SUM;
@@ -34,14 +34,13 @@ struct Workspace {
   uint64_t passes = 0;  // no two loads of a workspace write the same data
 };
 
-// Has room for each of `questions`. Throws a UsageError if a size overflows.
-Workspace make_workspace(const std::vector<Question>& questions, int32_t ranks,
+// Has room for each of `specs`. Throws a UsageError if a size overflows.
+Workspace make_workspace(const std::vector<CallSpec>& specs, int32_t ranks,
                          const std::function<Allocation(size_t bytes)>& allocate);
 
 class TestCase {
  public:
-  TestCase(const Question& question, int32_t rank, int32_t ranks, Device& device,
-           Workspace& workspace);
+  TestCase(const CallSpec& spec, int32_t rank, int32_t ranks, Device& device, Workspace& workspace);
   // The call points into this object.
   TestCase(const TestCase&) = delete;
   TestCase& operator=(const TestCase&) = delete;
@@ -71,7 +70,7 @@ class TestCase {
   void list_blocks(std::byte* input, std::byte* output);
   std::string find_fault(const Block& block, const char* buffer) const;
 
-  Question question_;
+  CallSpec spec_;
   int32_t rank_;
   int32_t ranks_;
   size_t block_bytes_;

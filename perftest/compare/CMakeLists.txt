@@ -1,10 +1,10 @@
 add_library(tutti_compare_table STATIC table.cpp)
 target_link_libraries(tutti_compare_table PUBLIC tutti_load)
-add_library(tutti_contest OBJECT
+add_library(tutti_compare_main OBJECT
   absent.cpp main.cpp options.cpp own.cpp peer_settings.cpp timing.cpp)
-target_link_libraries(tutti_contest PUBLIC tutti_compare_table)
+target_link_libraries(tutti_compare_main PUBLIC tutti_compare_table)
 add_executable(tutti_compare)
-target_link_libraries(tutti_compare PRIVATE tutti_contest)
+target_link_libraries(tutti_compare PRIVATE tutti_compare_main)
 
 # A peer needs only its header here, and only its own file sees that header's folder. Its library
 # is loaded at run time.
@@ -27,7 +27,7 @@ function(tutti_peer name header)
       return()
     endif()
   endif()
-  target_sources(tutti_contest PRIVATE ${name}.cpp)
+  target_sources(tutti_compare_main PRIVATE ${name}.cpp)
   if(NOT peer_folder IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
     # Last on the path, so that the prefix's other headers hide nothing.
     set_property(SOURCE ${name}.cpp PROPERTY COMPILE_OPTIONS -idirafter${peer_folder})

@@ -13,7 +13,7 @@
 namespace tutti::perftest::compare {
 
 // What all backends are given alike.
-struct Arena {
+struct BackendContext {
   World& world;
   Device& device;
   Placement placement;
@@ -22,7 +22,7 @@ struct Arena {
 };
 
 // A library has no such collective or type. All ranks throw it alike, before anything is sent.
-struct Lack : std::runtime_error {
+struct Unsupported : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -38,24 +38,25 @@ class Backend {
   virtual void open(Bytes input, Bytes output) = 0;
   virtual void close() = 0;
 
-  // Has tutti_call's meaning. A reduction is a sum, and bcast alone is in place. May throw a Lack.
+  // Has tutti_call's meaning. A reduction is a sum, and bcast alone is in place. May throw a
+  // Unsupported.
   virtual void call(const tutti_call_t& call, tutti_stream_t stream) = 0;
   // Runs while this rank waits elsewhere, for a library that moves data only when asked to.
   virtual void progress() {}
   // What the latest call ran as, if the library tells.
   virtual std::string choice() const { return ""; }
   // Throws an error that a queued call met.
-  virtual void check_health() {}
+  virtual void check_errors() {}
 };
 
-using MakeBackend = std::unique_ptr<Backend> (*)(const Arena& arena);
+using MakeBackend = std::unique_ptr<Backend> (*)(const BackendContext& context);
 
-std::unique_ptr<Backend> make_tutti(const Arena& arena);
-std::unique_ptr<Backend> make_empty_kernel(const Arena& arena);
-std::unique_ptr<Backend> make_nccl(const Arena& arena);
-std::unique_ptr<Backend> make_nccl_with_windows(const Arena& arena);
-std::unique_ptr<Backend> make_ucc(const Arena& arena);
-std::unique_ptr<Backend> make_mpi(const Arena& arena);
-std::unique_ptr<Backend> make_tutti_through_mpi(const Arena& arena);
+std::unique_ptr<Backend> make_tutti(const BackendContext& context);
+std::unique_ptr<Backend> make_empty_kernel(const BackendContext& context);
+std::unique_ptr<Backend> make_nccl(const BackendContext& context);
+std::unique_ptr<Backend> make_nccl_with_windows(const BackendContext& context);
+std::unique_ptr<Backend> make_ucc(const BackendContext& context);
+std::unique_ptr<Backend> make_mpi(const BackendContext& context);
+std::unique_ptr<Backend> make_tutti_through_mpi(const BackendContext& context);
 
 }  // namespace tutti::perftest::compare

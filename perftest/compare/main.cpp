@@ -31,35 +31,35 @@ class Progressing {
   World& world_;
 };
 
-class Contest {
+class CompareRun {
  public:
-  Contest(const Options& options, World& world, Device& device, results::Results& results)
+  CompareRun(const Options& options, World& world, Device& device, results::Results& results)
       : options_(options),
         world_(world),
         results_(results),
-        arena_{world, device, find_placement(world, device), options.registered,
-               options.has_matmul()},
-        timer_(options, arena_),
+        context_{world, device, find_placement(world, device), options.registered,
+                 options.has_matmul()},
+        timer_(options, context_),
         table_(world.size(), options.modes) {
-    results.begin(world, arena_.placement);
+    results.begin(world, context_.placement);
   }
 
   // Returns whether every result was right.
   bool run(PeerSettings& settings) {
     world_.print(fmt::format("# {} ranks, {}, {} memory\n# GPU: {}\n", world_.size(),
                              tutti_type_name(options_.type), options_.memory.name,
-                             arena_.placement.text));
+                             context_.placement.text));
     if (options_.pace) world_.print(fmt::format("# pace: {}\n", describe(*options_.pace)));
     world_.print(table_.heading());
-    for (auto next = options_.lineup.begin(); next != options_.lineup.end();) {
-      const Entry& first = *next;
-      std::vector<Entry> entries;
-      for (; next != options_.lineup.end() && next->make == first.make; ++next) {
+    for (auto next = options_.backends.begin(); next != options_.backends.end();) {
+      const BackendEntry& first = *next;
+      std::vector<BackendEntry> entries;
+      for (; next != options_.backends.end() && next->make == first.make; ++next) {
         if (takes_part(*next)) entries.push_back(*next);
       }
-      if (!entries.empty()) take_turn(entries);
+      if (!entries.empty()) run_backend(entries);
       if (first.role != Role::ours) continue;
-      const std::string line = settings.apply(arena_.placement);
+      const std::string line = settings.apply(context_.placement);
       if (!line.empty()) world_.print(fmt::format("# the peers' settings:{}\n", line));
     }
     results_.finish(world_);
@@ -67,99 +67,99 @@ class Contest {
   }
 
  private:
-  std::vector<Question> questions_for(const Entry& entry) const {
-    std::vector<Question> all;
+  std::vector<CallSpec> specs_for(const BackendEntry& entry) const {
+    std::vector<CallSpec> all;
     for (const Collective* collective : options_.collectives) {
-      const std::vector<Question> some = options_.questions_for(entry, *collective, world_.size());
+      const std::vector<CallSpec> some = options_.specs_for(entry, *collective, world_.size());
       all.insert(all.end(), some.begin(), some.end());
     }
     if (entry.role == Role::floor) all.resize(1);
     return all;
   }
 
-  bool takes_part(const Entry& entry) {
+  bool takes_part(const BackendEntry& entry) {
     if (options_.modes_of(entry).empty()) {
-      skip(entry, arena_.device.gpu() ? "it has none of the chosen modes" : "it needs a GPU");
+      skip(entry, context_.device.gpu() ? "it has none of the chosen modes" : "it needs a GPU");
       return false;
     }
-    if (questions_for(entry).empty()) {
+    if (specs_for(entry).empty()) {
       skip(entry, "every size is above --slow-limit");
       return false;
     }
     return true;
   }
 
-  void skip(const Entry& entry, const std::string& reason) {
+  void skip(const BackendEntry& entry, const std::string& reason) {
     world_.print(fmt::format("# {} is skipped: {}\n", entry.name, reason));
   }
 
   // One set-up serves `entries`, and is gone before the next, with any threads of its own.
-  void take_turn(const std::vector<Entry>& entries) {
-    const Entry& first = entries.front();
+  void run_backend(const std::vector<BackendEntry>& entries) {
+    const BackendEntry& first = entries.front();
     Workspace workspace;
     std::unique_ptr<Backend> backend;  // ends before the buffers that its calls use
     const Stopwatch watch;
-    std::string obstacle = world_.attempt([&] {
-      backend = first.make(arena_);
-      workspace = make_workspace(questions_for(first), world_.size(), [&](size_t bytes) {
-        return backend->allocate(arena_.device, bytes);
+    std::string error = world_.attempt([&] {
+      backend = first.make(context_);
+      workspace = make_workspace(specs_for(first), world_.size(), [&](size_t bytes) {
+        return backend->allocate(context_.device, bytes);
       });
     });
-    if (obstacle.empty()) {
-      obstacle =
+    if (error.empty()) {
+      error =
           world_.attempt([&] { backend->open(whole(workspace.input), whole(workspace.output)); });
     }
-    if (!obstacle.empty()) {
-      if (first.role == Role::ours) throw UsageError(obstacle);
-      for (const Entry& entry : entries) skip(entry, obstacle);
+    if (!error.empty()) {
+      if (first.role == Role::ours) throw UsageError(error);
+      for (const BackendEntry& entry : entries) skip(entry, error);
       return;
     }
     world_.print(fmt::format("# {}, set up in {:.0f} ms\n", backend->version(),
                              watch.microseconds() / 1000));
     {
       const Progressing progressing(world_, *backend);
-      for (const Entry& entry : entries) time(entry, *backend, workspace);
+      for (const BackendEntry& entry : entries) time(entry, *backend, workspace);
       world_.barrier();
     }
-    const std::string trouble = world_.attempt([&] { backend->close(); });
-    if (trouble.empty()) return;
-    if (first.role == Role::ours) throw Failure(trouble);
-    world_.print(fmt::format("# {} did not close: {}\n", first.name, trouble));
+    const std::string close_error = world_.attempt([&] { backend->close(); });
+    if (close_error.empty()) return;
+    if (first.role == Role::ours) throw Failure(close_error);
+    world_.print(fmt::format("# {} did not close: {}\n", first.name, close_error));
   }
 
-  void time(const Entry& entry, Backend& backend, Workspace& workspace) {
+  void time(const BackendEntry& entry, Backend& backend, Workspace& workspace) {
     if (entry.role == Role::floor) {
-      time_one(entry, backend, workspace, questions_for(entry).front());
+      time_one(entry, backend, workspace, specs_for(entry).front());
       return;
     }
     for (const Collective* collective : options_.collectives) {
       try {
-        for (const Question& question : options_.questions_for(entry, *collective, world_.size())) {
-          time_one(entry, backend, workspace, question);
+        for (const CallSpec& spec : options_.specs_for(entry, *collective, world_.size())) {
+          time_one(entry, backend, workspace, spec);
         }
-      } catch (const Lack& lack) {
-        world_.print(
-            fmt::format("# {} is skipped for {}: {}\n", entry.name, collective->name, lack.what()));
+      } catch (const Unsupported& unsupported) {
+        world_.print(fmt::format("# {} is skipped for {}: {}\n", entry.name, collective->name,
+                                 unsupported.what()));
       }
       world_.print(table_.summary(entry, *collective));
     }
   }
 
-  void time_one(const Entry& entry, Backend& backend, Workspace& workspace,
-                const Question& question) {
-    TestCase problem(question, world_.rank(), world_.size(), arena_.device, workspace);
-    const Result result = timer_.measure(entry, backend, problem);
-    world_.print(table_.row(entry, question, result, backend.choice()));
-    if (entry.role != Role::floor) keep(entry, question, result, backend.choice());
+  void time_one(const BackendEntry& entry, Backend& backend, Workspace& workspace,
+                const CallSpec& spec) {
+    TestCase test_case(spec, world_.rank(), world_.size(), context_.device, workspace);
+    const Result result = timer_.measure(entry, backend, test_case);
+    world_.print(table_.row(entry, spec, result, backend.choice()));
+    if (entry.role != Role::floor) keep(entry, spec, result, backend.choice());
     if (result.fault.empty()) return;
     right_ = false;
     world_.print(fmt::format("# wrong result from {}, {}\n", entry.name, result.fault));
   }
 
-  void keep(const Entry& entry, const Question& question, const Result& result,
+  void keep(const BackendEntry& entry, const CallSpec& spec, const Result& result,
             const std::string& choice) {
     for (const auto& [mode, figures] : result.figures) {
-      results::Row row{fields_of(question, world_.size(), options_.memory), choice,
+      results::Row row{fields_of(spec, world_.size(), options_.memory), choice,
                        result.fault.empty(), figures};
       row.asked.push_back({"library", entry.name});
       row.asked.push_back({"mode", name_of(mode)});
@@ -167,8 +167,8 @@ class Contest {
       const bool ours = entry.role == Role::ours;
       if (ours && options_.registered) row.asked.push_back({"registered", int64_t{1}});
       if (ours && options_.through_mpi) row.asked.push_back({"through_mpi", int64_t{1}});
-      if (std::ranges::count(kPlainModes, mode) > 0 && question.collective->has_data()) {
-        row.figures.push_back(bus_bandwidth(question, world_.size(), figures.front().value));
+      if (std::ranges::count(kPlainModes, mode) > 0 && spec.collective->has_data()) {
+        row.figures.push_back(bus_bandwidth(spec, world_.size(), figures.front().value));
       }
       // A baseline judges Tutti alone.
       for (results::Figure& figure : row.figures) {
@@ -181,7 +181,7 @@ class Contest {
   const Options& options_;
   World& world_;
   results::Results& results_;
-  Arena arena_;
+  BackendContext context_;
   Timer timer_;
   Table table_;
   bool right_ = true;
@@ -208,7 +208,7 @@ int main(int argc, char** argv) {
       .members = compare::start_mpi,
       .measure =
           [&](World& world) {
-            return compare::Contest(*options, world, *device, results).run(settings);
+            return compare::CompareRun(*options, world, *device, results).run(settings);
           },
       .finish = compare::finish_mpi,
   }));

@@ -9,8 +9,8 @@
 
 #include "common/library.h"
 #include "compare/backend.h"
-#include "compare/dialect.h"
 #include "compare/mpi_launch.h"
+#include "compare/translate.h"
 
 namespace tutti::perftest::compare {
 namespace {
@@ -84,11 +84,11 @@ void enable_component(int enabled) {
 // MPI's errors end the job, so no result is looked at.
 class Mpi final : public Backend {
  public:
-  Mpi(const Arena& arena, bool by_tutti)
+  Mpi(const BackendContext& context, bool by_tutti)
       : by_tutti_(by_tutti),
-        rank_(arena.world.rank()),
-        ranks_(arena.world.size()),
-        on_gpu_(arena.device.gpu() != nullptr) {
+        rank_(context.world.rank()),
+        ranks_(context.world.size()),
+        on_gpu_(context.device.gpu() != nullptr) {
     if (!under_mpirun()) throw Failure("the ranks were not started by Open MPI's mpirun");
     if (by_tutti) enable_component(1);
     if (!on_gpu_ || by_tutti) return;
@@ -140,7 +140,7 @@ class Mpi final : public Backend {
         mpi.sendrecv(in, count, type, call.peer, 0, out, count, type, previous_rank(rank_, ranks_),
                      0, comm_, MPI_STATUS_IGNORE);
         break;
-      default: throw Lack("it has no such call");
+      default: throw Unsupported("it has no such call");
     }
   }
 
@@ -151,7 +151,8 @@ class Mpi final : public Backend {
 
  private:
   static int narrow(int64_t count) {
-    if (count > std::numeric_limits<int>::max()) throw Lack("the size overflows its 32-bit count");
+    if (count > std::numeric_limits<int>::max())
+      throw Unsupported("the size overflows its 32-bit count");
     return static_cast<int>(count);
   }
 
@@ -175,13 +176,14 @@ class Mpi final : public Backend {
         mpi.gatherv(in, count, type, out, counts, starts, type, call.root, comm_);
         break;
       case TUTTI_REDUCE_SCATTERV:
-        if (on_gpu_) throw Lack("not every Open MPI takes GPU buffers in MPI_Reduce_scatter");
+        if (on_gpu_)
+          throw Unsupported("not every Open MPI takes GPU buffers in MPI_Reduce_scatter");
         mpi.reduce_scatter(in, out, counts, type, mpi.sum, comm_);
         break;
       case TUTTI_SCATTERV:
         mpi.scatterv(in, counts, starts, type, out, count, type, call.root, comm_);
         break;
-      default: throw Lack("it has no such call");
+      default: throw Unsupported("it has no such call");
     }
   }
 
@@ -214,12 +216,12 @@ void finish_mpi() {
   if (under_mpirun()) mpi_api().finalize();
 }
 
-std::unique_ptr<Backend> make_mpi(const Arena& arena) {
-  return std::make_unique<Mpi>(arena, false);
+std::unique_ptr<Backend> make_mpi(const BackendContext& context) {
+  return std::make_unique<Mpi>(context, false);
 }
 
-std::unique_ptr<Backend> make_tutti_through_mpi(const Arena& arena) {
-  return std::make_unique<Mpi>(arena, true);
+std::unique_ptr<Backend> make_tutti_through_mpi(const BackendContext& context) {
+  return std::make_unique<Mpi>(context, true);
 }
 
 }  // namespace tutti::perftest::compare

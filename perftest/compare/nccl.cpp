@@ -7,7 +7,7 @@
 
 #include "common/library.h"
 #include "compare/backend.h"
-#include "compare/dialect.h"
+#include "compare/translate.h"
 
 namespace tutti::perftest::compare {
 namespace {
@@ -64,9 +64,9 @@ std::string version_name(int code) {
 
 class Nccl : public Backend {
  public:
-  explicit Nccl(const Arena& arena) : world_(arena.world) {
+  explicit Nccl(const BackendContext& context) : world_(context.world) {
     check_nccl(api().get_version(&version_), "ncclGetVersion");
-    if (arena.placement.shared()) require(kFirstToShareAGpu, "share a GPU between ranks");
+    if (context.placement.shared()) require(kFirstToShareAGpu, "share a GPU between ranks");
   }
   std::string version() const override { return version_name(version_); }
 
@@ -104,7 +104,7 @@ class Nccl : public Backend {
     void* const out = call.output.data ? call.output.data : call.input.data;
     const auto count = static_cast<size_t>(block_count(call, world_.size()));
     if (call.collective == TUTTI_BARRIER || call.collective == TUTTI_REDUCE_SCATTERV) {
-      throw Lack("it has no such call");
+      throw Unsupported("it has no such call");
     }
     const ncclDataType_t type = translate(call.input.type, kTypeNames);
     switch (call.collective) {
@@ -169,8 +169,8 @@ struct WindowApi {
   const SharedLibrary& library = api().library;
   TUTTI_IMPORT(allocate, ncclMemAlloc);
   TUTTI_IMPORT(release, ncclMemFree);
-  TUTTI_IMPORT(enrol, ncclCommWindowRegister);
-  TUTTI_IMPORT(withdraw, ncclCommWindowDeregister);
+  TUTTI_IMPORT(register_window, ncclCommWindowRegister);
+  TUTTI_IMPORT(deregister_window, ncclCommWindowDeregister);
 };
 
 const WindowApi& window_api() {
@@ -180,7 +180,7 @@ const WindowApi& window_api() {
 
 class NcclWithWindows final : public Nccl {
  public:
-  explicit NcclWithWindows(const Arena& arena) : Nccl(arena) {
+  explicit NcclWithWindows(const BackendContext& context) : Nccl(context) {
     require(kFirstWithWindows, "have symmetric windows");
   }
   std::string version() const override {
@@ -202,8 +202,8 @@ class NcclWithWindows final : public Nccl {
     Nccl::open(input, output);
     for (const Bytes buffer : {input, output}) {
       ncclWindow_t window = nullptr;
-      check_nccl(window_api().enrol(comm(), buffer.data(), buffer.size(), &window,
-                                    NCCL_WIN_COLL_SYMMETRIC),
+      check_nccl(window_api().register_window(comm(), buffer.data(), buffer.size(), &window,
+                                              NCCL_WIN_COLL_SYMMETRIC),
                  "ncclCommWindowRegister");
       // NCCL reports success also where it has no windows.
       if (window) windows_.push_back(window);
@@ -212,7 +212,7 @@ class NcclWithWindows final : public Nccl {
 
   void close() override {
     for (ncclWindow_t window : windows_) {
-      check_nccl(window_api().withdraw(comm(), window), "ncclCommWindowDeregister");
+      check_nccl(window_api().deregister_window(comm(), window), "ncclCommWindowDeregister");
     }
     Nccl::close();
   }
@@ -224,11 +224,13 @@ class NcclWithWindows final : public Nccl {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_nccl(const Arena& arena) { return std::make_unique<Nccl>(arena); }
+std::unique_ptr<Backend> make_nccl(const BackendContext& context) {
+  return std::make_unique<Nccl>(context);
+}
 
-std::unique_ptr<Backend> make_nccl_with_windows([[maybe_unused]] const Arena& arena) {
+std::unique_ptr<Backend> make_nccl_with_windows([[maybe_unused]] const BackendContext& context) {
 #ifdef NCCL_WIN_COLL_SYMMETRIC
-  return std::make_unique<NcclWithWindows>(arena);
+  return std::make_unique<NcclWithWindows>(context);
 #else
   throw Failure("this build's nccl.h is too old to have symmetric windows");
 #endif

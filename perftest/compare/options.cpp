@@ -32,12 +32,12 @@ std::vector<Flag> flags_for(Options& options) {
       one_of("-d,--type", "Type (float32)", types, [&](size_t i) { options.type = kTypes.at(i); }),
       one_of("-m,--memory", "Memory (cuda)", {"host", "cuda"},
              [&](size_t i) { options.memory = kMemoryKinds.at(i); }),
-      some_of("--peers", "Who runs besides Tutti, which always does (all)", names_in(kLineup),
+      some_of("--peers", "Who runs besides Tutti, which always does (all)", names_in(kBackends),
               [&](const std::set<size_t>& chosen) {
-                options.lineup.clear();
-                for (size_t i = 0; i < kLineup.size(); ++i) {
-                  if (kLineup.at(i).role == Role::ours || chosen.contains(i)) {
-                    options.lineup.push_back(kLineup.at(i));
+                options.backends.clear();
+                for (size_t i = 0; i < kBackends.size(); ++i) {
+                  if (kBackends.at(i).role == Role::ours || chosen.contains(i)) {
+                    options.backends.push_back(kBackends.at(i));
                   }
                 }
               }),
@@ -83,7 +83,7 @@ void fill_in(Options& options) {
 
 }  // namespace
 
-std::vector<Mode> Options::modes_of(const Entry& entry) const {
+std::vector<Mode> Options::modes_of(const BackendEntry& entry) const {
   const bool has_stream = memory.memory != TUTTI_MEMORY_HOST;
   const auto has = [&](Mode mode) {
     if (waits_for_each(mode)) return has_stream || !entry.triggered;
@@ -95,22 +95,21 @@ std::vector<Mode> Options::modes_of(const Entry& entry) const {
   return served;
 }
 
-std::vector<Question> Options::questions_for(const Entry& entry, const Collective& collective,
-                                             int32_t ranks) const {
+std::vector<CallSpec> Options::specs_for(const BackendEntry& entry, const Collective& collective,
+                                         int32_t ranks) const {
   // In place, since the bcast of UCC and of MPI has one buffer, and all are to do the same work.
-  Question question{
-      .collective = &collective, .type = type, .in_place = collective.id == TUTTI_BCAST};
-  if (!collective.has_data()) return {question};
+  CallSpec spec{.collective = &collective, .type = type, .in_place = collective.id == TUTTI_BCAST};
+  if (!collective.has_data()) return {spec};
   const int64_t step = static_cast<int64_t>(tutti_type_size(type)) * collective.input.blocks(ranks);
-  std::vector<Question> questions;
+  std::vector<CallSpec> specs;
   for (const int64_t bytes : sizes) {
     if (entry.slow && bytes > slow_limit) break;
     const int64_t count = (bytes - 1) / step + 1;
-    if (count == question.count) continue;  // it rounds up to the size before
-    question.count = count;
-    questions.push_back(question);
+    if (count == spec.count) continue;  // it rounds up to the size before
+    spec.count = count;
+    specs.push_back(spec);
   }
-  return questions;
+  return specs;
 }
 
 std::optional<Options> parse_options(int argc, const char* const* argv,
@@ -131,10 +130,12 @@ std::optional<Options> parse_options(int argc, const char* const* argv,
     throw UsageError("--modes: the matmul takes float32 in GPU memory, and not --through-mpi");
   }
   if (options.through_mpi) {
-    std::erase_if(options.lineup, [](const Entry& each) { return each.role == Role::ours; });
-    options.lineup.insert(options.lineup.begin(), {"tutti", make_tutti_through_mpi, Role::ours});
+    std::erase_if(options.backends,
+                  [](const BackendEntry& each) { return each.role == Role::ours; });
+    options.backends.insert(options.backends.begin(),
+                            {"tutti", make_tutti_through_mpi, Role::ours});
   }
-  if (options.modes_of(options.lineup.front()).empty()) {
+  if (options.modes_of(options.backends.front()).empty()) {
     throw UsageError(fmt::format("--modes: {} has only the blocking and paced modes",
                                  options.through_mpi ? "MPI" : "host memory"));
   }

@@ -7,7 +7,7 @@
 
 #include "common/flags.h"
 #include "common/test_case.h"
-#include "compare/lineup.h"
+#include "compare/backend_table.h"
 #include "load/schedule.h"
 
 namespace tutti::perftest::compare {
@@ -16,7 +16,7 @@ struct Options {
   std::vector<const Collective*> collectives{&kCollectives[TUTTI_ALLGATHER]};
   tutti_type_t type = TUTTI_FLOAT32;
   MemoryKind memory = kMemoryKinds[1];
-  std::vector<Entry> lineup{kLineup.begin(), kLineup.end()};
+  std::vector<BackendEntry> backends{kBackends.begin(), kBackends.end()};
   std::vector<Mode> modes;
   std::vector<int64_t> sizes;  // bytes in one rank's input
   int64_t slow_limit = 4 << 20;
@@ -26,9 +26,9 @@ struct Options {
   int64_t paced_calls = 0;
 
   bool has_matmul() const { return any_has_matmul(modes); }
-  std::vector<Mode> modes_of(const Entry& entry) const;
-  std::vector<Question> questions_for(const Entry& entry, const Collective& collective,
-                                      int32_t ranks) const;
+  std::vector<Mode> modes_of(const BackendEntry& entry) const;
+  std::vector<CallSpec> specs_for(const BackendEntry& entry, const Collective& collective,
+                                  int32_t ranks) const;
 };
 
 // Empty after --help or --version. It also takes the flags in `others`.

@@ -7,20 +7,20 @@ namespace {
 
 class Tutti final : public Backend {
  public:
-  explicit Tutti(const Arena& arena) : arena_(arena) {}
+  explicit Tutti(const BackendContext& context) : context_(context) {}
   std::string version() const override {
     return std::string("Tutti ") + tutti_version() +
-           (arena_.tutti_registers ? " with registered buffers" : "");
+           (context_.tutti_registers ? " with registered buffers" : "");
   }
 
   Allocation allocate(Device& device, size_t bytes) override {
-    return arena_.tutti_registers ? allocate_registrable(bytes) : device.allocate(bytes);
+    return context_.tutti_registers ? allocate_registrable(bytes) : device.allocate(bytes);
   }
 
   void open(Bytes input, Bytes output) override {
-    team_ = arena_.world.make_team("compare");
-    if (arena_.device.gpu()) check(tutti_team_prepare(team_.get(), TUTTI_MEMORY_CUDA));
-    if (!arena_.tutti_registers) return;
+    team_ = context_.world.make_team("compare");
+    if (context_.device.gpu()) check(tutti_team_prepare(team_.get(), TUTTI_MEMORY_CUDA));
+    if (!context_.tutti_registers) return;
     for (const Bytes buffer : {input, output}) register_buffer(team_.get(), buffer);
   }
   void close() override { check(tutti_team_destroy(team_.release())); }
@@ -29,10 +29,10 @@ class Tutti final : public Backend {
     call_once(team_.get(), call, stream);
   }
   std::string choice() const override { return tutti_team_last_choice(team_.get()); }
-  void check_health() override { check(tutti_team_status(team_.get())); }
+  void check_errors() override { check(tutti_team_status(team_.get())); }
 
  private:
-  const Arena& arena_;
+  const BackendContext& context_;
   Team team_;
 };
 
@@ -50,10 +50,12 @@ class EmptyKernel final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_tutti(const Arena& arena) { return std::make_unique<Tutti>(arena); }
+std::unique_ptr<Backend> make_tutti(const BackendContext& context) {
+  return std::make_unique<Tutti>(context);
+}
 
-std::unique_ptr<Backend> make_empty_kernel(const Arena& arena) {
-  return std::make_unique<EmptyKernel>(*arena.device.gpu());
+std::unique_ptr<Backend> make_empty_kernel(const BackendContext& context) {
+  return std::make_unique<EmptyKernel>(*context.device.gpu());
 }
 
 }  // namespace tutti::perftest::compare

@@ -70,19 +70,18 @@ std::string Table::heading() const {
   return text + "  check\n";
 }
 
-std::string Table::row(const Entry& entry, const Question& question, const Result& result,
+std::string Table::row(const BackendEntry& entry, const CallSpec& spec, const Result& result,
                        const std::string& choice) {
-  const tutti_collective_t id = question.collective->id;
+  const tutti_collective_t id = spec.collective->id;
   const bool right = result.fault.empty();
-  if (entry.role == Role::ours && right) ours_[{entry.triggered, id, question.count}] = result;
+  if (entry.role == Role::ours && right) ours_[{entry.triggered, id, spec.count}] = result;
 
-  const std::string bytes = std::to_string(bytes_of(question, ranks_));
-  std::string text = entry.role == Role::floor
-                         ? label(entry.name, "-", "-")
-                         : label(entry.name, question.collective->name, bytes);
+  const std::string bytes = std::to_string(bytes_of(spec, ranks_));
+  std::string text = entry.role == Role::floor ? label(entry.name, "-", "-")
+                                               : label(entry.name, spec.collective->name, bytes);
   for (const Column& column : times_) text += number(result.in(column.mode, column.figure));
   for (Column& column : ratios_) {
-    const auto ours = ours_.find({column.triggered, id, question.count});
+    const auto ours = ours_.find({column.triggered, id, spec.count});
     const std::optional<double> theirs = result.in(column.mode, column.figure);
     std::optional<double> ratio;
     if (entry.role == Role::peer && right && theirs && ours != ours_.end()) {
@@ -98,7 +97,7 @@ std::string Table::row(const Entry& entry, const Question& question, const Resul
   return text;
 }
 
-std::string Table::summary(const Entry& entry, const Collective& collective) {
+std::string Table::summary(const BackendEntry& entry, const Collective& collective) {
   if (std::ranges::all_of(ratios_, [](const Column& each) { return each.ratios.empty(); }))
     return "";
   const auto line = [&](const char* name, double (*summarise)(const std::vector<double>&)) {

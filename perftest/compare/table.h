@@ -18,10 +18,10 @@ class Table {
   std::string heading() const;
 
   // Keeps Tutti's times for the rows that follow.
-  std::string row(const Entry& entry, const Question& question, const Result& result,
+  std::string row(const BackendEntry& entry, const CallSpec& spec, const Result& result,
                   const std::string& choice);
   // The least ratio and the geometric mean of each column since the last summary; "" if none.
-  std::string summary(const Entry& entry, const Collective& collective);
+  std::string summary(const BackendEntry& entry, const Collective& collective);
 
  private:
   struct Column {

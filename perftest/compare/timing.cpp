@@ -24,42 +24,42 @@ struct Timer::Subject {
   std::function<void()> call_and_wait;
 };
 
-Timer::Timer(const Options& options, const Arena& arena)
-    : options_(options), world_(arena.world), gpu_(arena.device.gpu()) {
+Timer::Timer(const Options& options, const BackendContext& context)
+    : options_(options), world_(context.world), gpu_(context.device.gpu()) {
   if (options.pace) require_feasible(*options.pace, options.paced_calls, world_.size());
   if (options.has_matmul()) {
     for (const Collective* collective : options.collectives) {
-      const auto questions = options.questions_for(options.lineup[0], *collective, world_.size());
-      Matmul::require_rows(questions.front(), world_.size());
+      const auto specs = options.specs_for(options.backends[0], *collective, world_.size());
+      Matmul::require_rows(specs.front(), world_.size());
     }
-    matmul_.emplace(world_, arena.device);
+    matmul_.emplace(world_, context.device);
   }
   if (gpu_ && (options.pace || matmul_)) watch_.emplace(world_, *gpu_);
 }
 
-Result Timer::measure(const Entry& entry, Backend& backend, TestCase& problem) {
+Result Timer::measure(const BackendEntry& entry, Backend& backend, TestCase& test_case) {
   const Subject subject{
       .backend = backend,
-      .call_on = [&](tutti_stream_t stream) { backend.call(problem.call(), stream); },
+      .call_on = [&](tutti_stream_t stream) { backend.call(test_case.call(), stream); },
       .call_and_wait =
           [&] {
-            backend.call(problem.call(), entry.triggered ? gpu_->stream() : TUTTI_NO_STREAM);
+            backend.call(test_case.call(), entry.triggered ? gpu_->stream() : TUTTI_NO_STREAM);
             if (entry.triggered) gpu_->synchronize();
           }};
   Result result;
   const auto inspect = [&](const std::string& when) {
     if (entry.role == Role::floor) return;
-    const std::string fault = world_.first_complaint(problem.find_fault());
+    const std::string fault = world_.first_error(test_case.find_fault());
     if (result.fault.empty() && !fault.empty()) result.fault = fmt::format("{}: {}", when, fault);
   };
   // A later call cannot mend this one, and it sets up what a capture could not.
-  problem.load();
+  test_case.load();
   time_round(subject, Mode::blocking, 1);
   inspect("in the first call");
   const std::vector<Mode> modes = options_.modes_of(entry);
-  if (any_has_matmul(modes)) matmul_->aim_at(problem.call().output);
+  if (any_has_matmul(modes)) matmul_->aim_at(test_case.call().output);
   for (const Mode mode : modes) {
-    problem.load();
+    test_case.load();
     const auto time = [&] {
       mode == Mode::paced ? time_paced(subject, result) : time_rounds(subject, mode, result);
     };
@@ -91,7 +91,7 @@ double Timer::time_round(const Subject& subject, Mode mode, int calls) {
   }
   const double each =
       time_loop(world_, waits_for_each(mode) ? nullptr : gpu_, calls / captured, one);
-  subject.backend.check_health();
+  subject.backend.check_errors();
   return world_.slowest(each) / captured;
 }
 
@@ -105,7 +105,7 @@ void Timer::time_rounds(const Subject& subject, Mode mode, Result& result) {
   result.figures[mode] = {figure_of("time", rounds)};
   if (mode != Mode::beside) return;
   for (double& round : rounds) round = matmul_->slowdown(subject.call_on);
-  subject.backend.check_health();
+  subject.backend.check_errors();
   result.figures[mode].push_back(figure_of("slowdown", rounds, "x", results::Better::neither));
 }
 
@@ -113,7 +113,7 @@ void Timer::time_paced(const Subject& subject, Result& result) {
   time_round(subject, Mode::blocking, kWarmUpCalls);
   const PacedRun run = run_paced(world_, *options_.pace, options_.paced_calls,
                                  [&](int64_t) { subject.call_and_wait(); });
-  subject.backend.check_health();
+  subject.backend.check_errors();
   result.figures[Mode::paced] = figures_of(run.latencies);
   Words parts;
   for (const Part part : {kQueued, kWaiting, kMoving}) {

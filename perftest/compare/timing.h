@@ -30,10 +30,10 @@ struct Result {
 class Timer {
  public:
   // Throws a UsageError if a mode cannot run here.
-  Timer(const Options& options, const Arena& arena);
+  Timer(const Options& options, const BackendContext& context);
 
   // But for the paced mode, a time is the median of five rounds, each timed by its slowest rank.
-  Result measure(const Entry& entry, Backend& backend, TestCase& problem);
+  Result measure(const BackendEntry& entry, Backend& backend, TestCase& test_case);
 
  private:
   struct Subject;

@@ -12,7 +12,7 @@
 
 #include "common/library.h"
 #include "compare/backend.h"
-#include "compare/dialect.h"
+#include "compare/translate.h"
 
 namespace tutti::perftest::compare {
 namespace {
@@ -44,13 +44,13 @@ struct UccApi {
 };
 
 // UCC's out-of-band allgather. It must not block: UCC drives its transports while it waits for one.
-struct Exchange {
+struct OobAllgather {
   std::vector<std::byte> mine;  // a copy, since UCC may send from within the result
   Request request;
 
   static ucc_status_t start(void* mine, void* all, size_t bytes, void* world, void** handle) {
     try {
-      auto exchange = std::make_unique<Exchange>();
+      auto exchange = std::make_unique<OobAllgather>();
       exchange->mine.assign(static_cast<std::byte*>(mine), static_cast<std::byte*>(mine) + bytes);
       exchange->request =
           static_cast<World*>(world)->start_allgather(exchange->mine.data(), all, bytes);
@@ -62,13 +62,13 @@ struct Exchange {
   }
 
   static ucc_status_t test(void* handle) {
-    const tutti_status_t status = tutti_test(static_cast<Exchange*>(handle)->request.get());
+    const tutti_status_t status = tutti_test(static_cast<OobAllgather*>(handle)->request.get());
     if (status == TUTTI_IN_PROGRESS) return UCC_INPROGRESS;
     return status == TUTTI_OK ? UCC_OK : UCC_ERR_NO_MESSAGE;
   }
 
   static ucc_status_t release(void* handle) {
-    delete static_cast<Exchange*>(handle);
+    delete static_cast<OobAllgather*>(handle);
     return UCC_OK;
   }
 };
@@ -92,17 +92,17 @@ constexpr auto kUccTypes = std::to_array<TypeName<ucc_datatype_t>>({
 
 class Ucc final : public Backend {
  public:
-  explicit Ucc(const Arena& arena)
-      : world_(arena.world),
-        gpu_(arena.device.gpu()),
-        queues_(arena.calls_aside),
+  explicit Ucc(const BackendContext& context)
+      : world_(context.world),
+        gpu_(context.device.gpu()),
+        queues_(context.calls_aside),
         memory_(gpu_ ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST) {}
   std::string version() const override { return fmt::format("UCC {}", api_.version()); }
 
   void open(Bytes, Bytes) override {
-    const ucc_oob_coll_t out_of_band{.allgather = Exchange::start,
-                                     .req_test = Exchange::test,
-                                     .req_free = Exchange::release,
+    const ucc_oob_coll_t out_of_band{.allgather = OobAllgather::start,
+                                     .req_test = OobAllgather::test,
+                                     .req_free = OobAllgather::release,
                                      .coll_info = &world_,
                                      .n_oob_eps = static_cast<uint32_t>(world_.size()),
                                      .oob_ep = static_cast<uint32_t>(world_.rank())};
@@ -139,7 +139,7 @@ class Ucc final : public Backend {
     ucc_coll_req_h request = nullptr;
     const ucc_status_t status = api_.collective_init(&arguments, &request, team_);
     if (status == UCC_ERR_NOT_SUPPORTED || status == UCC_ERR_NOT_IMPLEMENTED) {
-      throw Lack("none of its transports takes this call");
+      throw Unsupported("none of its transports takes this call");
     }
     check_ucc(status, "ucc_collective_init");
     // Outlives the call, in case UCC keeps its address.
@@ -161,7 +161,7 @@ class Ucc final : public Backend {
 
   void progress() override { api_.context_progress(context_); }
 
-  void check_health() override {
+  void check_errors() override {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return queued_.empty() || failure_; });
     if (failure_) std::rethrow_exception(failure_);
@@ -202,14 +202,14 @@ class Ucc final : public Backend {
   }
 
   ucc_coll_args_t arguments_for(const tutti_call_t& call) const {
-    if (call.collective == TUTTI_SEND) throw Lack("it has no such call");
+    if (call.collective == TUTTI_SEND) throw Unsupported("it has no such call");
     const Collective& shape = kCollectives.at(call.collective);
     ucc_coll_args_t arguments{.coll_type = kCollectiveNames.at(call.collective),
                               .op = UCC_OP_SUM,
                               .root = static_cast<uint64_t>(call.root)};
     if (!shape.has_data()) return arguments;
     if (!gpu_ && shape.reduces() && call.input.type == TUTTI_FLOAT16) {
-      throw Lack("it does not reduce float16 on the host");
+      throw Unsupported("it does not reduce float16 on the host");
     }
     tutti_buffer_t input = call.collective == TUTTI_BCAST ? call.output : call.input;
     tutti_buffer_t output = call.output;
@@ -243,9 +243,9 @@ class Ucc final : public Backend {
   void open_library() {
     ucc_lib_config_h config = nullptr;
     check_ucc(api_.lib_config_read(nullptr, nullptr, &config), "ucc_lib_config_read");
-    const ucc_lib_params_t wishes{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
+    const ucc_lib_params_t params{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = queues_ ? UCC_THREAD_MULTIPLE : UCC_THREAD_SINGLE};
-    const ucc_status_t status = api_.init(UCC_API_MAJOR, UCC_API_MINOR, &wishes, config, &library_);
+    const ucc_status_t status = api_.init(UCC_API_MAJOR, UCC_API_MINOR, &params, config, &library_);
     api_.lib_config_release(config);
     check_ucc(status, "ucc_init");
   }
@@ -253,21 +253,21 @@ class Ucc final : public Backend {
   void open_context(const ucc_oob_coll_t& out_of_band) {
     ucc_context_config_h config = nullptr;
     check_ucc(api_.context_config_read(library_, nullptr, &config), "ucc_context_config_read");
-    const ucc_context_params_t wishes{.mask = UCC_CONTEXT_PARAM_FIELD_OOB, .oob = out_of_band};
-    const ucc_status_t status = api_.context_create(library_, &wishes, config, &context_);
+    const ucc_context_params_t params{.mask = UCC_CONTEXT_PARAM_FIELD_OOB, .oob = out_of_band};
+    const ucc_status_t status = api_.context_create(library_, &params, config, &context_);
     api_.context_config_release(config);
     check_ucc(status, "ucc_context_create");
   }
 
   void open_team(const ucc_oob_coll_t& out_of_band) {
     // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the mask hides that field.
-    ucc_team_params_t wishes{};
-    wishes.mask =
+    ucc_team_params_t params{};
+    params.mask =
         UCC_TEAM_PARAM_FIELD_OOB | UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE;
-    wishes.oob = out_of_band;
-    wishes.ep = out_of_band.oob_ep;
-    wishes.ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;
-    check_ucc(api_.team_create_post(&context_, 1, &wishes, &team_), "ucc_team_create_post");
+    params.oob = out_of_band;
+    params.ep = out_of_band.oob_ep;
+    params.ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;
+    check_ucc(api_.team_create_post(&context_, 1, &params, &team_), "ucc_team_create_post");
     finish([&] { return api_.team_create_test(team_); }, "ucc_team_create_test");
   }
 
@@ -290,6 +290,8 @@ class Ucc final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_ucc(const Arena& arena) { return std::make_unique<Ucc>(arena); }
+std::unique_ptr<Backend> make_ucc(const BackendContext& context) {
+  return std::make_unique<Ucc>(context);
+}
 
 }  // namespace tutti::perftest::compare

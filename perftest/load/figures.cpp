@@ -7,21 +7,21 @@ namespace tutti::perftest {
 using results::Better;
 using results::Figure;
 
-int64_t bytes_of(const Question& question, int32_t ranks) {
-  return question.count * question.collective->input.blocks(ranks) *
-         static_cast<int64_t>(tutti_type_size(question.type));
+int64_t bytes_of(const CallSpec& spec, int32_t ranks) {
+  return spec.count * spec.collective->input.blocks(ranks) *
+         static_cast<int64_t>(tutti_type_size(spec.type));
 }
 
-std::vector<results::Field> fields_of(const Question& question, int32_t ranks,
+std::vector<results::Field> fields_of(const CallSpec& spec, int32_t ranks,
                                       const MemoryKind& memory) {
-  const Collective& collective = *question.collective;
+  const Collective& collective = *spec.collective;
   std::vector<results::Field> fields{{"collective", collective.name},
                                      {"memory", memory.name},
-                                     {"type", tutti_type_name(question.type)},
-                                     {"bytes", bytes_of(question, ranks)},
-                                     {"in_place", int64_t{question.in_place}}};
-  if (collective.reduces()) fields.push_back({"op", tutti_op_name(question.op)});
-  if (collective.rooted()) fields.push_back({"root", int64_t{question.root}});
+                                     {"type", tutti_type_name(spec.type)},
+                                     {"bytes", bytes_of(spec, ranks)},
+                                     {"in_place", int64_t{spec.in_place}}};
+  if (collective.reduces()) fields.push_back({"op", tutti_op_name(spec.op)});
+  if (collective.rooted()) fields.push_back({"root", int64_t{spec.root}});
   return fields;
 }
 
@@ -31,10 +31,9 @@ Figure figure_of(std::string name, const std::vector<double>& rounds, std::strin
           results::noise_of(rounds)};
 }
 
-Figure bus_bandwidth(const Question& question, int32_t ranks, double microseconds) {
-  const double bytes = question.collective->bus_blocks(ranks) *
-                       static_cast<double>(question.count) *
-                       static_cast<double>(tutti_type_size(question.type));
+Figure bus_bandwidth(const CallSpec& spec, int32_t ranks, double microseconds) {
+  const double bytes = spec.collective->bus_blocks(ranks) * static_cast<double>(spec.count) *
+                       static_cast<double>(tutti_type_size(spec.type));
   return {"bus_bandwidth", bytes / microseconds / 1000, "GB/s"};
 }
 

@@ -78,7 +78,7 @@ ClockWatch::ClockWatch(World& world, const Gpu& gpu) : world_(world) {
   const std::vector<GpuFacts> all = world.allgather(mine);
   const bool reads =
       std::ranges::find(all, mine.uuid, &GpuFacts::uuid) - all.begin() == world.rank();
-  obstacle_ = world.attempt([&] {
+  error_ = world.attempt([&] {
     if (reads) reader_.emplace(mine);
   });
 }
@@ -87,7 +87,7 @@ ClockReport ClockWatch::around(const std::function<void()>& work) {
   const GpuClocks before = read_all();
   work();
   const GpuClocks after = read_all();
-  if (!obstacle_.empty()) return {fmt::format("clocks unknown: {}", obstacle_)};
+  if (!error_.empty()) return {fmt::format("clocks unknown: {}", error_)};
   return {describe(before, after),
           {{"sm_clock_before", static_cast<double>(before.sm), "MHz"},
            {"sm_clock", static_cast<double>(after.sm), "MHz"},
@@ -96,10 +96,10 @@ ClockReport ClockWatch::around(const std::function<void()>& work) {
 }
 
 GpuClocks ClockWatch::read_all() {
-  if (!obstacle_.empty()) return {};
+  if (!error_.empty()) return {};
   GpuClocks lowest{.sm = ~0U, .highest_sm = ~0U, .memory = ~0U};
   world_.barrier();  // all calls have ended
-  obstacle_ = world_.attempt([&] {
+  error_ = world_.attempt([&] {
     if (reader_) lowest = reader_->read();
   });
   for (const GpuClocks& each : world_.allgather(lowest)) {

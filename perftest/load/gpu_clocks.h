@@ -54,7 +54,7 @@ class ClockWatch {
 
   World& world_;
   std::optional<ClockReader> reader_;
-  std::string obstacle_;
+  std::string error_;
 };
 
 }  // namespace tutti::perftest

@@ -39,19 +39,19 @@ Latencies split_latencies(std::span<const Stamp> stamps, int32_t ranks) {
 }
 
 std::vector<std::string> caveats(const Pace& pace, const Latencies& latencies) {
-  std::vector<std::string> sentences;
+  std::vector<std::string> lines;
   const int64_t calls = std::ssize(latencies.parts[kLatency]);
   if (calls < kCallsForP99) {
-    sentences.push_back(fmt::format("p99 rests on few samples: the slowest {} of {} calls",
-                                    calls / 100 + 1, calls));
+    lines.push_back(fmt::format("p99 rests on few samples: the slowest {} of {} calls",
+                                calls / 100 + 1, calls));
   }
   if (pace.rate && *pace.rate * latencies.busy > 1e6) {
-    sentences.push_back(
+    lines.push_back(
         fmt::format("overloaded: {:.0f} calls a second can end, so the queue grows for as long as "
                     "the run lasts",
                     1e6 / latencies.busy));
   }
-  return sentences;
+  return lines;
 }
 
 ClockOffset clock_offset(std::span<const Bracket> mine, std::span<const Bracket> rank_0) {

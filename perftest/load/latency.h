@@ -37,7 +37,7 @@ struct Latencies {
 // `stamps` holds each rank's calls in turn, all on one clock.
 Latencies split_latencies(std::span<const Stamp> stamps, int32_t ranks);
 
-// What a reader has to know of these figures, a sentence each.
+// What a reader has to know of these figures, a line each.
 std::vector<std::string> caveats(const Pace& pace, const Latencies& latencies);
 
 // A rank's clock just before and just after a barrier.

@@ -13,15 +13,15 @@ constexpr int kAsItIs = 0;         // CUBLAS_OP_N
 
 }  // namespace
 
-void Matmul::require_rows(const Question& question, int32_t ranks) {
-  const int64_t blocks = question.collective->output.blocks(ranks);
-  if (blocks > 0 && question.count >= (kWidth + blocks - 1) / blocks) return;
+void Matmul::require_rows(const CallSpec& spec, int32_t ranks) {
+  const int64_t blocks = spec.collective->output.blocks(ranks);
+  if (blocks > 0 && spec.count >= (kWidth + blocks - 1) / blocks) return;
   throw UsageError(fmt::format("the matmul needs a row of {} floats, and this {} gives {}", kWidth,
-                               question.collective->name, question.count * blocks));
+                               spec.collective->name, spec.count * blocks));
 }
 
 Matmul::Matmul(World& world, Device& device) : world_(world), device_(device) {
-  const std::string obstacle = world.attempt([&] {
+  const std::string error = world.attempt([&] {
     constexpr size_t kBytes = sizeof(float) * kWidth * kWidth;
     weights_ = device.allocate(kBytes);
     // Zeros would take less power, and so less time.
@@ -33,7 +33,7 @@ Matmul::Matmul(World& world, Device& device) : world_(world), device_(device) {
     call_in(*cublas_, "cublasSetStream_v2", handle_, device.gpu()->stream());
     call_in(*cublas_, "cublasSetMathMode", handle_, kTensorFloat32);
   });
-  if (!obstacle.empty()) throw UsageError("the matmul needs cuBLAS: " + obstacle);
+  if (!error.empty()) throw UsageError("the matmul needs cuBLAS: " + error);
 }
 
 void Matmul::aim_at(const tutti_buffer_t& output) {

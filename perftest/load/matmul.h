@@ -25,8 +25,8 @@ class Matmul {
   static constexpr int kWidth = 1024;
   static constexpr int64_t kUsualCount = int64_t{32768} * kWidth;  // in one rank's block
 
-  // Throws a UsageError unless the output of `question` makes at least one row.
-  static void require_rows(const Question& question, int32_t ranks);
+  // Throws a UsageError unless the output of `spec` makes at least one row.
+  static void require_rows(const CallSpec& spec, int32_t ranks);
 
   // Collective, and throws a UsageError if cuBLAS cannot be used.
   Matmul(World& world, Device& device);

@@ -90,12 +90,12 @@ std::string differences(const char* what, Facts then, Facts now) {
   return fmt::format("{}: DIFFERENT\n{}", what, at_most_a_few(lines));
 }
 
-struct Partners {
+struct RowPair {
   const Row* then;
   const Row* now;
 };
 
-// One figure of two partners.
+// One figure of two counterparts.
 struct Change {
   const Row* row;
   const Figure* then;
@@ -113,9 +113,9 @@ struct Change {
 
 using Changes = std::map<std::string, std::vector<Change>>;  // by their figure's name
 
-Changes changes_in(const std::vector<Partners>& partners) {
+Changes changes_in(const std::vector<RowPair>& pairs) {
   Changes changes;
-  for (const auto [then, now] : partners) {
+  for (const auto [then, now] : pairs) {
     if (!then->right || !now->right) continue;
     for (const Figure& figure : now->figures) {
       const auto old = std::ranges::find(then->figures, figure.name, &Figure::name);
@@ -194,9 +194,9 @@ std::string listed(const char* heading, const Words& lines) {
   return lines.empty() ? "" : fmt::format("\n{}:\n{}", heading, at_most_a_few(lines));
 }
 
-std::string changed_choices(const std::vector<Partners>& partners) {
+std::string changed_choices(const std::vector<RowPair>& pairs) {
   std::string text;
-  for (const auto [then, now] : partners) {
+  for (const auto [then, now] : pairs) {
     if (lower(then->ran_as) == lower(now->ran_as)) continue;
     text +=
         fmt::format("  {}: was {}, and is {}\n", name_of(*now), lower(then->ran_as), now->ran_as);
@@ -210,7 +210,7 @@ Comparison compare_runs(const Document& baseline, const Document& now, double to
   // Rows that ask the same pair up in their order.
   std::map<std::set<std::string>, std::deque<const Row*>> waiting;
   for (const Row& row : baseline.rows) waiting[key_of(row)].push_back(&row);
-  std::vector<Partners> partners;
+  std::vector<RowPair> pairs;
   std::set<const Row*> taken;
   Words only_now;
   Words only_then;
@@ -222,7 +222,7 @@ Comparison compare_runs(const Document& baseline, const Document& now, double to
       continue;
     }
     if (!row.right || !queue.front()->right) wrong.push_back(name_of(row));
-    partners.push_back({queue.front(), &row});
+    pairs.push_back({queue.front(), &row});
     taken.insert(queue.front());
     queue.pop_front();
   }
@@ -232,8 +232,8 @@ Comparison compare_runs(const Document& baseline, const Document& now, double to
 
   Comparison comparison{differences("Topology", topology_of(baseline), topology_of(now)) +
                         differences("Settings", facts_of(baseline), facts_of(now))};
-  for (const auto& [figure, changes] : changes_in(partners)) judge(changes, tolerance, comparison);
-  comparison.text += changed_choices(partners) + listed("Only in this run", only_now) +
+  for (const auto& [figure, changes] : changes_in(pairs)) judge(changes, tolerance, comparison);
+  comparison.text += changed_choices(pairs) + listed("Only in this run", only_now) +
                      listed("Only in the baseline", only_then) +
                      listed("Wrong in one of the runs, and so not compared", wrong) +
                      fmt::format("\nSlower beyond the noise: {} of {} ratios\n", comparison.slower,

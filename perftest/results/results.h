@@ -40,7 +40,7 @@ struct Figure {
 };
 
 struct Row {
-  std::vector<Field> asked;  // rows of two runs are partners if these are equal
+  std::vector<Field> asked;  // rows of two runs are counterparts if these are equal
   std::string ran_as;
   bool right = true;
   std::vector<Figure> figures;

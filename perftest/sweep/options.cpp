@@ -42,7 +42,7 @@ struct Given {
 };
 
 std::vector<Flag> flags_for(Options& options, Given& given) {
-  Question& question = options.question;
+  CallSpec& spec = options.spec;
   return {
       one_of("-c", "Collective (allreduce)", names_in(kCollectives),
              [&](size_t i) { given.collective = &kCollectives.at(i); }),
@@ -53,9 +53,9 @@ std::vector<Flag> flags_for(Options& options, Given& given) {
       {"-f", "FACTOR", "Factor between counts (2)",
        [&](Text text) { options.factor = parse_integer(text, 2); }},
       one_of("-d", "Type (float32)", names_up_to(TUTTI_FLOAT8_E5M2, tutti_type_name),
-             [&](size_t i) { question.type = static_cast<tutti_type_t>(i); }),
+             [&](size_t i) { spec.type = static_cast<tutti_type_t>(i); }),
       one_of("-o", "Reduction (sum)", names_up_to(TUTTI_BXOR, tutti_op_name),
-             [&](size_t i) { question.op = static_cast<tutti_op_t>(i); }),
+             [&](size_t i) { spec.op = static_cast<tutti_op_t>(i); }),
       one_of("-m", "Memory (host)", names_in(kMemoryKinds),
              [&](size_t i) { given.memory = kMemoryKinds.at(i); }),
       {"-n", "CALLS", "Timed calls (1000; 200 from 64K elements)",
@@ -63,12 +63,10 @@ std::vector<Flag> flags_for(Options& options, Given& given) {
       {"-w", "CALLS", "Warm-up calls (100; 20 from 64K elements)",
        [&](Text text) { given.warmups = parse_integer(text, 0, kMax32Bits); }},
       {"-r", "RANK", "Root (0)",
-       [&](Text text) {
-         question.root = static_cast<int32_t>(parse_integer(text, 0, kMax32Bits));
-       }},
+       [&](Text text) { spec.root = static_cast<int32_t>(parse_integer(text, 0, kMax32Bits)); }},
       {"-S", "RANKS", "Move the root on by this much after each call (0)",
        [&](Text text) { options.root_shift = parse_integer(text, 0, kMax32Bits); }},
-      switch_for("-i", "In place", question.in_place),
+      switch_for("-i", "In place", spec.in_place),
       switch_for("-p", "Persistent: prepare once, start many times", options.persistent),
       switch_for("-T", "Triggered: call on a CUDA stream", options.triggered),
       switch_for("-F", "Print bus bandwidth too", options.bandwidth),
@@ -116,14 +114,14 @@ void fill_in(Options& options, const Given& given) {
     options.large.iterations = std::max(options.large.iterations, kRounds * options.window);
   }
   if (options.kind == Kind::overlap) {
-    options.question.collective = &kCollectives[TUTTI_ALLGATHER];
+    options.spec.collective = &kCollectives[TUTTI_ALLGATHER];
     options.memory = kMemoryKinds[1];
     options.mode = Mode::streaming;
     options.triggered = true;
     options.large = {.warmups = 2, .iterations = 20};
     usual = Matmul::kUsualCount;
   }
-  if (given.collective) options.question.collective = given.collective;
+  if (given.collective) options.spec.collective = given.collective;
   options.memory = given.memory.value_or(options.memory);
   if (options.kind == Kind::sweep) options.mode = given.mode.value_or(options.mode);
   // An end that was left out gives way to the other, and a matmul has one size unless given two.
@@ -139,7 +137,8 @@ void fill_in(Options& options, const Given& given) {
   }
 }
 
-void refuse_strangers(const Options& options, const Given& given, const std::string& kind) {
+void refuse_flags_of_other_kinds(const Options& options, const Given& given,
+                                 const std::string& kind) {
   const auto refuse_if = [&](bool present, const char* flag, const char* reason) {
     if (present)
       throw UsageError(fmt::format("{} does not go with {}, which {}", flag, kind, reason));
@@ -159,10 +158,10 @@ void refuse_strangers(const Options& options, const Given& given, const std::str
   if (options.kind != Kind::overlap) return;
   refuse_if(options.persistent, "-p", "makes plain calls");
   refuse_if(options.root_shift != 0, "-S", "multiplies one rank's output");
-  const Collective& collective = *options.question.collective;
-  refuse_if(options.question.in_place && collective.output.blocks(2) < collective.input.blocks(2),
-            "-i", "needs an output buffer, and in place this collective has none");
-  if (options.question.type != TUTTI_FLOAT32 || options.memory.memory == TUTTI_MEMORY_HOST) {
+  const Collective& collective = *options.spec.collective;
+  refuse_if(options.spec.in_place && collective.output.blocks(2) < collective.input.blocks(2), "-i",
+            "needs an output buffer, and in place this collective has none");
+  if (options.spec.type != TUTTI_FLOAT32 || options.memory.memory == TUTTI_MEMORY_HOST) {
     throw UsageError("--overlap takes float32 in GPU memory");
   }
 }
@@ -178,7 +177,7 @@ void refuse_contradictions(const Options& options) {
   if (options.registered && options.memory.memory != TUTTI_MEMORY_CUDA) {
     throw UsageError("--registered needs -m cuda");
   }
-  if (options.question.in_place && options.question.collective->id == TUTTI_SEND) {
+  if (options.spec.in_place && options.spec.collective->id == TUTTI_SEND) {
     throw UsageError("-i does not go with sendrecv, whose buffers may not overlap");
   }
   if (options.persistent && options.mode == Mode::graph) {
@@ -188,11 +187,11 @@ void refuse_contradictions(const Options& options) {
 
 }  // namespace
 
-std::vector<Question> Options::questions() const {
-  std::vector<Question> rows;
-  if (!question.collective->has_data()) return {question};
+std::vector<CallSpec> Options::specs() const {
+  std::vector<CallSpec> rows;
+  if (!spec.collective->has_data()) return {spec};
   for (int64_t count = first_count; count <= last_count;) {
-    rows.push_back(question);
+    rows.push_back(spec);
     rows.back().count = count;
     if (count > last_count / factor) break;
     count = std::max<int64_t>(1, count * factor);
@@ -201,20 +200,20 @@ std::vector<Question> Options::questions() const {
 }
 
 std::vector<int32_t> Options::roots(int32_t ranks) const {
-  if (!question.collective->rooted()) return {0};
-  if (question.root >= ranks) {
-    throw UsageError(fmt::format("-r {}: the last rank is {}", question.root, ranks - 1));
+  if (!spec.collective->rooted()) return {0};
+  if (spec.root >= ranks) {
+    throw UsageError(fmt::format("-r {}: the last rank is {}", spec.root, ranks - 1));
   }
   std::vector<int32_t> cycle;
-  int32_t root = question.root;
+  int32_t root = spec.root;
   do {
     cycle.push_back(root);
     root = static_cast<int32_t>((root + root_shift) % ranks);
-  } while (root != question.root);
+  } while (root != spec.root);
   return cycle;
 }
 
-Repeats Options::repeats(const Question& row, int32_t ranks) const {
+Repeats Options::repeats(const CallSpec& row, int32_t ranks) const {
   const int64_t elements = row.count * (row.collective->has_blocks() ? ranks : 1);
   return elements < kLargeElements ? small : large;
 }
@@ -235,7 +234,7 @@ std::optional<Options> parse_options(int argc, const char* const* argv,
   options.pace = pace.pace();
   const std::string kind = choose_kind(options, given);
   fill_in(options, given);
-  refuse_strangers(options, given, kind);
+  refuse_flags_of_other_kinds(options, given, kind);
   refuse_contradictions(options);
   return options;
 }

@@ -26,7 +26,7 @@ struct Repeats {
 
 struct Options {
   Kind kind = Kind::sweep;
-  Question question;  // but for its count
+  CallSpec spec;  // but for its count
   MemoryKind memory = kMemoryKinds.front();
   Mode mode = Mode::isolated;
   int64_t first_count = 128;
@@ -46,10 +46,10 @@ struct Options {
 
   bool on_stream() const { return triggered || mode == Mode::graph; }
   // One for each row of the report.
-  std::vector<Question> questions() const;
+  std::vector<CallSpec> specs() const;
   // The roots that successive calls take, until they repeat.
   std::vector<int32_t> roots(int32_t ranks) const;
-  Repeats repeats(const Question& row, int32_t ranks) const;
+  Repeats repeats(const CallSpec& row, int32_t ranks) const;
 };
 
 // Empty after --help or --version. It also takes the flags in `others`.

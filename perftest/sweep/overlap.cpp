@@ -9,48 +9,50 @@
 namespace tutti::perftest::sweep {
 namespace {
 
-struct Way {
+struct OverlapCase {
   const char* name;
   std::optional<Pairing> pairing;  // empty for the call alone
 };
-constexpr std::array<Way, 4> kWays{{{"time", std::nullopt},
-                                    {"matmul", Pairing::matmul},
-                                    {"before", Pairing::before},
-                                    {"beside", Pairing::beside}}};
+constexpr std::array<OverlapCase, 4> kOverlapCases{{{"time", std::nullopt},
+                                                    {"matmul", Pairing::matmul},
+                                                    {"before", Pairing::before},
+                                                    {"beside", Pairing::beside}}};
 
-ResultRow overlap_of(Session& session, Matmul& matmul, const Question& question) {
+ResultRow overlap_of(Session& session, Matmul& matmul, const CallSpec& spec) {
   World& world = session.world();
-  Lane& lane = session.lane();
-  Gpu& gpu = *lane.device->gpu();
-  Trial trial(session.options(), world, lane, question);
-  matmul.aim_at(trial.call().output);
-  const StreamCall call = [&](tutti_stream_t on) { call_once(lane.team.get(), trial.call(), on); };
+  TeamResources& resources = session.resources();
+  Gpu& gpu = *resources.device->gpu();
+  SizeRun size_run(session.options(), world, resources, spec);
+  matmul.aim_at(size_run.call().output);
+  const StreamCall call = [&](tutti_stream_t on) {
+    call_once(resources.team.get(), size_run.call(), on);
+  };
   // The slowest rank's microseconds for one.
-  const auto time = [&](const Way& way, int64_t count) {
+  const auto time = [&](const OverlapCase& overlap, int64_t count) {
     const double each = time_loop(world, &gpu, count, [&] {
-      way.pairing ? matmul.queue(*way.pairing, call) : call(gpu.stream());
+      overlap.pairing ? matmul.queue(*overlap.pairing, call) : call(gpu.stream());
     });
-    check(tutti_team_status(lane.team.get()));
+    check(tutti_team_status(resources.team.get()));
     return world.slowest(each);
   };
 
-  trial.check("before the matmul", [&] { time(kWays[2], 1); });
-  trial.check("beside the matmul", [&] { time(kWays[3], 1); });
-  if (const int64_t warmups = session.repeats(question).warmups) time(kWays[3], warmups);
-  trial.load();
-  std::array<std::vector<double>, kWays.size()> rounds;
+  size_run.check("before the matmul", [&] { time(kOverlapCases[2], 1); });
+  size_run.check("beside the matmul", [&] { time(kOverlapCases[3], 1); });
+  if (const int64_t warmups = session.repeats(spec).warmups) time(kOverlapCases[3], warmups);
+  size_run.load();
+  std::array<std::vector<double>, kOverlapCases.size()> rounds;
   std::vector<double> slowdowns;
   session.time([&] {
-    for (const Round round : session.rounds(question)) {
-      for (size_t i = 0; i < kWays.size(); ++i)
-        rounds.at(i).push_back(time(kWays.at(i), round.count));
+    for (const Round round : session.rounds(spec)) {
+      for (size_t i = 0; i < kOverlapCases.size(); ++i)
+        rounds.at(i).push_back(time(kOverlapCases.at(i), round.count));
       slowdowns.push_back(matmul.slowdown(call));
     }
   });
 
-  ResultRow result_row{.question = question, .verdict = trial.verdict()};
-  for (size_t i = 0; i < kWays.size(); ++i) {
-    result_row.figures.push_back(figure_of(kWays.at(i).name, rounds.at(i)));
+  ResultRow result_row{.spec = spec, .check_result = size_run.check_result()};
+  for (size_t i = 0; i < kOverlapCases.size(); ++i) {
+    result_row.figures.push_back(figure_of(kOverlapCases.at(i).name, rounds.at(i)));
   }
   result_row.figures[1].better = results::Better::neither;  // it is not the library's
   result_row.figures.push_back(figure_of("slowdown", slowdowns, "x", results::Better::neither));
@@ -61,13 +63,13 @@ ResultRow overlap_of(Session& session, Matmul& matmul, const Question& question)
 }  // namespace
 
 void measure_overlap(Session& session) {
-  const std::vector<Question> questions = session.options().questions();
-  Matmul::require_rows(questions.front(), session.world().size());
-  Matmul matmul(session.world(), *session.lane().device);
+  const std::vector<CallSpec> specs = session.options().specs();
+  Matmul::require_rows(specs.front(), session.world().size());
+  Matmul matmul(session.world(), *session.resources().device);
   session.print_header(fmt::format("\n{:>12}{:>12}{:>24}{:>24}{:>12}\n", "Count", "Size",
                                    "Alone, us", "Together, us", "Matmul's") +
                        cells("", "", "call", "matmul", "before", "beside", "slowdown"));
-  for (const Question& question : questions) session.report(overlap_of(session, matmul, question));
+  for (const CallSpec& spec : specs) session.report(overlap_of(session, matmul, spec));
 }
 
 }  // namespace tutti::perftest::sweep

@@ -20,19 +20,19 @@ void measure_paced(Session& session) {
   require_feasible(pace, options.small.iterations, world.size());
   session.print_header(header_line("Pace:", describe(pace)) + "\n" +
                        cells("Count", "Size", "Time, us", "p50", "p99", "max"));
-  for (const Question& question : options.questions()) {
-    Trial trial(options, world, session.lane(), question);
-    const Repeats repeats = session.repeats(question);
-    trial.runner().time(repeats.warmups);
-    trial.load();
+  for (const CallSpec& spec : options.specs()) {
+    SizeRun size_run(options, world, session.resources(), spec);
+    const Repeats repeats = session.repeats(spec);
+    size_run.issuer().time(repeats.warmups);
+    size_run.load();
     PacedRun run;
     session.time([&] {
       run = run_paced(world, pace, repeats.iterations,
-                      [&](int64_t index) { trial.runner().call(index); });
+                      [&](int64_t index) { size_run.issuer().call(index); });
     });
 
-    ResultRow result_row{.question = question,
-                         .verdict = trial.verdict(),
+    ResultRow result_row{.spec = spec,
+                         .check_result = size_run.check_result(),
                          .cells = part_cells(run.latencies, kLatency),
                          .fields = {{"pace", describe(pace)}},
                          .figures = figures_of(run.latencies)};

@@ -25,10 +25,10 @@ bool gathers_or_scatters(const Collective& collective) {
   return collective.rooted() && collective.has_blocks();
 }
 
-std::string bandwidth_cells(const Question& question, int32_t ranks, const Spread& time) {
-  const auto over = [&](double each) { return bus_bandwidth(question, ranks, each).value; };
-  if (!question.collective->has_data()) return cells(kAbsent, kAbsent, kAbsent);
-  if (gathers_or_scatters(*question.collective)) return cells(kAbsent, kAbsent, over(time.most));
+std::string bandwidth_cells(const CallSpec& spec, int32_t ranks, const Spread& time) {
+  const auto over = [&](double each) { return bus_bandwidth(spec, ranks, each).value; };
+  if (!spec.collective->has_data()) return cells(kAbsent, kAbsent, kAbsent);
+  if (gathers_or_scatters(*spec.collective)) return cells(kAbsent, kAbsent, over(time.most));
   return cells(over(time.mean), over(time.least), over(time.most));
 }
 
@@ -46,34 +46,34 @@ void measure_plain(Session& session) {
   World& world = session.world();
   session.print_header(plain_columns(options.bandwidth));
   double total = 0;
-  for (const Question& question : options.questions()) {
-    Trial trial(options, world, session.lane(), question);
-    const Repeats repeats = session.repeats(question);
-    trial.runner().time(repeats.warmups);
-    trial.load();
+  for (const CallSpec& spec : options.specs()) {
+    SizeRun size_run(options, world, session.resources(), spec);
+    const Repeats repeats = session.repeats(spec);
+    size_run.issuer().time(repeats.warmups);
+    size_run.load();
     std::vector<double> rounds;
     double mine = 0;
     session.time([&] {
-      for (const auto [count, first] : session.rounds(question)) {
-        rounds.push_back(trial.runner().time(count, first));
+      for (const auto [count, first] : session.rounds(spec)) {
+        rounds.push_back(size_run.issuer().time(count, first));
         mine += rounds.back() * count / repeats.iterations;
       }
     });
     for (double& round : rounds) round = Spread(world.allgather(round)).mean;
     const Spread time(world.allgather(mine));
 
-    ResultRow result_row{.question = question,
-                         .verdict = trial.verdict(),
+    ResultRow result_row{.spec = spec,
+                         .check_result = size_run.check_result(),
                          .cells = cells(time.mean, time.least, time.most),
                          .figures = {figure_of("time", rounds),
                                      {"avg", time.mean, "us"},
                                      {"min", time.least, "us"},
                                      {"max", time.most, "us"}}};
-    if (options.bandwidth) result_row.cells += bandwidth_cells(question, world.size(), time);
-    if (question.collective->has_data()) {
-      const bool at_root = gathers_or_scatters(*question.collective);
+    if (options.bandwidth) result_row.cells += bandwidth_cells(spec, world.size(), time);
+    if (spec.collective->has_data()) {
+      const bool at_root = gathers_or_scatters(*spec.collective);
       result_row.figures.push_back(
-          bus_bandwidth(question, world.size(), at_root ? time.most : result_row.figures[0].value));
+          bus_bandwidth(spec, world.size(), at_root ? time.most : result_row.figures[0].value));
     }
     session.report(result_row);
     total += time.most;

@@ -11,13 +11,13 @@ const char* form_of(const Options& options) {
 }
 
 std::string format_header(const Options& options, int32_t ranks, const Placement& placement) {
-  const Question& question = options.question;
-  const Collective& collective = *question.collective;
-  const char* const in_place = question.in_place ? "1" : "0";
+  const CallSpec& spec = options.spec;
+  const Collective& collective = *spec.collective;
+  const char* const in_place = spec.in_place ? "1" : "0";
   std::string text = header_line("Collective:", collective.name);
   text += header_line("Memory type:", options.memory.name);
-  text += header_line("Datatype:", tutti_type_name(question.type));
-  text += header_line("Reduction:", collective.reduces() ? tutti_op_name(question.op) : kAbsent);
+  text += header_line("Datatype:", tutti_type_name(spec.type));
+  text += header_line("Reduction:", collective.reduces() ? tutti_op_name(spec.op) : kAbsent);
   text += header_line("Inplace:", collective.has_data() ? in_place : kAbsent);
   text += "Warmup:\n" + header_line("  small", options.small.warmups);
   text += header_line("  large", options.large.warmups);
@@ -30,10 +30,9 @@ std::string format_header(const Options& options, int32_t ranks, const Placement
   return text;
 }
 
-std::string size_cells(const Question& question, int32_t ranks) {
-  if (!question.collective->has_data()) return cells(kAbsent, kAbsent);
-  return cells(question.count * question.collective->input.blocks(ranks),
-               bytes_of(question, ranks));
+std::string size_cells(const CallSpec& spec, int32_t ranks) {
+  if (!spec.collective->has_data()) return cells(kAbsent, kAbsent);
+  return cells(spec.count * spec.collective->input.blocks(ranks), bytes_of(spec, ranks));
 }
 
 std::string note(const std::string& text) { return fmt::format("# {}\n", text); }

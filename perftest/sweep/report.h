@@ -32,7 +32,7 @@ std::string cells(const Values&... values) {
 const char* form_of(const Options& options);
 std::string format_header(const Options& options, int32_t ranks, const Placement& placement);
 // Count and Size.
-std::string size_cells(const Question& question, int32_t ranks);
+std::string size_cells(const CallSpec& spec, int32_t ranks);
 // A line below a row.
 std::string note(const std::string& text);
 

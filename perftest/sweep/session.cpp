@@ -15,14 +15,14 @@ Session::Session(const Options& options, World& world, std::unique_ptr<Device> d
       world_(world),
       results_(results),
       placement_(find_placement(world, *device)),
-      lane_(options, world, std::move(device)) {
+      resources_(options, world, std::move(device)) {
   results.begin(world, placement_);
   // The plain sweep's layout is ucc_perftest's, which has no place for clocks.
-  const Gpu* const gpu = lane_.device->gpu();
+  const Gpu* const gpu = resources_.device->gpu();
   if (gpu && options.kind != Kind::sweep && !options.profile) watch_.emplace(world, *gpu);
 }
 
-std::vector<Round> Session::rounds(const Question& row) const {
+std::vector<Round> Session::rounds(const CallSpec& row) const {
   const int64_t calls = repeats(row).iterations;
   // A round has to fill the window.
   const bool has_window = options_.mode == Mode::streaming && options_.kind != Kind::overlap;
@@ -41,7 +41,7 @@ void Session::print_header(const std::string& rest) {
 }
 
 void Session::time(const std::function<void()>& calls) {
-  Gpu* const gpu = lane_.device->gpu();
+  Gpu* const gpu = resources_.device->gpu();
   if (watch_) {
     clocks_ = watch_->around(calls);
   } else if (options_.profile && gpu) {
@@ -52,15 +52,14 @@ void Session::time(const std::function<void()>& calls) {
 }
 
 void Session::report(const ResultRow& result_row) {
-  const auto& [choice, fault] = result_row.verdict;
-  const Question& question = result_row.question;
+  const auto& [choice, fault] = result_row.check_result;
+  const CallSpec& spec = result_row.spec;
   const std::string clocks = clocks_.text == shown_clocks_ ? "" : note(clocks_.text);
   shown_clocks_ = clocks_.text;
-  world_.print(fmt::format("{}{}  {}{}\n{}{}", size_cells(question, world_.size()),
-                           result_row.cells, choice, fault.empty() ? "" : "  WRONG",
-                           result_row.below, clocks));
+  world_.print(fmt::format("{}{}  {}{}\n{}{}", size_cells(spec, world_.size()), result_row.cells,
+                           choice, fault.empty() ? "" : "  WRONG", result_row.below, clocks));
 
-  results::Row row{fields_of(question, world_.size(), options_.memory), choice, fault.empty(),
+  results::Row row{fields_of(spec, world_.size(), options_.memory), choice, fault.empty(),
                    result_row.figures};
   row.asked.push_back({"run", kKindNames.at(static_cast<size_t>(options_.kind))});
   row.asked.push_back({"mode", kModeNames.at(static_cast<size_t>(options_.mode))});
@@ -80,8 +79,8 @@ void Session::report(const ResultRow& result_row) {
   right_ = false;
   if (world_.rank() != 0) return;
   fmt::print(stderr, "tutti_perftest: wrong result from {} of count {} by {}, {}\n",
-             question.collective->name,
-             question.count * question.collective->input.blocks(world_.size()), choice, fault);
+             spec.collective->name, spec.count * spec.collective->input.blocks(world_.size()),
+             choice, fault);
 }
 
 }  // namespace tutti::perftest::sweep

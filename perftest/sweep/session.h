@@ -7,14 +7,14 @@
 
 #include "load/figures.h"
 #include "load/gpu_clocks.h"
-#include "sweep/trial.h"
+#include "sweep/size_run.h"
 
 namespace tutti::perftest::sweep {
 
 // One row of the report and of the results.
 struct ResultRow {
-  Question question;
-  Verdict verdict;
+  CallSpec spec;
+  CheckResult check_result;
   std::string cells;                   // those after the size
   std::string below;                   // whole lines
   std::vector<results::Field> fields;  // besides those that all kinds have
@@ -34,10 +34,10 @@ class Session {
 
   const Options& options() const { return options_; }
   World& world() { return world_; }
-  Lane& lane() { return lane_; }
-  Repeats repeats(const Question& row) const { return options_.repeats(row, world_.size()); }
+  TeamResources& resources() { return resources_; }
+  Repeats repeats(const CallSpec& row) const { return options_.repeats(row, world_.size()); }
   // The timed calls of a row, cut up.
-  std::vector<Round> rounds(const Question& row) const;
+  std::vector<Round> rounds(const CallSpec& row) const;
 
   // `rest` is what this kind adds to the header, up to its columns' names.
   void print_header(const std::string& rest);
@@ -53,7 +53,7 @@ class Session {
   World& world_;
   results::Results& results_;
   Placement placement_;
-  Lane lane_;
+  TeamResources resources_;
   std::optional<ClockWatch> watch_;
   ClockReport clocks_;
   std::string shown_clocks_;  // the same line is not printed twice in a row

@@ -1,3 +1,3 @@
 add_library(tutti_tune STATIC
-  arena.cpp options.cpp plan.cpp report.cpp series.cpp terms.cpp tune.cpp visit.cpp)
+  candidate_teams.cpp options.cpp plan.cpp report.cpp series.cpp terms.cpp tune.cpp sample.cpp)
 target_link_libraries(tutti_tune PUBLIC tutti_results)

@@ -14,7 +14,7 @@ class Budget {
       : world_(world), since_start_(since_start), total_(seconds) {}
 
   // Collective. Moves the clock on, and returns the greatest of the ranks' values.
-  double meet(double mine = 0) {
+  double sync(double mine = 0) {
     struct Reading {
       double value;
       double seconds;

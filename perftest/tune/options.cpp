@@ -12,7 +12,7 @@ namespace {
 
 using Text = const std::string&;
 
-// Messages are left out, since each pair of ranks chooses for itself.
+// Send and recv are left out, since each pair of ranks chooses for itself.
 constexpr auto kTunable = std::span(kCollectives).first<TUTTI_SEND>();
 constexpr int64_t kLargestBuffer = int64_t{1} << 40;
 

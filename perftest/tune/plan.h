@@ -9,19 +9,19 @@
 
 namespace tutti::perftest::tune {
 
-enum class Stage { coarse, medium, confirm, fine, crossover, close_call };
-inline constexpr std::array kStageNames{"sizes 16 times apart", "sizes 4 times apart",
+enum class Phase { coarse, medium, confirm, fine, crossover, close_call };
+inline constexpr std::array kPhaseNames{"sizes 16 times apart", "sizes 4 times apart",
                                         "second looks",         "sizes 2 times apart",
                                         "crossovers",           "close calls"};
 
-struct Job {
+struct Measurement {
   size_t series;
   int64_t count;
-  Stage stage;
+  Phase phase;
   double seconds;  // an estimate
 };
 
-// All that is worth doing next, the most urgent first: by stage, and then from the smallest size.
-std::vector<Job> plan(const std::vector<Series>& all);
+// All that is worth doing next, the most urgent first: by phase, and then from the smallest size.
+std::vector<Measurement> plan(const std::vector<Series>& all);
 
 }  // namespace tutti::perftest::tune

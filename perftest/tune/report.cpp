@@ -20,7 +20,7 @@ struct Worst {
   void note(double ratio, const Series& series, int64_t count) {
     if (ratio <= loss) return;
     loss = ratio;
-    where = fmt::format("{}, {}", series.name(), spell_size(series.shown_size(count)));
+    where = fmt::format("{}, {}", series.name(), format_size(series.shown_size(count)));
   }
 };
 
@@ -36,7 +36,7 @@ std::string format_table(const Series& series, Reach reach, Worst& worst) {
     const double time = results::median_of(point.best().rounds);
     const std::string& tuned = tuned_choice(series, terms, count);
     text += fmt::format("{:>10}  {:<24}{:>10.2f}  {:<24}{:>10.2f}{:>7.2f}{:>7.2f}  {}\n",
-                        spell_size(series.shown_size(count)), point.present, time * loss.value,
+                        format_size(series.shown_size(count)), point.present, time * loss.value,
                         point.best().candidate, time, loss.value, 2 * loss.error,
                         tuned == point.by_default ? "-" : tuned);
     worst.note(loss.value, series, count);
@@ -64,22 +64,24 @@ Words describe_omissions(const std::vector<Series>& all) {
     std::string where = fmt::format(" on {}", series.memory.name);
     if (!series.points.empty()) {
       where +=
-          fmt::format(" above {}", spell_size(series.shown_size(series.points.rbegin()->first)));
+          fmt::format(" above {}", format_size(series.shown_size(series.points.rbegin()->first)));
     }
     unfinished[where].emplace_back(series.collective->name);
   }
-  Words sentences;
-  sentences.reserve(unfinished.size() + 1);
-  for (const auto& [where, names] : unfinished) sentences.push_back(join(names, ", ") + where);
-  const std::vector<Job> undone = plan(all);
+  Words lines;
+  lines.reserve(unfinished.size() + 1);
+  for (const auto& [where, names] : unfinished) lines.push_back(join(names, ", ") + where);
+  const std::vector<Measurement> undone = plan(all);
   Words refinements;
-  for (size_t stage = 1; stage < kStageNames.size(); ++stage) {
-    const auto jobs = std::ranges::count(undone, static_cast<Stage>(stage), &Job::stage);
-    if (jobs > 0) refinements.push_back(fmt::format("{} ({})", kStageNames.at(stage), jobs));
+  for (size_t phase = 1; phase < kPhaseNames.size(); ++phase) {
+    const auto measurements =
+        std::ranges::count(undone, static_cast<Phase>(phase), &Measurement::phase);
+    if (measurements > 0)
+      refinements.push_back(fmt::format("{} ({})", kPhaseNames.at(phase), measurements));
   }
-  if (!refinements.empty()) sentences.push_back(join(refinements, ", "));
-  for (std::string& each : sentences) each = fmt::format("Left out for lack of time: {}", each);
-  return sentences;
+  if (!refinements.empty()) lines.push_back(join(refinements, ", "));
+  for (std::string& each : lines) each = fmt::format("Left out for lack of time: {}", each);
+  return lines;
 }
 
 std::string format_terms(const std::vector<Series>& all, Reach reach, const Words& notes) {
@@ -98,7 +100,7 @@ std::string format_terms(const std::vector<Series>& all, Reach reach, const Word
     double gain = 1;
     for (const Term& term : choose_terms(series, reach)) {
       if (term.gain <= least_gain) continue;
-      lines += spell(series, term) + "\n";
+      lines += format_term(series, term) + "\n";
       gain = std::max(gain, term.gain);
     }
     if (lines.empty()) continue;
@@ -125,7 +127,7 @@ std::vector<results::Row> rows_of(const Series& series, const std::vector<result
         const double bytes = series.collective->bus_blocks(series.ranks) *
                              static_cast<double>(count * series.element_bytes);
         // Fewer rounds say too little of the noise for a baseline.
-        const bool judged = trial.rounds.size() >= kRoundsInAVisit;
+        const bool judged = trial.rounds.size() >= kRoundsInASample;
         row.figures = {
             {"time", time, "us", judged ? results::Better::lower : results::Better::neither,
              results::noise_of(trial.rounds)},

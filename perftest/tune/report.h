@@ -10,7 +10,7 @@
 namespace tutti::perftest::tune {
 
 std::string format_tables(const std::vector<Series>& all, Reach reach);
-// Sentences on the jobs that the budget had no room for.
+// Lines on the measurements that the budget had no room for.
 Words describe_omissions(const std::vector<Series>& all);
 // `notes` become comments.
 std::string format_terms(const std::vector<Series>& all, Reach reach, const Words& notes);

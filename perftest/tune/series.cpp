@@ -52,8 +52,8 @@ bool Point::departs() const {
 }
 
 bool Point::close_call() const {
-  // A first visit may have met a passing disturbance, which its own rounds do not show.
-  if (visits == 1 && (departs() || loss_of(present).value > kWorthwhile)) return true;
+  // A first sample may have met a passing disturbance, which its own rounds do not show.
+  if (samples == 1 && (departs() || loss_of(present).value > kWorthwhile)) return true;
   return std::ranges::any_of(trials, [&](const Trial& each) {
     const Ratio loss = loss_of(each.candidate);
     return !each.retired && !loss.surely_above(kWorthwhile) && !loss.surely_below(kWorthwhile);
@@ -88,7 +88,7 @@ int64_t middle(int64_t low, int64_t high) {
   return std::min(low + 1, high);
 }
 
-std::string spell_size(int64_t bytes) {
+std::string format_size(int64_t bytes) {
   constexpr std::array kUnits{"", "K", "M", "G", "T"};
   size_t unit = 0;
   for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;

@@ -13,7 +13,7 @@ namespace tutti::perftest::tune {
 
 // A smaller gain is not worth a term.
 inline constexpr double kWorthwhile = 1.03;
-inline constexpr size_t kRoundsInAVisit = 5;
+inline constexpr size_t kRoundsInASample = 5;
 
 // One candidate at one size.
 struct Trial {
@@ -41,8 +41,8 @@ struct Point {
   std::vector<Trial> trials;  // one at least has rounds
   std::string by_default;
   std::string present;  // what the settings in force choose
-  int visits = 0;
-  double seconds = 0;  // that the first visit took, without set-up
+  int samples = 0;
+  double seconds = 0;  // that the first sample took, without set-up
 
   const Trial* find(const std::string& candidate) const;
   const Trial& best() const;
@@ -78,6 +78,6 @@ struct Series {
 // The roundest number near the geometric mean of `low` and `high`; `high` if none lies between.
 int64_t middle(int64_t low, int64_t high);
 // As "192K".
-std::string spell_size(int64_t bytes);
+std::string format_size(int64_t bytes);
 
 }  // namespace tutti::perftest::tune

@@ -115,12 +115,12 @@ const std::string& tuned_choice(const Series& series, const std::vector<Term>& t
   return found == terms.rend() ? series.points.at(count).by_default : found->candidate;
 }
 
-std::string spell(const Series& series, const Term& term) {
+std::string format_term(const Series& series, const Term& term) {
   const size_t slash = term.candidate.find('/');
   std::string sizes;
   if (term.first != 0 || term.last) {
     sizes =
-        fmt::format(":{}-{}", spell_size(term.first), term.last ? spell_size(*term.last) : "inf");
+        fmt::format(":{}-{}", format_size(term.first), term.last ? format_size(*term.last) : "inf");
   }
   return fmt::format("{} = {}:{}:[{}]{}:{}:@{}", term.candidate.substr(0, slash),
                      series.collective->name, series.memory.name, series.ranks, sizes, kScore,

@@ -29,6 +29,6 @@ std::vector<Term> choose_terms(const Series& series, Reach reach);
 const std::string& tuned_choice(const Series& series, const std::vector<Term>& terms,
                                 int64_t count);
 // As "cuda = bcast:cuda:[8]:0-4K:1000:@ring".
-std::string spell(const Series& series, const Term& term);
+std::string format_term(const Series& series, const Term& term);
 
 }  // namespace tutti::perftest::tune

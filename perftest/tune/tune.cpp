@@ -12,7 +12,7 @@
 #include "tune/plan.h"
 #include "tune/progress.h"
 #include "tune/report.h"
-#include "tune/visit.h"
+#include "tune/sample.h"
 #include "whole_file.h"
 
 namespace tutti::perftest::tune {
@@ -54,8 +54,8 @@ class Tuner {
     for (const MemoryKind memory : kTunableMemory) {
       try {
         open(memory);
-      } catch (const UsageError& refusal) {
-        absences_ += fmt::format("Not tuned: {}: {}\n", memory.name, refusal.what());
+      } catch (const UsageError& error) {
+        absences_ += fmt::format("Not tuned: {}: {}\n", memory.name, error.what());
       }
     }
     if (series_.empty()) throw UsageError(absences_.substr(0, absences_.size() - 1));
@@ -73,15 +73,16 @@ class Tuner {
 
   void search() {
     Progress progress(world_.rank() == 0);
-    while (const std::optional<Job> job = next_job()) {
-      Series& series = series_[job->series];
-      progress.show(budget_, fmt::format("{}: {}", kStageNames.at(static_cast<size_t>(job->stage)),
-                                         series.name()));
+    while (const std::optional<Measurement> measurement = next_measurement()) {
+      Series& series = series_[measurement->series];
+      progress.show(budget_,
+                    fmt::format("{}: {}", kPhaseNames.at(static_cast<size_t>(measurement->phase)),
+                                series.name()));
       try {
-        visit({world_, budget_, maps_, arenas_.at(series.memory.memory), options_.type}, series,
-              job->count);
-      } catch (const UsageError& refusal) {
-        notes_.push_back(fmt::format("Given up: {}: {}", series.name(), refusal.what()));
+        sample({world_, budget_, maps_, teams_.at(series.memory.memory), options_.type}, series,
+               measurement->count);
+      } catch (const UsageError& error) {
+        notes_.push_back(fmt::format("Given up: {}: {}", series.name(), error.what()));
         series.given_up = true;
       }
     }
@@ -89,10 +90,10 @@ class Tuner {
 
   // Returns whether every result was right.
   bool conclude(results::Results& results) {
-    for (const auto& [memory, arena] : arenas_) {
-      if (arena.left_out().empty()) continue;
+    for (const auto& [memory, teams] : teams_) {
+      if (teams.left_out().empty()) continue;
       notes_.push_back(fmt::format("Left out for lack of time to set them up: {} on {}",
-                                   join(arena.left_out(), ", "), tutti_memory_name(memory)));
+                                   join(teams.left_out(), ", "), tutti_memory_name(memory)));
     }
     std::ranges::copy(describe_omissions(series_), std::back_inserter(notes_));
     const Reach reach{.down = !options_.smallest, .up = !options_.largest};
@@ -101,7 +102,7 @@ class Tuner {
     if (world_.rank() == 0) write_file(reach);
     bool right = std::ranges::none_of(series_, &Series::given_up);
     for (const Series& series : series_) {
-      const Form form = arenas_.at(series.memory.memory).form();
+      const Form form = teams_.at(series.memory.memory).form();
       for (const results::Row& row :
            rows_of(series, {{"run", "tune"},
                             {"type", tutti_type_name(options_.type)},
@@ -117,23 +118,26 @@ class Tuner {
   void open(MemoryKind memory) {
     std::unique_ptr<Device> device;
     world_.require([&] { device = open_device(memory.memory); });
-    Arena& arena =
-        arenas_.try_emplace(memory.memory, world_, budget_, maps_, std::move(device), options_.form)
+    CandidateTeams& teams =
+        teams_.try_emplace(memory.memory, world_, budget_, maps_, std::move(device), options_.form)
             .first->second;
-    placement_ = find_placement(world_, arena.device());
+    placement_ = find_placement(world_, teams.device());
     for (const Collective* each : options_.collectives) {
       series_.push_back(series_for(options_, *each, memory, world_.size()));
     }
   }
 
   // Rank 0's, since another host's mathematics library may round otherwise.
-  std::optional<Job> next_job() {
-    budget_.meet();
-    std::optional<Job> next;
+  std::optional<Measurement> next_measurement() {
+    budget_.sync();
+    std::optional<Measurement> next;
     if (world_.rank() == 0) {
-      const std::vector<Job> jobs = plan(series_);
-      const auto fits = [&](const Job& job) { return job.seconds < budget_.left(); };
-      if (const auto first = std::ranges::find_if(jobs, fits); first != jobs.end()) next = *first;
+      const std::vector<Measurement> measurements = plan(series_);
+      const auto fits = [&](const Measurement& measurement) {
+        return measurement.seconds < budget_.left();
+      };
+      if (const auto first = std::ranges::find_if(measurements, fits); first != measurements.end())
+        next = *first;
     }
     return world_.allgather(next).front();
   }
@@ -149,7 +153,7 @@ class Tuner {
     const std::string header = library_report(query);
     Words notes = {fmt::format("Timed with {}, in {:.0f} s of a budget of {:g} s",
                                tutti_type_name(options_.type), budget_.spent(), options_.budget)};
-    if (arenas_.contains(TUTTI_MEMORY_CUDA)) {
+    if (teams_.contains(TUTTI_MEMORY_CUDA)) {
       notes[0] += fmt::format("; on the GPU in the form \"{}\"",
                               kFormNames.at(static_cast<size_t>(options_.form)));
     }
@@ -163,7 +167,7 @@ class Tuner {
   World& world_;
   Budget budget_;
   Maps maps_;
-  std::map<tutti_memory_t, Arena> arenas_;
+  std::map<tutti_memory_t, CandidateTeams> teams_;
   Placement placement_;
   std::vector<Series> series_;
   std::string absences_;

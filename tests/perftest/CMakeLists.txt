@@ -5,7 +5,7 @@ target_link_options(faulty_call INTERFACE LINKER:--wrap=tutti_call,--wrap=tutti_
 add_executable(faulty_perftest)
 target_link_libraries(faulty_perftest PRIVATE tutti_perftest_main faulty_call)
 add_executable(faulty_compare)
-target_link_libraries(faulty_compare PRIVATE tutti_contest faulty_call)
+target_link_libraries(faulty_compare PRIVATE tutti_compare_main faulty_call)
 
 add_library(mock_clocks MODULE mock_clocks.cpp)
 set_target_properties(mock_clocks PROPERTIES

@@ -31,12 +31,14 @@ compare::Result result_of(const std::vector<double>& times, const std::string& f
 }
 
 TEST(CompareTable, DividesAPeersTimesByBothOfTuttisRowsAndLeavesOutWrongOnes) {
-  const compare::Entry ours{.name = "ours", .role = compare::Role::ours};
-  const compare::Entry triggered{.name = "ours", .role = compare::Role::ours, .triggered = true};
-  const compare::Entry peer{.name = "peer"};
+  const compare::BackendEntry ours{.name = "ours", .role = compare::Role::ours};
+  const compare::BackendEntry triggered{
+      .name = "ours", .role = compare::Role::ours, .triggered = true};
+  const compare::BackendEntry peer{.name = "peer"};
   const perftest::Collective& allgather = perftest::kCollectives[TUTTI_ALLGATHER];
   compare::Table table(2, {compare::Mode::stream});
-  const auto row = [&](const compare::Entry& who, int64_t count, const compare::Result& result) {
+  const auto row = [&](const compare::BackendEntry& who, int64_t count,
+                       const compare::Result& result) {
     return words_of(table.row(who, {.collective = &allgather, .count = count}, result, ""));
   };
   for (const int64_t count : {1, 2, 3}) {
@@ -58,7 +60,7 @@ TEST(CompareTable, DividesAPeersTimesByBothOfTuttisRowsAndLeavesOutWrongOnes) {
 TEST(CompareTable, HasTheColumnsOfThePairsAndOfThePaceOnlyWhereTheyRan) {
   using compare::Mode;
   compare::Table table(2, {Mode::beside, Mode::paced});
-  const auto row = [&](const compare::Entry& who, double time, double p99) {
+  const auto row = [&](const compare::BackendEntry& who, double time, double p99) {
     const compare::Result result{
         .figures = {{Mode::beside, {{"time", 10 * time}, {"slowdown", 1.5}}},
                     {Mode::paced, {{"time", time}, {"time_p99", p99}, {"time_max", 99}}}},

@@ -23,19 +23,19 @@ Series series_of(tutti_collective_t collective, int32_t ranks = 8) {
   return {&kCollectives[collective], kMemoryKinds[1], ranks, 4, 4, 4 << 20};
 }
 
-// Does what the plan asks, `jobs` times at most.
-Series explored(Series series, const Model& model, double noise = 0, int jobs = 1000) {
+// Does what the plan asks, `measurements` times at most.
+Series explored(Series series, const Model& model, double noise = 0, int measurements = 1000) {
   std::mt19937 random(1);
-  for (auto next = plan({series}); !next.empty() && jobs-- > 0; next = plan({series})) {
+  for (auto next = plan({series}); !next.empty() && measurements-- > 0; next = plan({series})) {
     const auto bytes = static_cast<double>(series.buffer_bytes(next[0].count));
     Point& point = series.points[next[0].count];
     point.by_default = point.present = model.begin()->first;
-    ++point.visits;
+    ++point.samples;
     point.trials.resize(model.size());
     auto trial = point.trials.begin();
     for (const auto& [name, time] : model) {
       trial->candidate = name;
-      for (size_t round = 0; round < kRoundsInAVisit; ++round) {
+      for (size_t round = 0; round < kRoundsInASample; ++round) {
         trial->rounds.push_back(time(bytes) * (1 + noise * (random() % 2001 / 1000.0 - 1)));
       }
       ++trial;
@@ -46,7 +46,7 @@ Series explored(Series series, const Model& model, double noise = 0, int jobs = 
 
 Words lines_for(const Series& series, Reach reach = {}) {
   Words lines;
-  for (const Term& term : choose_terms(series, reach)) lines.push_back(spell(series, term));
+  for (const Term& term : choose_terms(series, reach)) lines.push_back(format_term(series, term));
   return lines;
 }
 

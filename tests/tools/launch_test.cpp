@@ -68,7 +68,7 @@ TEST_F(Launch, RefusesBadInputInOneSentence) {
   struct Case {
     Words arguments;
     int status;
-    const char* sentence;
+    const char* message;
   };
   const std::vector<Case> cases = {
       {{}, 2, "-n must give the number of ranks"},
@@ -86,8 +86,8 @@ TEST_F(Launch, RefusesBadInputInOneSentence) {
       {{"-n", "2", folder}, 126, "is not an executable file"}};
   for (const Case& each : cases) {
     const Outcome outcome = launch(each.arguments);
-    EXPECT_EQ(outcome.status, each.status) << each.sentence;
-    EXPECT_THAT(sorted_lines(outcome.err), testing::ElementsAre(HasSubstr(each.sentence)));
+    EXPECT_EQ(outcome.status, each.status) << each.message;
+    EXPECT_THAT(sorted_lines(outcome.err), testing::ElementsAre(HasSubstr(each.message)));
   }
 }
 

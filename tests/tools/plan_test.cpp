@@ -23,31 +23,31 @@ TEST(CpuList, ReadsRangesAndSingles) {
 }
 
 TEST(Binding, GivesWholeCoresNearEachGpu) {
-  EXPECT_EQ(deal_cpus(kCores, {kLeft, kRight, kLeft, kRight}),
+  EXPECT_EQ(assign_cpus(kCores, {kLeft, kRight, kLeft, kRight}),
             (Shares{{0, 1, 8, 9}, {4, 5, 12, 13}, {2, 3, 10, 11}, {6, 7, 14, 15}}));
 }
 
 TEST(Binding, KeepsSharesEqual) {
-  EXPECT_EQ(deal_cpus(kCores, Shares(3, kLeft)), (Shares{{0, 8}, {1, 9}, {2, 10}}));
+  EXPECT_EQ(assign_cpus(kCores, Shares(3, kLeft)), (Shares{{0, 8}, {1, 9}, {2, 10}}));
 }
 
 TEST(Binding, SplitsCoresOnlyWhenRanksOutnumberThem) {
-  EXPECT_EQ(deal_cpus(kCores, Shares(5, kLeft)), (Shares{{0}, {8}, {1}, {9}, {2}}));
+  EXPECT_EQ(assign_cpus(kCores, Shares(5, kLeft)), (Shares{{0}, {8}, {1}, {9}, {2}}));
 }
 
 TEST(Binding, StaysWithinTheCpuset) {
-  EXPECT_EQ(deal_cpus({{1}, {3, 11}, {6}}, {kLeft, kRight}), (Shares{{1, 3, 11}, {6}}));
+  EXPECT_EQ(assign_cpus({{1}, {3, 11}, {6}}, {kLeft, kRight}), (Shares{{1, 3, 11}, {6}}));
 }
 
 TEST(Binding, DropsNearnessWhenAGpuHasNoAllowedCpu) {
-  EXPECT_EQ(deal_cpus({{0, 8}, {1, 9}}, {kLeft, kRight}), (Shares{{0, 8}, {1, 9}}));
+  EXPECT_EQ(assign_cpus({{0, 8}, {1, 9}}, {kLeft, kRight}), (Shares{{0, 8}, {1, 9}}));
 }
 
 TEST(Binding, KeepsSharesDisjointWhenNeighbourhoodsOverlap) {
-  EXPECT_EQ(deal_cpus(kCores, {{}, kLeft}), (Shares{kLeft, kRight}));
+  EXPECT_EQ(assign_cpus(kCores, {{}, kLeft}), (Shares{kLeft, kRight}));
 }
 
-TEST(Binding, IsOffWhenRanksOutnumberCpus) { EXPECT_EQ(deal_cpus(kCores, Shares(17)), Shares{}); }
+TEST(Binding, IsOffWhenRanksOutnumberCpus) { EXPECT_EQ(assign_cpus(kCores, Shares(17)), Shares{}); }
 
 const std::vector<Gpu> kAlike = {
     {"GPU-aa1", "H100", {0}}, {"GPU-aa2", "H100", {1}}, {"GPU-bb3", "H100", {2}}};

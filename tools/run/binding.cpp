@@ -37,7 +37,7 @@ std::vector<Cpus> threads_of(const std::vector<Cpus>& cores) {
 }
 
 // Empty if some pool is too small for its ranks, or overlaps another.
-std::vector<Cpus> deal_nearby(const std::vector<Cpus>& cores, const std::vector<Cpus>& nearby) {
+std::vector<Cpus> assign_nearby(const std::vector<Cpus>& cores, const std::vector<Cpus>& nearby) {
   std::map<std::vector<Cpus>, std::vector<size_t>> ranks_by_pool;
   for (size_t rank = 0; rank < nearby.size(); ++rank) {
     ranks_by_pool[cores_within(cores, nearby[rank])].push_back(rank);
@@ -91,9 +91,9 @@ std::vector<Cpus> allowed_cores() {
   return cores;
 }
 
-std::vector<Cpus> deal_cpus(const std::vector<Cpus>& cores, const std::vector<Cpus>& nearby) {
-  std::vector<Cpus> shares = deal_nearby(cores, nearby);
-  if (shares.empty()) shares = deal_nearby(cores, std::vector<Cpus>(nearby.size()));
+std::vector<Cpus> assign_cpus(const std::vector<Cpus>& cores, const std::vector<Cpus>& nearby) {
+  std::vector<Cpus> shares = assign_nearby(cores, nearby);
+  if (shares.empty()) shares = assign_nearby(cores, std::vector<Cpus>(nearby.size()));
   return shares;
 }
 

@@ -19,7 +19,7 @@ std::vector<Cpus> allowed_cores();
 // Disjoint shares of `cores`, one for each rank, from the CPUs that are `nearby` to that rank
 // (empty for anywhere). Where those cannot be shared out, nearness is dropped. No shares at all
 // where ranks outnumber CPUs.
-std::vector<Cpus> deal_cpus(const std::vector<Cpus>& cores, const std::vector<Cpus>& nearby);
+std::vector<Cpus> assign_cpus(const std::vector<Cpus>& cores, const std::vector<Cpus>& nearby);
 
 bool bind_to(const Cpus& cpus);
 

@@ -17,11 +17,11 @@ bool from_keyboard(const siginfo_t& info) {
 
 }  // namespace
 
-Ending run_job(const Job& job) {
+JobResult run_job(const Job& job) {
   adopt_orphans();
   // The keeper of MPS, and whatever a shell started before it became the launcher.
   const std::set<pid_t> outsiders = children();
-  const Launcher launcher{.pid = getpid(), .group = getpgrp()};
+  const LauncherIds launcher{.pid = getpid(), .group = getpgrp()};
   const pid_t supervisor = fork_child([&] { return supervise(job, launcher); });
 
   bool interrupted = false;

@@ -19,11 +19,11 @@ struct Job {
   std::chrono::milliseconds grace;  // before SIGTERM, and again before SIGKILL
 };
 
-struct Ending {
+struct JobResult {
   int status;        // of the first rank that failed, or 0
   bool interrupted;  // the launcher got SIGINT
 };
 
-Ending run_job(const Job& job);
+JobResult run_job(const Job& job);
 
 }  // namespace tutti::launcher

@@ -35,12 +35,12 @@ std::vector<Cpus> cpus_near_each_rank(const std::vector<Gpu>& gpus, int ranks) {
   return nearby;
 }
 
-Ending launch(const Options& options) {
+JobResult launch(const Options& options) {
   Job job{.command = {find_program(options.command.front()), options.command},
           .ranks = options.ranks,
           .grace = options.grace};
   const std::vector<Gpu> gpus = options.bind || options.mps ? find_gpus() : std::vector<Gpu>();
-  if (options.bind) job.shares = deal_cpus(allowed_cores(), cpus_near_each_rank(gpus, job.ranks));
+  if (options.bind) job.shares = assign_cpus(allowed_cores(), cpus_near_each_rank(gpus, job.ranks));
 
   std::optional<Mps> mps;
   const int gpu_count = static_cast<int>(gpus.size());
@@ -65,16 +65,16 @@ int main(int argc, char** argv) {
     const std::optional<Options> options = parse_options(argc, argv);
     if (!options) return 0;
     hold_signals();
-    const Ending ending = launch(*options);
+    const JobResult result = launch(*options);
     // A shell stops its script on Ctrl-C only if the command died of the signal.
-    if (ending.interrupted && ending.status == 128 + SIGINT) {
+    if (result.interrupted && result.status == 128 + SIGINT) {
       std::raise(SIGINT);
       release_signals();
     }
-    return ending.status;
-  } catch (const UsageError& refusal) {
-    say("{}", refusal.what());
-    return refusal.status;
+    return result.status;
+  } catch (const UsageError& error) {
+    say("{}", error.what());
+    return error.status;
   } catch (const std::exception& error) {
     say("{}", error.what());
     return kFailed;

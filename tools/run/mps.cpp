@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 constexpr const char* kControl = "nvidia-cuda-mps-control";
 constexpr const char* kPipeVariable = "CUDA_MPS_PIPE_DIRECTORY";
 constexpr int kMaxClients = 48;  // on one GPU
-constexpr auto kPatience = 10s;
+constexpr auto kTimeout = 10s;
 // The daemon makes sockets two levels below the temporary folder, and their paths end at 107 bytes.
 constexpr size_t kLongestTemporaryPath = 40;
 
@@ -32,7 +32,7 @@ void warn_time_sliced(std::string_view reason) {
   say("warning: ranks share a GPU without MPS, so they run time-sliced and slower: {}", reason);
 }
 
-Environment folder_variables(const fs::path& folder) {
+EnvironmentChanges folder_variables(const fs::path& folder) {
   return {{kPipeVariable, folder / "pipe"}, {"CUDA_MPS_LOG_DIRECTORY", folder / "log"}};
 }
 
@@ -40,7 +40,7 @@ bool has_socket(const fs::path& pipes) { return access((pipes / "control").c_str
 
 // Reaps other children too: the control program may be waiting for the daemon to vanish.
 std::optional<int> wait_for(pid_t child) {
-  const Deadline deadline = Clock::now() + kPatience;
+  const Deadline deadline = Clock::now() + kTimeout;
   do {
     int raw = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &raw, WNOHANG)) > 0;) {
@@ -56,10 +56,10 @@ class Daemon {
  public:
   explicit Daemon(std::string control) : control_(std::move(control)) {
     const char* variable = std::getenv("TMPDIR");
-    const std::string wish = variable != nullptr ? variable : "";
-    const bool usable = wish.starts_with('/') && wish.size() <= kLongestTemporaryPath &&
-                        access(wish.c_str(), W_OK) == 0;
-    std::string name = (usable ? wish : "/tmp") + "/tutti-mps-XXXXXX";
+    const std::string wanted = variable != nullptr ? variable : "";
+    const bool usable = wanted.starts_with('/') && wanted.size() <= kLongestTemporaryPath &&
+                        access(wanted.c_str(), W_OK) == 0;
+    std::string name = (usable ? wanted : "/tmp") + "/tutti-mps-XXXXXX";
     if (mkdtemp(name.data()) == nullptr) checked(-1, "cannot make a temporary folder");
     folder_ = name;
   }
@@ -68,7 +68,7 @@ class Daemon {
   ~Daemon() {
     try {
       const bool quitting = started_ && ask("quit", folder_variables(folder_));
-      const Deadline term_at = Clock::now() + (quitting ? kPatience : 0s);
+      const Deadline term_at = Clock::now() + (quitting ? kTimeout : 0s);
       end_children(term_at, term_at + 2s);
       fs::remove_all(folder_);
     } catch (const std::exception& error) {
@@ -87,7 +87,7 @@ class Daemon {
   void start() {
     fs::create_directory(folder_ / "pipe");
     fs::create_directory(folder_ / "log");
-    const Environment variables = folder_variables(folder_);
+    const EnvironmentChanges variables = folder_variables(folder_);
     const std::optional<int> status = control({kControl, "-d"}, variables, "/dev/null");
     if (!status) throw failure("did not return");
     if (*status != 0) throw failure(fmt::format("exited with status {}", *status));
@@ -101,8 +101,8 @@ class Daemon {
   }
 
  private:
-  std::optional<int> control(const std::vector<std::string>& argv, const Environment& variables,
-                             const std::string& input) const {
+  std::optional<int> control(const std::vector<std::string>& argv,
+                             const EnvironmentChanges& variables, const std::string& input) const {
     return wait_for(fork_child([&]() -> int {
       redirect(STDIN_FILENO, input, O_RDONLY);
       // A daemon that kept the launcher's streams would hold the user's pipes open.
@@ -112,7 +112,7 @@ class Daemon {
     }));
   }
 
-  bool ask(std::string_view request, const Environment& variables) const {
+  bool ask(std::string_view request, const EnvironmentChanges& variables) const {
     std::ofstream(folder_ / "request") << request << '\n';
     return control({kControl}, variables, folder_ / "request") == 0;
   }

@@ -20,12 +20,12 @@ class Mps {
   ~Mps();  // waits for the keeper, so that the next job finds the GPU free
 
   // What makes a process a client.
-  const Environment& environment() const { return environment_; }
+  const EnvironmentChanges& environment() const { return environment_; }
 
  private:
   Descriptor lifeline_;
   pid_t keeper_ = -1;
-  Environment environment_;
+  EnvironmentChanges environment_;
 };
 
 }  // namespace tutti::launcher

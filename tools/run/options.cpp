@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kLongestGrace = 86400;
 
-[[noreturn]] void refuse(std::string_view sentence) {
-  throw UsageError(kBadUsage, fmt::format("{}; see tutti_run --help", sentence));
+[[noreturn]] void refuse(std::string_view message) {
+  throw UsageError(kBadUsage, fmt::format("{}; see tutti_run --help", message));
 }
 
 template <class Number>

@@ -9,12 +9,12 @@
 namespace tutti::launcher {
 
 // Changes to the launcher's environment; std::nullopt removes a variable.
-using Environment = std::map<std::string, std::optional<std::string>>;
+using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 
 struct Command {
   std::string path;
   std::vector<std::string> argv;
-  Environment environment;
+  EnvironmentChanges environment;
 };
 
 std::optional<std::string> find_on_path(const std::string& name);

@@ -18,10 +18,10 @@ inline constexpr int kBadUsage = 2;
 inline constexpr int kNotExecutable = 126;
 inline constexpr int kNotFound = 127;
 
-// Ends the launcher with a sentence and a status.
+// Ends the launcher with an error message and a status.
 struct UsageError : std::runtime_error {
-  UsageError(int exit_status, const std::string& sentence)
-      : std::runtime_error(sentence), status(exit_status) {}
+  UsageError(int exit_status, const std::string& message)
+      : std::runtime_error(message), status(exit_status) {}
   int status;
 };
 

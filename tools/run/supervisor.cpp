@@ -132,7 +132,7 @@ class Ranks {
 
 }  // namespace
 
-int supervise(const Job& job, Launcher launcher) {
+int supervise(const Job& job, LauncherIds launcher) {
   signal_on_death_of(launcher.pid, orphan_signal());
   become_cleaner("tutti-ranks");
   Ranks ranks(job);

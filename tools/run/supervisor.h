@@ -7,7 +7,7 @@
 
 namespace tutti::launcher {
 
-struct Launcher {
+struct LauncherIds {
   pid_t pid;
   pid_t group;
 };
@@ -16,6 +16,6 @@ struct Launcher {
 inline constexpr int kRanksHaveIt = 1;
 
 // Runs in a fork of the launcher. Returns the job's status when no descendant is left.
-int supervise(const Job& job, Launcher launcher);
+int supervise(const Job& job, LauncherIds launcher);
 
 }  // namespace tutti::launcher

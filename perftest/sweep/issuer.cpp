@@ -1,4 +1,4 @@
-#include "sweep/runner.h"
+#include "sweep/issuer.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,8 +12,8 @@ constexpr int64_t kCallsInAGraph = 100;
 
 }  // namespace
 
-Runner::Runner(const Options& options, World& world, tutti_team_t* team, Gpu* gpu,
-               std::vector<tutti_call_t> calls)
+CallIssuer::CallIssuer(const Options& options, World& world, tutti_team_t* team, Gpu* gpu,
+                       std::vector<tutti_call_t> calls)
     : options_(options),
       world_(world),
       team_(team),
@@ -30,35 +30,35 @@ Runner::Runner(const Options& options, World& world, tutti_team_t* team, Gpu* gp
   }
 }
 
-double Runner::time(int64_t count, int64_t first) {
+double CallIssuer::time(int64_t count, int64_t first) {
   if (count == 0) return 0;
   if (options_.mode == Mode::isolated) return time_isolated(count, first);
   if (options_.mode == Mode::streaming) return time_streaming(count, first);
   return time_graph(count, first);
 }
 
-void Runner::call(int64_t index) {
+void CallIssuer::call(int64_t index) {
   start(1, index);
   finish(1, index);
 }
 
-void Runner::start(int64_t count, int64_t first) {
+void CallIssuer::start(int64_t count, int64_t first) {
   for (int64_t index = first; index < first + count; ++index) issue(index);
 }
 
-void Runner::finish(int64_t count, int64_t first) {
+void CallIssuer::finish(int64_t count, int64_t first) {
   drain();
   for (int64_t index = first; index < first + count; ++index) retire(index);
 }
 
-double Runner::time_isolated(int64_t count, int64_t first) {
+double CallIssuer::time_isolated(int64_t count, int64_t first) {
   double total = 0;
   for (int64_t index = first; index < first + count; ++index)
     total += time_loop(world_, nullptr, 1, [&] { call(index); });
   return total / count;
 }
 
-double Runner::time_streaming(int64_t count, int64_t first) {
+double CallIssuer::time_streaming(int64_t count, int64_t first) {
   const auto stream_all = [&] {
     int64_t oldest = first;
     for (int64_t index = first; index < first + count; ++index) {
@@ -70,7 +70,7 @@ double Runner::time_streaming(int64_t count, int64_t first) {
   return time_loop(world_, nullptr, 1, stream_all) / count;
 }
 
-double Runner::time_graph(int64_t count, int64_t first) {
+double CallIssuer::time_graph(int64_t count, int64_t first) {
   const int64_t replays = (count + kCallsInAGraph - 1) / kCallsInAGraph;
   const int64_t captured = (count + replays - 1) / replays;
   const std::function<void()> replay = gpu_->capture([&] { start(captured, first); });
@@ -79,7 +79,7 @@ double Runner::time_graph(int64_t count, int64_t first) {
   return each / captured;
 }
 
-void Runner::issue(int64_t index) {
+void CallIssuer::issue(int64_t index) {
   const tutti_call_t& call = calls_[index % calls_.size()];
   if (requests_.empty()) {
     call_once(team_, call, stream_);
@@ -90,14 +90,14 @@ void Runner::issue(int64_t index) {
   check(tutti_start(request.get(), stream_));
 }
 
-void Runner::retire(int64_t index) {
+void CallIssuer::retire(int64_t index) {
   if (requests_.empty()) return;
   Request& request = requests_[index % requests_.size()];
   check(tutti_wait(request.get()));
   if (!options_.persistent) request.reset();
 }
 
-void Runner::drain() {
+void CallIssuer::drain() {
   if (!options_.on_stream()) return;
   gpu_->synchronize();
   // A failed team's streams drain too, so the stream alone does not tell.

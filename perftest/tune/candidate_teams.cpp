@@ -1,4 +1,4 @@
-#include "tune/arena.h"
+#include "tune/candidate_teams.h"
 
 #include <fmt/core.h>
 
@@ -54,24 +54,24 @@ Words candidates_of(tutti_team_t* team, const Series& series, int64_t count) {
   return {lines.begin(), lines.end()};
 }
 
-Arena::Arena(World& world, Budget& budget, const Maps& maps, std::unique_ptr<Device> device,
-             Form form)
+CandidateTeams::CandidateTeams(World& world, Budget& budget, const Maps& maps,
+                               std::unique_ptr<Device> device, Form form)
     : world_(world),
       budget_(budget),
       device_(std::move(device)),
       form_(device_->gpu() ? form : Form::blocking) {
-  budget.meet();
+  budget.sync();
   const double start = budget.spent();
   // Only a prepared team's map knows the GPUs, and what fails to set up.
   check(tutti_team_prepare(maps.present(), device_->memory()));
   check(tutti_team_prepare(maps.defaults(), device_->memory()));
-  budget.meet();
+  budget.sync();
   budget.count_set_up(budget.spent() - start);
 }
 
-Workspace& Arena::workspace_for(const Question& question) {
+Workspace& CandidateTeams::workspace_for(const CallSpec& spec) {
   std::vector<size_t> wanted;
-  make_workspace({question}, world_.size(), [&](size_t bytes) {
+  make_workspace({spec}, world_.size(), [&](size_t bytes) {
     wanted.push_back(bytes);
     return Allocation(nullptr, nullptr);
   });
@@ -88,13 +88,13 @@ Workspace& Arena::workspace_for(const Question& question) {
   return workspace_;
 }
 
-tutti_team_t* Arena::team_for(const std::string& candidate, bool essential) {
+tutti_team_t* CandidateTeams::team_for(const std::string& candidate, bool essential) {
   if (const auto found = teams_.find(candidate); found != teams_.end()) return found->second.get();
   const std::string transport = candidate.substr(0, candidate.find('/'));
   double& seconds = set_up_seconds_[transport];
-  const bool dear =
+  const bool costly =
       seconds > budget_.total() / 50 && budget_.set_up() + seconds > budget_.total() / 3;
-  if (!essential && (dear || seconds > budget_.left())) {
+  if (!essential && (costly || seconds > budget_.left())) {
     left_out_.insert(candidate);
     return nullptr;
   }
@@ -104,21 +104,22 @@ tutti_team_t* Arena::team_for(const std::string& candidate, bool essential) {
                                        candidate.substr(transport.size() + 1));
   Team team = world_.make_team(candidate.c_str(), tune.c_str());
   check(tutti_team_prepare(team.get(), device_->memory()));
-  budget_.meet();
+  budget_.sync();
   seconds = budget_.spent() - start;
   budget_.count_set_up(seconds);
   left_out_.erase(candidate);
   return (teams_[candidate] = std::move(team)).get();
 }
 
-double Arena::time(tutti_team_t* team, int64_t repeats, const std::function<void()>& work) {
+double CandidateTeams::time(tutti_team_t* team, int64_t repeats,
+                            const std::function<void()>& work) {
   const double each =
       time_loop(world_, form_ == Form::blocking ? nullptr : device_->gpu(), repeats, work);
   check(tutti_team_status(team));
-  return budget_.meet(each);
+  return budget_.sync(each);
 }
 
-double Arena::time_eager(tutti_team_t* team, const tutti_call_t& call, int64_t calls) {
+double CandidateTeams::time_eager(tutti_team_t* team, const tutti_call_t& call, int64_t calls) {
   tutti_stream_t stream = form_ == Form::blocking ? TUTTI_NO_STREAM : device_->gpu()->stream();
   const bool on_host = device_->gpu() == nullptr;
   return time(team, calls, [&] {
@@ -127,8 +128,8 @@ double Arena::time_eager(tutti_team_t* team, const tutti_call_t& call, int64_t c
   });
 }
 
-std::function<double()> Arena::make_round(tutti_team_t* team, const tutti_call_t& call,
-                                          int64_t calls) {
+std::function<double()> CandidateTeams::make_round(tutti_team_t* team, const tutti_call_t& call,
+                                                   int64_t calls) {
   const auto eager = [this, team, &call, calls] { return time_eager(team, call, calls); };
   if (form_ != Form::graph && (form_ != Form::mixed || calls < kLeastCallsForAGraph)) return eager;
   const int64_t captured = std::min(calls, kCallsInAGraph);

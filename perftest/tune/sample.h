@@ -1,20 +1,20 @@
 // Some rounds of all the candidates at one size.
 #pragma once
 
-#include "tune/arena.h"
+#include "tune/candidate_teams.h"
 
 namespace tutti::perftest::tune {
 
-struct Site {
+struct TunerContext {
   World& world;
   Budget& budget;
   const Maps& maps;
-  Arena& arena;
+  CandidateTeams& teams;
   tutti_type_t type;
 };
 
-// Collective. The first visit checks each candidate and adds the point, unless the budget ends
+// Collective. The first sample checks each candidate and adds the point, unless the budget ends
 // first. Throws a UsageError if no candidate can run the call rightly.
-void visit(const Site& site, Series& series, int64_t count);
+void sample(const TunerContext& context, Series& series, int64_t count);
 
 }  // namespace tutti::perftest::tune

@@ -36,14 +36,15 @@ class Maps {
 Words candidates_of(tutti_team_t* team, const Series& series, int64_t count);
 
 // All that takes a Budget is collective.
-class Arena {
+class CandidateTeams {
  public:
-  Arena(World& world, Budget& budget, const Maps& maps, std::unique_ptr<Device> device, Form form);
+  CandidateTeams(World& world, Budget& budget, const Maps& maps, std::unique_ptr<Device> device,
+                 Form form);
 
   Device& device() { return *device_; }
   Form form() const { return form_; }
-  // Has room for `question`, and keeps its address until a larger one is asked for.
-  Workspace& workspace_for(const Question& question);
+  // Has room for `spec`, and keeps its address until a larger one is asked for.
+  Workspace& workspace_for(const CallSpec& spec);
 
   // Null for a candidate whose set-up the budget has no room for, unless it is `essential`.
   tutti_team_t* team_for(const std::string& candidate, bool essential);
@@ -51,7 +52,7 @@ class Arena {
 
   // Makes `calls` calls back to back, and returns the slowest rank's microseconds a call.
   double time_eager(tutti_team_t* team, const tutti_call_t& call, int64_t calls);
-  // Each run of the result is a round in this arena's form, and returns the same.
+  // Each run of the result is a round in this object's form, and returns the same.
   std::function<double()> make_round(tutti_team_t* team, const tutti_call_t& call, int64_t calls);
 
  private:

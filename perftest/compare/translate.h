@@ -1,4 +1,4 @@
-// What the peers share in translating a tutti_call_t into their own words.
+// What the peers share in translating a tutti_call_t into their own types and counts.
 #pragma once
 
 #include <fmt/core.h>
@@ -23,7 +23,7 @@ Theirs translate(tutti_type_t type, const std::array<TypeName<Theirs>, kRows>& n
   for (const TypeName<Theirs>& name : names) {
     if (name.ours == type) return name.theirs;
   }
-  throw Lack(fmt::format("it has no {}", tutti_type_name(type)));
+  throw Unsupported(fmt::format("it has no {}", tutti_type_name(type)));
 }
 
 // Elements in one rank's block. A TestCase sets the input's count also where a rank has no input.

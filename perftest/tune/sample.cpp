@@ -1,4 +1,4 @@
-#include "tune/visit.h"
+#include "tune/sample.h"
 
 #include <fmt/core.h>
 
@@ -11,33 +11,33 @@ namespace tutti::perftest::tune {
 namespace {
 
 constexpr double kRoundMicroseconds = 1000;
-// Losses at which a candidate is not even tried, gets only two rounds, and gets no further visit.
+// Losses at which a candidate is not even tried, gets only two rounds, and gets no further sample.
 constexpr double kHopelessLoss = 3;
 constexpr double kClearLoss = 1.5;
 constexpr double kSettledLoss = 1.1;
-constexpr int64_t kGlimpseFraction = 16;
+constexpr int64_t kReducedFraction = 16;
 
 int64_t calls_in_a_round(const Trial& trial) {
   return static_cast<int64_t>(kRoundMicroseconds / trial.at_least) + 1;
 }
 
-class Visit {
+class Sampler {
  public:
-  Visit(const Site& site, const Series& series, int64_t count, Point& point)
-      : site_(site),
+  Sampler(const TunerContext& context, const Series& series, int64_t count, Point& point)
+      : context_(context),
         series_(series),
         count_(count),
         point_(point),
-        question_{.collective = series.collective, .type = site.type, .count = count},
-        problem_(question_, site.world.rank(), site.world.size(), site.arena.device(),
-                 site.arena.workspace_for(question_)) {}
+        spec_{.collective = series.collective, .type = context.type, .count = count},
+        test_case_(spec_, context.world.rank(), context.world.size(), context.teams.device(),
+                   context.teams.workspace_for(spec_)) {}
 
   // These two return false if the budget ended.
   bool try_candidates() {
-    const Words present = candidates_of(site_.maps.present(), series_, count_);
-    const Words by_default = candidates_of(site_.maps.defaults(), series_, count_);
+    const Words present = candidates_of(context_.maps.present(), series_, count_);
+    const Words by_default = candidates_of(context_.maps.defaults(), series_, count_);
     for (const std::string& candidate : by_default) {
-      if (site_.budget.left() <= 0) return false;
+      if (context_.budget.left() <= 0) return false;
       // A call goes to the first candidate that can run it.
       const bool essential = point_.trials.empty() || (!present.empty() && candidate == present[0]);
       Trial trial{.candidate = candidate, .retired = true, .at_least = time_below(candidate)};
@@ -59,12 +59,12 @@ class Visit {
     std::vector<std::pair<Trial*, std::function<double()>>> turns;
     for (Trial& each : point_.trials) {
       if (each.retired) continue;
-      tutti_team_t* team = site_.arena.team_for(each.candidate, true);
-      turns.emplace_back(&each,
-                         site_.arena.make_round(team, problem_.call(), calls_in_a_round(each)));
+      tutti_team_t* team = context_.teams.team_for(each.candidate, true);
+      turns.emplace_back(
+          &each, context_.teams.make_round(team, test_case_.call(), calls_in_a_round(each)));
     }
-    for (size_t round = 0; round < kRoundsInAVisit; ++round) {
-      if (site_.budget.left() <= 0) return false;
+    for (size_t round = 0; round < kRoundsInASample; ++round) {
+      if (context_.budget.left() <= 0) return false;
       for (auto& [trial, time] : turns) {
         if (trial->retired) continue;
         trial->rounds.push_back(time());
@@ -85,12 +85,12 @@ class Visit {
   }
 
   bool far_behind(const Trial& trial) const {
-    return std::ranges::any_of(point_.trials, [&](const Trial& rival) {
-      return !rival.retired && trial.at_least > kHopelessLoss * rival.at_least;
+    return std::ranges::any_of(point_.trials, [&](const Trial& other) {
+      return !other.retired && trial.at_least > kHopelessLoss * other.at_least;
     });
   }
 
-  // It lost by far on both sides, or at a smaller size it takes far longer than a rival takes here.
+  // It lost by far on both sides, or at a smaller size it takes far longer than another takes here.
   bool hopeless(Trial& trial) {
     if (far_behind(trial)) return true;
     const auto lost = [&](const Point& point) {
@@ -101,27 +101,27 @@ class Visit {
     if (above == series_.points.begin() || !lost(std::prev(above)->second)) return false;
     if (above != series_.points.end() && lost(above->second)) return true;
     // It may only have a high latency. A small call tells, for a fraction of the cost.
-    tutti_team_t* team = site_.arena.team_for(trial.candidate, false);
+    tutti_team_t* team = context_.teams.team_for(trial.candidate, false);
     if (!team) return false;
-    Question glimpse = question_;
-    glimpse.count = count_ / kGlimpseFraction + 1;
-    const TestCase small(glimpse, site_.world.rank(), site_.world.size(), site_.arena.device(),
-                         site_.arena.workspace_for(glimpse));
-    const double first = site_.arena.time_eager(team, small.call(), 1);
-    trial.at_least = std::min(first, site_.arena.time_eager(team, small.call(), 1));
+    CallSpec reduced = spec_;
+    reduced.count = count_ / kReducedFraction + 1;
+    const TestCase small(reduced, context_.world.rank(), context_.world.size(),
+                         context_.teams.device(), context_.teams.workspace_for(reduced));
+    const double first = context_.teams.time_eager(team, small.call(), 1);
+    trial.at_least = std::min(first, context_.teams.time_eager(team, small.call(), 1));
     return far_behind(trial);
   }
 
   // Checks the candidate's result, and roughly times it. False if it cannot run.
   bool probe(Trial& trial, bool essential) {
-    tutti_team_t* team = site_.arena.team_for(trial.candidate, essential);
+    tutti_team_t* team = context_.teams.team_for(trial.candidate, essential);
     if (!team) return false;
-    problem_.load();
-    const double first = site_.arena.time_eager(team, problem_.call(), 1);
+    test_case_.load();
+    const double first = context_.teams.time_eager(team, test_case_.call(), 1);
     if (trial.candidate != tutti_team_last_choice(team)) return false;
-    if (const std::string fault = site_.world.first_complaint(problem_.find_fault());
+    if (const std::string fault = context_.world.first_error(test_case_.find_fault());
         !fault.empty()) {
-      if (site_.world.rank() == 0) {
+      if (context_.world.rank() == 0) {
         fmt::print(stderr, "tutti_perftest: wrong result from {} of {} bytes by {}: {}\n",
                    series_.name(), series_.shown_size(count_), trial.candidate, fault);
       }
@@ -132,7 +132,7 @@ class Visit {
     trial.at_least = first;
     for (int64_t calls = 1, step = 0; step < 2; ++step) {
       trial.at_least =
-          std::min(trial.at_least, site_.arena.time_eager(team, problem_.call(), calls));
+          std::min(trial.at_least, context_.teams.time_eager(team, test_case_.call(), calls));
       calls = calls_in_a_round(trial);
       if (trial.at_least > 10 * kRoundMicroseconds) break;
     }
@@ -150,30 +150,30 @@ class Visit {
       const bool reported = each.candidate == point_.by_default || each.candidate == point_.present;
       const bool clear = each.at_least > kClearLoss * std::ranges::max(best.rounds);
       const bool settled =
-          each.rounds.size() >= kRoundsInAVisit && ratio_of(each, best).surely_above(kSettledLoss);
+          each.rounds.size() >= kRoundsInASample && ratio_of(each, best).surely_above(kSettledLoss);
       each.retired = reported ? clear && settled : clear || settled;
     }
   }
 
-  const Site& site_;
+  const TunerContext& context_;
   const Series& series_;
   int64_t count_;
   Point& point_;
-  Question question_;
-  TestCase problem_;
+  CallSpec spec_;
+  TestCase test_case_;
 };
 
 }  // namespace
 
-void visit(const Site& site, Series& series, int64_t count) {
-  const auto clock = [&] { return site.budget.spent() - site.budget.set_up(); };
+void sample(const TunerContext& context, Series& series, int64_t count) {
+  const auto clock = [&] { return context.budget.spent() - context.budget.set_up(); };
   const double start = clock();
   const bool first = !series.points.contains(count);
   Point point = first ? Point{} : series.points.at(count);
-  Visit visit(site, series, count, point);
-  if ((first && !visit.try_candidates()) || !visit.run_rounds()) return;
+  Sampler sample(context, series, count, point);
+  if ((first && !sample.try_candidates()) || !sample.run_rounds()) return;
   if (first) point.seconds = std::max(0.0, point.seconds + clock() - start);
-  ++point.visits;
+  ++point.samples;
   series.points[count] = point;
 }
 

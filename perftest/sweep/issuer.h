@@ -10,11 +10,11 @@
 
 namespace tutti::perftest::sweep {
 
-class Runner {
+class CallIssuer {
  public:
   // `calls` are taken in turn, round and round.
-  Runner(const Options& options, World& world, tutti_team_t* team, Gpu* gpu,
-         std::vector<tutti_call_t> calls);
+  CallIssuer(const Options& options, World& world, tutti_team_t* team, Gpu* gpu,
+             std::vector<tutti_call_t> calls);
 
   // Collective. Makes `count` calls from `calls[first]` on, which have all ended when it returns.
   // Returns this rank's microseconds a call.

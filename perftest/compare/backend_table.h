@@ -39,7 +39,7 @@ inline bool any_has_matmul(std::span<const Mode> modes) {
 
 enum class Role { ours, peer, floor };
 
-struct Entry {
+struct BackendEntry {
   const char* name;
   MakeBackend make;  // neighbours with the same one share a set-up
   Role role = Role::peer;
@@ -49,7 +49,7 @@ struct Entry {
 };
 
 // In running order. Tutti is first, so that each peer's ratios can be printed as they come.
-inline constexpr std::array<Entry, 8> kLineup{{
+inline constexpr std::array<BackendEntry, 8> kBackends{{
     {.name = "tutti", .make = make_tutti, .role = Role::ours, .queues = true},
     {.name = "tutti-triggered", .make = make_tutti, .role = Role::ours, .triggered = true},
     {.name = "empty-kernel",
