@@ -20,8 +20,8 @@ constexpr const char* kWorkaround =
     "export RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or under srun set TUTTI_PORT";
 
 // PMIx_Init sets some of PMIx's own variables, which the program's children would inherit.
-void restore_variables(const Environment& before) {
-  const Environment now = environment("PMIX_");
+void restore_variables(const EnvironmentVariables& before) {
+  const EnvironmentVariables now = environment("PMIX_");
   for (const auto& [name, value] : now) {
     if (!before.contains(name)) unsetenv(name.c_str());
   }
@@ -49,7 +49,7 @@ struct Pmix {
     // Its event library ends a process that has no descriptor to spare.
     require_headroom("PMIx", {.descriptors = 16, .threads = 2, .bytes = size_t{32} << 20});
     const SignalsBlocked for_its_thread;
-    const Environment variables = environment("PMIX_");
+    const EnvironmentVariables variables = environment("PMIX_");
     const pmix_status_t status = init(&self, nullptr, 0);
     restore_variables(variables);
     if (status != PMIX_SUCCESS) {

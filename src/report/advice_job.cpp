@@ -8,14 +8,6 @@ namespace {
 
 using Ranks = std::vector<int>;
 
-std::string name_ranks(const Ranks& ranks) {
-  constexpr size_t kMaxNamed = 8;
-  const auto named = std::span(ranks).first(std::min(ranks.size(), kMaxNamed));
-  return fmt::format(
-      "{} {}{}", ranks.size() == 1 ? "rank" : "ranks", join(named, ", "),
-      ranks.size() > kMaxNamed ? fmt::format(" and {} more", ranks.size() - kMaxNamed) : "");
-}
-
 int cpus_in_both(const cpu_set_t& a, const cpu_set_t& b) {
   cpu_set_t both{};
   CPU_AND(&both, &a, &b);

@@ -77,6 +77,15 @@ std::string describe_ring(const GpuLayout& layout) {
 
 }  // namespace
 
+std::string name_ranks(const std::vector<int>& ascending) {
+  std::vector<std::pair<int, int>> runs;
+  for (const int rank : ascending) {
+    if (runs.empty() || runs.back().second + 1 != rank) runs.emplace_back(rank, rank);
+    runs.back().second = rank;
+  }
+  return (ascending.size() == 1 ? "rank " : "ranks ") + join(runs, ", ", format_range);
+}
+
 std::string describe(const Topology& topology) {
   std::string text;
   for (size_t i = 0; i < topology.nodes.size(); ++i) text += describe_node(topology.nodes[i], i);

@@ -1,4 +1,4 @@
-// One team, real or imagined, as the reports see it.
+// One team, real or imagined, as the reports see it, and the descriptions that they share.
 #pragma once
 
 #include <sched.h>
@@ -33,6 +33,8 @@ struct TeamDescription {
   Profile profile() const { return profile_of(facts, loaded_topology, gpus_sought); }
 };
 
+// As "rank 2" or "ranks 0-1, 3".
+std::string name_ranks(const std::vector<int>& ascending);
 std::string describe(const Topology& topology);
 // Each GPU's ranks, how they share it, and the ring.
 std::string describe(const TeamFacts& facts);

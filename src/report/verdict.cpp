@@ -5,27 +5,18 @@
 #include <ranges>
 #include <set>
 
-#include "support/text.h"
+#include "report/team_description.h"
 
 namespace tutti {
 namespace {
 
 using RecordsByRank = std::map<int, const RecordedRank*>;  // the fullest of each rank
 
-// "rank 2 (node-b, pid 811)", or "ranks 0-1, 3".
-std::string name_ranks(const std::vector<int>& ranks, const RecordsByRank& records) {
-  if (ranks.size() == 1) {
-    const auto record = records.find(ranks[0]);
-    const bool placed = record != records.end() && !record->second->place.empty();
-    return placed ? fmt::format("rank {} ({})", ranks[0], record->second->place)
-                  : fmt::format("rank {}", ranks[0]);
-  }
-  std::vector<std::pair<int, int>> runs;
-  for (const int rank : ranks) {
-    if (runs.empty() || runs.back().second + 1 != rank) runs.emplace_back(rank, rank);
-    runs.back().second = rank;
-  }
-  return "ranks " + join(runs, ", ", format_range);
+// A single rank comes with its place, as "rank 2 (node-b, pid 811)".
+std::string name_ranks_in(const std::vector<int>& ranks, const RecordsByRank& records) {
+  const auto record = ranks.size() == 1 ? records.find(ranks[0]) : records.end();
+  if (record == records.end() || record->second->place.empty()) return name_ranks(ranks);
+  return fmt::format("rank {} ({})", ranks[0], record->second->place);
 }
 
 // With the root and the digest only where they set it apart.
@@ -76,11 +67,11 @@ std::string first_divergence(const RecordsByRank& records) {
     std::ranges::sort(odd);
     const bool tied = groups[0].ranks.size() == groups[1].ranks.size();
     std::string text = fmt::format("  {} diverged at call {}:\n",
-                                   tied ? "the ranks" : name_ranks(odd, records), number);
+                                   tied ? "the ranks" : name_ranks_in(odd, records), number);
     for (const CallGroup& each : groups) {
       const CallGroup& other = groups[&each == groups.data() ? 1 : 0];
-      text += fmt::format("    {}: {}\n", name_ranks(each.ranks, {}),
-                          format_call(*each.call, *other.call));
+      text +=
+          fmt::format("    {}: {}\n", name_ranks(each.ranks), format_call(*each.call, *other.call));
     }
     return text;
   }
@@ -96,7 +87,7 @@ std::string how_far(const RecordsByRank& records) {
     const std::string call = fmt::format(
         "call {}{}", last, calls.empty() ? "" : fmt::format(" ({})", calls.back().collective));
     const bool behind = last < by_last.rbegin()->first;
-    text += fmt::format("  {} {}\n", name_ranks(ranks, records),
+    text += fmt::format("  {} {}\n", name_ranks_in(ranks, records),
                         last == 0 ? "made no call"
                         : behind  ? "fell behind after " + call
                                   : "reached " + call);
@@ -109,7 +100,7 @@ std::string how_far(const RecordsByRank& records) {
   }
   if (capturers.empty()) return text;
   return text + fmt::format("  {} captured calls, whose replays are not recorded\n",
-                            name_ranks(capturers, {}));
+                            name_ranks(capturers));
 }
 
 std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
@@ -136,7 +127,7 @@ std::string verdict_on_team(const std::vector<const RecordFile*>& files) {
   }
   if (!silent.empty()) {
     text += fmt::format("  {} wrote no record, as when dead, stopped or in no call\n",
-                        name_ranks(silent, records));
+                        name_ranks_in(silent, records));
   }
   constexpr int kMaxErrors = 3;
   for (const auto& [rank, error] : errors | std::views::take(kMaxErrors)) {

@@ -9,31 +9,22 @@ constexpr std::string_view kDigits = "0123456789";
 
 // A collective or a memory kind. UCC's words for what Tutti lacks stand for the empty set.
 struct Keyword {
-  std::string_view name;
+  std::string_view names;  // separated by spaces; the first is the canonical one
   bool is_memory = false;
   EnumSet members = 0;
 };
 
 constexpr auto kKeywords = [] {
-  constexpr EnumSet kManaged = set_of(TUTTI_MEMORY_CUDA_MANAGED);
-  constexpr auto kOthers = std::to_array<Keyword>({{"broadcast", false, set_of(TUTTI_BCAST)},
-                                                   {"recv", false, set_of(TUTTI_SEND)},
-                                                   {"fanin", false, 0},
-                                                   {"fanout", false, 0},
-                                                   {"host", true, kHostMemory},
-                                                   {"cpu", true, kHostMemory},
-                                                   {"cuda", true, kDeviceMemory},
-                                                   {"cuda_managed", true, kManaged},
-                                                   {"cudamanaged", true, kManaged},
-                                                   {"cuda-managed", true, kManaged},
-                                                   {"rocm", true, 0},
-                                                   {"rocm_managed", true, 0},
-                                                   {"rocmmanaged", true, 0},
-                                                   {"rocm-managed", true, 0}});
+  constexpr auto kOthers = std::to_array<Keyword>(
+      {{"broadcast", false, set_of(TUTTI_BCAST)},
+       {"recv", false, set_of(TUTTI_SEND)},
+       {"fanin fanout", false, 0},
+       {"host cpu", true, kHostMemory},
+       {"cuda", true, kDeviceMemory},
+       {"cuda_managed cudamanaged cuda-managed", true, set_of(TUTTI_MEMORY_CUDA_MANAGED)},
+       {"rocm rocm_managed rocmmanaged rocm-managed", true, 0}});
   std::array<Keyword, kRoutedCalls + kOthers.size()> words;
-  for (size_t i = 0; i < kRoutedCalls; ++i) {
-    words[i] = {kCallNames[i], false, set_of(i)};
-  }
+  for (size_t i = 0; i < kRoutedCalls; ++i) words[i] = {kCallNames[i], false, set_of(i)};
   std::ranges::copy(kOthers, words.begin() + kRoutedCalls);
   return words;
 }();
@@ -104,11 +95,11 @@ class TermParser {
   }
 
   const Keyword& look_up(std::string_view word) const {
-    const auto found = std::ranges::find(kKeywords, lower(word), &Keyword::name);
-    if (found != kKeywords.end()) return *found;
-    std::vector<std::string_view> known = {"inf"};
-    for (const Keyword& each : kKeywords) known.push_back(each.name);
-    const std::string hint = did_you_mean(word, known);
+    for (const Keyword& each : kKeywords) {
+      if (is_one_of(lower(word), each.names)) return each;
+    }
+    const std::string known = "inf " + join(kKeywords, " ", &Keyword::names);
+    const std::string hint = did_you_mean(word, split(known, " "));
     variable_.refuse("unknown word {}{}", locate(variable_, word),
                      hint.empty() || is_infinity(word)
                          ? R"(; a term looks like "allgather:cuda:0-4k:[2-8]:inf:@name")"
@@ -196,7 +187,7 @@ std::string format_keywords(EnumSet members, bool is_memory) {
   for (const Keyword& word : kKeywords) {
     if (word.is_memory != is_memory || word.members == 0 || (word.members & ~members) != 0)
       continue;
-    names.push_back(word.name);
+    names.push_back(split(word.names, " ").front());
     members &= ~word.members;
   }
   return join(names, ",");

@@ -3,30 +3,21 @@
 #include <algorithm>
 
 namespace tutti {
-namespace {
-
-// One job script serves every build, and may have been written for UCC.
-constexpr auto kAlwaysValid = [] {
-  std::array<std::string_view, kTransportNames.size() + 4> names = {"ucp", "mlx5", "sharp", "rccl"};
-  std::ranges::copy_backward(kTransportNames, names.end());
-  return names;
-}();
-
-}  // namespace
 
 std::optional<size_t> find_transport(std::span<const TransportTraits> transports,
                                      const Variable& variable, std::string_view word) {
   const std::string name = lower(word);
-  std::vector<std::string_view> known;
   for (const auto field : {&TransportTraits::name, &TransportTraits::ucc_name}) {
     const auto found = std::ranges::find(transports, name, field);
     if (found != transports.end() && !name.empty()) return found - transports.begin();
   }
-  if (std::ranges::find(kAlwaysValid, name) != kAlwaysValid.end()) return std::nullopt;
-
-  for (const TransportTraits& each : transports) known.push_back(each.name);
-  const std::string choices = fmt::format("; this build has {}", join(known, ", "));
-  known.insert(known.end(), kAlwaysValid.begin(), kAlwaysValid.end());
+  std::vector<std::string_view> known(transports.size());
+  std::ranges::transform(transports, known.begin(), &TransportTraits::name);
+  const std::string choices = "; this build has " + join(known, ", ");
+  // One job script serves every build, and may have been written for UCC.
+  known.insert(known.end(), {"ucp", "mlx5", "sharp", "rccl"});
+  known.insert(known.end(), kTransportNames.begin(), kTransportNames.end());
+  if (std::ranges::count(known, name) > 0) return std::nullopt;
   const std::string hint = did_you_mean(word, known);
   variable.refuse("unknown transport {}{}", locate(variable, word), hint.empty() ? choices : hint);
 }

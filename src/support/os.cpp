@@ -66,8 +66,8 @@ std::string link_target(const std::string& path) {
   return std::filesystem::read_symlink(path, ignored);
 }
 
-Environment environment(std::string_view prefix) {
-  Environment all;
+EnvironmentVariables environment(std::string_view prefix) {
+  EnvironmentVariables all;
   for (char** entry = environ; entry && *entry; ++entry) {
     const std::string_view text = *entry;
     const size_t sign = text.find('=');

@@ -49,8 +49,8 @@ uint64_t random_word();
 std::string link_target(const std::string& path);
 
 // The environment variables whose names begin with `prefix`.
-using Environment = std::map<std::string, std::string>;
-Environment environment(std::string_view prefix = "");
+using EnvironmentVariables = std::map<std::string, std::string>;
+EnvironmentVariables environment(std::string_view prefix = "");
 
 // A library that is loaded at run time, so that Tutti starts where it is missing. It is never
 // unloaded, as it may leave threads and exit handlers behind.

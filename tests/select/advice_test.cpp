@@ -59,8 +59,8 @@ TEST(Advice, TellsUnboundRanksFromCrowdedOnes) {
   EXPECT_THAT(advice_on_binding({{0, 1}, {2, 3}, {4, 4}}), IsEmpty());
   EXPECT_THAT(advice_on_binding({{0, 7}}), IsEmpty());
   EXPECT_THAT(advice_on_binding({{0, 7}, {0, 7}, {3, 3}}),
-              says("ranks 0, 1 onto another rank's CPU"));
-  EXPECT_THAT(advice_on_binding({{0, 7}, {2, 2}, {2, 2}}), says("ranks 1, 2 only 1 CPU between"));
+              says("ranks 0-1 onto another rank's CPU"));
+  EXPECT_THAT(advice_on_binding({{0, 7}, {2, 2}, {2, 2}}), says("ranks 1-2 only 1 CPU between"));
   EXPECT_THAT(advice_on_binding({{0, 1}, {0, 1}, {0, 1}}),
               says("3 ranks of this host are confined to 2"));
   EXPECT_THAT(advice_on_binding({{0, 0}, {25, 25}}, imagined("dgx1", 2)),
