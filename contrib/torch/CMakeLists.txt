@@ -31,7 +31,8 @@ target_include_directories(_C SYSTEM PRIVATE ${torch_headers})
 target_link_directories(_C PRIVATE ${torch_folder}/lib)
 target_link_libraries(_C PRIVATE tutti c10 torch_cpu)
 # PyTorch's libraries are loaded before this one.
-set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN EXPORT_COMPILE_COMMANDS ON
+set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON
+  EXPORT_COMPILE_COMMANDS ON
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
 
 file(CONFIGURE OUTPUT _built.py CONTENT "TORCH_VERSION = \"${torch_version}\"\n")
