@@ -17,7 +17,7 @@ class Leases : public testing::Test {
     gpu_ = default_platform().runtime->open(0);
     queue_work(gpu_->stream(), [this] { held_.wait(true); });
   }
-  ~Leases() override { let_all_end(); }
+  void TearDown() override { let_all_end(); }
 
   std::shared_ptr<CompletionEvent> new_team() { return CompletionEvent::make(*gpu_, this); }
 
