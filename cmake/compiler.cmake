@@ -28,11 +28,23 @@ endif()
 # Designated initialisers leave fields out on purpose.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wno-missing-field-initializers>")
-if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # It takes an included source for a header.
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
-endif()
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${TUTTI_WERROR})
+
+# In a unity file, g++ takes an included source for a header.
+set(unity_options $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+if(CMAKE_UNITY_BUILD)
+  add_compile_options(${unity_options})
+endif()
+
+# Compiles each later target of this folder as one file, unless CMAKE_UNITY_BUILD is set either way.
+# Most of a small file's time goes to the headers and templates that it shares with its siblings.
+macro(tutti_prefer_unity_build)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set(CMAKE_UNITY_BUILD ON)
+    set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+    add_compile_options(${unity_options})
+  endif()
+endmacro()
 
 if(TUTTI_SANITIZE)
   add_compile_options(

@@ -1,3 +1,5 @@
+tutti_prefer_unity_build()
+
 add_subdirectory(common)
 add_subdirectory(results)
 add_subdirectory(load)

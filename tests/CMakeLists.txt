@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 
-# Tests gain little from optimisation, and compile twice as fast with less of it.
-string(REPLACE "-O3" "-O1" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+tutti_prefer_unity_build()
+# Most tests take longer to optimise than to run. A target that is worth it asks for it.
+string(REPLACE "-O3" "-O0" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # GoogleTest's assertions hold an `else` of their own.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-else>)
 
@@ -42,8 +43,8 @@ endif()
 
 add_library(harness STATIC harness/faults.cpp harness/mail.cpp harness/test_case.cpp harness/ranks.cpp)
 target_link_libraries(harness PUBLIC tutti_internal GTest::gmock)
-# The reference is most of what the tests run, and crawls unoptimised under a sanitizer.
-set_source_files_properties(harness/mail.cpp harness/test_case.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# The reference is most of what the tests run, and crawls unoptimised.
+target_compile_options(harness PRIVATE -O2)
 add_library(counted_new OBJECT harness/allocations.cpp)
 target_link_libraries(counted_new PUBLIC harness)
 
@@ -58,6 +59,8 @@ target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI
 target_sources(host_test PRIVATE
   host/float_mode_test.cpp host/guest_test.cpp host/launchers_test.cpp host/shorthands_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_PMIX=$<BOOL:${TUTTI_WITH_PMIX}>)
+# Apart, so that the object of the others is the same with and without CUDA.
+set_property(SOURCE host/nccl_abi_test.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(host_test tutti_info tutti_run tutti_examples)
 
 add_library(device_cases OBJECT

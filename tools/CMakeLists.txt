@@ -1,3 +1,5 @@
+tutti_prefer_unity_build()
+
 # What the launcher works out from plain values, apart so that tests can give it any machine.
 add_library(tutti_run_plan OBJECT run/binding.cpp run/gpus.cpp run/port.cpp)
 target_link_libraries(tutti_run_plan PUBLIC tutti_support)

@@ -6,3 +6,5 @@ if(TUTTI_WITH_CUDA)
   target_sources(tutti_bench PRIVATE cuda_device.cpp kernels.cu)
   target_link_libraries(tutti_bench PUBLIC tutti_cuda)
 endif()
+# CLI11 is slow to compile. Apart, its object is the same with and without CUDA.
+set_property(SOURCE flags.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
