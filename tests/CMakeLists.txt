@@ -54,7 +54,7 @@ tutti_test(host LIBRARIES harness counted_new SOURCES
   host/records_test.cpp host/reports_test.cpp host/resources_test.cpp host/results_test.cpp
   host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp
   host/digest_test.cpp host/lifetime_test.cpp host/on_failure_test.cpp host/overlap_test.cpp
-  host/waits_test.cpp)
+  host/task_test.cpp host/waits_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 target_sources(host_test PRIVATE
   host/float_mode_test.cpp host/guest_test.cpp host/launchers_test.cpp host/shorthands_test.cpp)
@@ -63,10 +63,14 @@ target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_PMIX=$<BOOL:${TUTT
 set_property(SOURCE host/nccl_abi_test.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(host_test tutti_info tutti_run tutti_examples)
 
+add_test(NAME Layers.IncludesRunOneWay COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/host/layers_test.cmake)
+
 add_library(device_cases OBJECT
   device/copy_engine_test.cpp device/failure_test.cpp device/messages_test.cpp device/nccl_test.cpp
   device/order_test.cpp device/results_test.cpp device/busy_gpu_test.cpp device/digest_test.cpp
   device/graph_order_test.cpp device/nccl_check_test.cpp device/on_failure_test.cpp
+  device/mixed_request_test.cpp
   device/poison_test.cpp device/random_program_test.cpp device/waits_test.cpp)
 target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
@@ -74,7 +78,7 @@ target_link_libraries(device_model PUBLIC harness)
 set_target_properties(device_model PROPERTIES UNITY_BUILD OFF)
 tutti_test(device_model
   SOURCES device/abort_polling_test.cpp device/nccl_faults_test.cpp device/slow_copies_test.cpp
-  device/block_budget_test.cpp device/watchdog_test.cpp
+  device/block_budget_test.cpp device/debug_test.cpp device/watchdog_test.cpp
   LIBRARIES device_cases device_model)
 add_dependencies(device_model_test old_libraries)
 

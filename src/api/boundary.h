@@ -63,7 +63,7 @@ Struct read_struct(const Struct* given, std::string_view name, std::string_view 
 }
 
 // Gives the request to the caller, with a share in its team.
-inline tutti_request_t* give_to_caller(tutti_team_t& handle, Team::OwnedRequest request) {
+inline tutti_request_t* give_to_caller(tutti_team_t& handle, OwnedRequest request) {
   request->team = handle.team;
   request->handle = &handle;
   return reinterpret_cast<tutti_request_t*>(request.release());

@@ -109,12 +109,12 @@ tutti_status_t tutti_register(tutti_team_t* team, void* data, size_t bytes,
   return guarded([&] {
     required(registration, "registration") = nullptr;
     const TeamInUse in_use(team, TeamInUse::kNewWork);
-    const auto request = in_use->new_team_op(CollOp::Kind::share, TUTTI_MEMORY_CUDA);
+    const auto request = in_use->enqueue().new_team_op(CollOp::Kind::share, TUTTI_MEMORY_CUDA);
     CollOp& coll = request->colls.front();
     coll.to_share = {&required(static_cast<std::byte*>(data), "data"), bytes};
     coll.buffers.device = default_platform().runtime->locate(data).ordinal;
     coll.registration = nullptr;
-    in_use->run(*request);
+    in_use->enqueue().run(*request);
     *registration = reinterpret_cast<tutti_registration_t*>(coll.registration);
   });
 }
@@ -122,9 +122,9 @@ tutti_status_t tutti_register(tutti_team_t* team, void* data, size_t bytes,
 tutti_status_t tutti_deregister(tutti_team_t* team, tutti_registration_t* registration) {
   return guarded([&] {
     const TeamInUse in_use(team, TeamInUse::kNewWork);
-    const auto request = in_use->new_team_op(CollOp::Kind::unshare);
+    const auto request = in_use->enqueue().new_team_op(CollOp::Kind::unshare);
     request->colls.front().registration = reinterpret_cast<Registration*>(registration);
-    if (registration) in_use->run(*request);
+    if (registration) in_use->enqueue().run(*request);
   });
 }
 

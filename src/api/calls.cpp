@@ -5,16 +5,20 @@ using namespace tutti;
 
 namespace {
 
-Team::OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
+OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
   constexpr size_t kMaxCalls = 65536;
   if (count == 0 || count > kMaxCalls) {
     fail(TUTTI_ERROR_ARGUMENT, "count is {}, and a request has 1 to {} calls", count, kMaxCalls);
   }
-  return team.new_request(count, [calls](size_t index) {
-    const size_t stride = required(calls, "call").struct_size;
-    const auto* call = reinterpret_cast<const char*>(calls) + index * stride;
-    return read_struct(reinterpret_cast<const tutti_call_t*>(call), "call", "tutti_call_of");
-  });
+  const size_t stride = required(calls, "call").struct_size;
+  OwnedRequest request = team.enqueue().new_request();
+  for (size_t i = 0; i < count; ++i) {
+    const auto* call = reinterpret_cast<const char*>(calls) + i * stride;
+    team.enqueue().add(*request, read_struct(reinterpret_cast<const tutti_call_t*>(call), "call",
+                                             "tutti_call_of"));
+  }
+  team.enqueue().seal(*request);
+  return request;
 }
 
 }  // namespace
@@ -23,12 +27,11 @@ tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call, tutti_st
   return guarded([&] {
     const TeamInUse in_use(team, TeamInUse::kNewWork);
     const bool blocks = stream == TUTTI_NO_STREAM;  // NOLINT(*-int-to-ptr)
-    if (blocks && call && in_use->repeat(*call)) return;
-    const Team::OwnedRequest request = prepare(*in_use, call, 1);
+    const OwnedRequest request = prepare(*in_use, call, 1);
     if (blocks) {
-      in_use->run(*request);
+      in_use->enqueue().run(*request);
     } else {
-      in_use->start(*request, stream);
+      in_use->enqueue().start(*request, stream);
     }
   });
 }
@@ -50,7 +53,7 @@ tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream) {
     }
     const Gate::Pass pass(mine.handle->new_work);
     if (!pass) refuse("the request's team has been destroyed");
-    mine.team->start(mine, stream);
+    mine.team->enqueue().start(mine, stream);
   });
 }
 
@@ -58,7 +61,7 @@ tutti_status_t tutti_test(tutti_request_t* request) {
   return guarded([&] {
     Request& mine = request_of(request);
     const RequestInUse in_use(mine);
-    return mine.team->test(mine) ? TUTTI_OK : TUTTI_IN_PROGRESS;
+    return mine.team->enqueue().test(mine) ? TUTTI_OK : TUTTI_IN_PROGRESS;
   });
 }
 
@@ -66,7 +69,7 @@ tutti_status_t tutti_wait(tutti_request_t* request) {
   return guarded([&] {
     Request& mine = request_of(request);
     const RequestInUse in_use(mine);
-    mine.team->wait(mine);
+    mine.team->enqueue().wait(mine);
   });
 }
 
@@ -74,6 +77,6 @@ void tutti_request_free(tutti_request_t* request) {
   guarded([&] {
     if (!request || is_inherited(*reinterpret_cast<Request*>(request)->handle)) return;
     const std::shared_ptr<Team> team = std::move(request_of(request).team);
-    Team::GiveBack{team.get()}(&request_of(request));
+    team->enqueue().give_back(request_of(request));
   });
 }

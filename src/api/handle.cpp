@@ -84,7 +84,8 @@ class Closing {
   }
 
   void run() {
-    if (!handle_.new_work.empty()) team_->drive_until([this] { return handle_.new_work.empty(); });
+    if (!handle_.new_work.empty())
+      team_->enqueue().drive_until([this] { return handle_.new_work.empty(); });
     if (team_->close([this] { become_alone(); })) {
       free_closed(team_);
     } else {

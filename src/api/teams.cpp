@@ -103,13 +103,14 @@ std::unique_ptr<Team> new_team(const tutti_team_options_t* options) {
   auto team =
       std::make_unique<Team>(default_platform(), read_options(given, parent ? &**parent : nullptr));
   if (parent)
-    team->status().watch_parent((*parent)->status(), {given.members, given.members + given.size},
-                                ParentTeam::kMayFail);
+    team->status().watchdog().watch_parent((*parent)->status().watchdog(),
+                                           {given.members, given.members + given.size},
+                                           ParentTeam::kMayFail);
   return team;
 }
 
 tutti_team_t* form(std::unique_ptr<Team> team) {
-  team->run(*team->new_team_op(CollOp::Kind::form));
+  team->enqueue().run(*team->enqueue().new_team_op(CollOp::Kind::form));
   return new_handle(std::move(team));
 }
 
@@ -120,7 +121,9 @@ std::vector<int32_t> ranks_of_color(Team& parent, int32_t color, int32_t key) {
   tutti_call_t call = tutti_call_of(TUTTI_ALLGATHER);
   call.input = {.data = &mine, .count = 3, .type = TUTTI_INT32};
   call.output = {.data = all.data(), .count = 3 * std::ssize(all), .type = TUTTI_INT32};
-  parent.run(*parent.new_request(1, [&](size_t) { return call; }));
+  const OwnedRequest request = parent.enqueue().new_request();
+  parent.enqueue().add(*request, call);
+  parent.enqueue().run(*request);
   std::ranges::sort(all);
   std::vector<int32_t> members;
   for (const auto& [its_color, its_key, rank] : all) {
@@ -151,8 +154,8 @@ tutti_status_t tutti_team_create_async(const tutti_team_options_t* options, tutt
     required(team, "team") = nullptr;
     required(formed, "formed") = nullptr;
     std::unique_ptr<Team> made = new_team(options);
-    Team::OwnedRequest request = made->new_team_op(CollOp::Kind::form);
-    made->start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
+    OwnedRequest request = made->enqueue().new_team_op(CollOp::Kind::form);
+    made->enqueue().start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
     *team = new_handle(std::move(made));
     *formed = give_to_caller(**team, std::move(request));
   });
@@ -173,7 +176,8 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
     child.members = members.data();
     child.size = static_cast<int32_t>(members.size());
     auto made = std::make_unique<Team>(default_platform(), read_options(child, &*in_use));
-    made->status().watch_parent(in_use->status(), members, ParentTeam::kMustLast);
+    made->status().watchdog().watch_parent(in_use->status().watchdog(), members,
+                                           ParentTeam::kMustLast);
     *team = form(std::move(made));
   });
 }
@@ -183,7 +187,7 @@ tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory) {
     if (name_of(memory).empty() || memory == TUTTI_MEMORY_DETECT) {
       fail(TUTTI_ERROR_ARGUMENT, "memory is {}; name host or CUDA memory", int{memory});
     }
-    TeamInUse(team, TeamInUse::kNewWork)->prepare(memory);
+    TeamInUse(team, TeamInUse::kNewWork)->enqueue().prepare(memory);
   });
 }
 

@@ -1,4 +1,3 @@
-// A team's life, from forming to closing.
 #include "core/team.h"
 
 #include <algorithm>
@@ -9,47 +8,43 @@ namespace tutti {
 
 Team::Team(const Platform& platform, TeamOptions options)
     : options_(std::move(options)),
-      context_{.info = {.platform = platform,
-                        .name = options_.name,
-                        .rank = options_.membership.rank,
-                        .size = options_.membership.size,
-                        .settings = options_.settings,
-                        .tuning = std::move(options_.tuning),
-                        .membership = options_.membership,
-                        .facts = {.size = options_.membership.size,
-                                  .reproducible = (options_.flags & TUTTI_TEAM_REPRODUCIBLE) != 0,
-                                  .why_no_gpus = "the team has not used a GPU yet"},
-                        .loaded_topology = std::move(options_.loaded_topology)}},
-      selector_(context_),
-      collectives_(context_, selector_, options_.device, mixes_memory(), [this] { return form(); }),
-      p2p_(context_, selector_, mixes_memory()),
-      has_key_(context_.info.membership.bootstrap.start == nullptr) {
+      state_{.info = {.platform = platform,
+                      .name = options_.name,
+                      .rank = options_.membership.rank,
+                      .size = options_.membership.size,
+                      .settings = options_.settings,
+                      .tuning = std::move(options_.tuning),
+                      .membership = options_.membership,
+                      .facts = {.size = options_.membership.size,
+                                .reproducible = (options_.flags & TUTTI_TEAM_REPRODUCIBLE) != 0,
+                                .why_no_gpus = "the team has not used a GPU yet"},
+                      .loaded_topology = std::move(options_.loaded_topology)}},
+      enqueue_(state_, routes_,
+               {{options_.device, (options_.flags & TUTTI_TEAM_MIXED_MEMORY) != 0,
+                 std::bind_front(&Team::form, this)},
+                options_.progress,
+                options_.progress_context}),
+      has_key_(state_.info.membership.bootstrap.start == nullptr) {
   options_.membership = {};
   status().on_failure(std::move(options_.on_failure));
-  context_.recorder.answer_for(context_.oob);
-  for (const std::string& warning : context_.info.tuning.warnings) {
-    if (rank() == 0) context_.info.log.warn_once(warning);
+  state_.recorder.answer_for(state_.oob);
+  for (const std::string& warning : state_.info.tuning.warnings) {
+    if (rank() == 0) state_.info.log.warn_once(warning);
   }
-  proxy_thread().add(this, [this] {
-    return std::max({collectives_.serve_calls(), p2p_.serve_calls(), serve_hosts()});
+  proxy_thread().add(
+      this, [this] { return std::max(enqueue_.serve(ProgressRole::proxy), serve_hosts()); });
+  watchdog_thread().add(this, [this] {
+    if (!state_.device.is_attached()) return Need::nothing;
+    if (!status().watchdog().look(proxy_thread().heartbeat())) return Need::watch;
+    enqueue_.release_streams();
+    return Need::poll;
   });
-  watchdog_thread().add(
-      this, [this] { return collectives_.uses_gpu() ? watchdog_.look() : Need::nothing; });
   // Until there is a key, forming runs the caller's callbacks, which only the caller may do.
-  setup_thread().add(this, [this] {
-    return has_key_ ? std::max(collectives_.serve_set_up(), p2p_.serve_set_up()) : Need::poll;
-  });
+  setup_thread().add(
+      this, [this] { return has_key_ ? enqueue_.serve(ProgressRole::setup) : Need::poll; });
 }
 
 Team::~Team() { stop_threads(); }
-
-// Without its threads a request would not move, and the peers would wait for their deadlines.
-void Team::start_threads() try {
-  proxy_thread().start();
-  setup_thread().start();
-} catch (...) {
-  status().fail(current_error());
-}
 
 void Team::stop_threads() {
   setup_thread().remove(this);
@@ -61,55 +56,73 @@ void Team::stop_threads() {
 // call.
 Need Team::serve_hosts() {
   constexpr std::chrono::milliseconds kInterval{100};
-  if (!context_.formed || context_.oob.hosts() == 1 || closed_) return Need::nothing;
-  if (const Clock::time_point now = Clock::now(); now >= next_mail_) {
-    next_mail_ = now + kInterval;
+  if (!state_.formed || state_.oob.hosts() == 1 || enqueue_.is_closed()) return Need::nothing;
+  if (const Clock::time_point now = Clock::now(); now >= next_listen_) {
+    next_listen_ = now + kInterval;
     status().listen();
   }
   return Need::watch;
 }
 
-Task Team::form() {
+Task Team::form(Selector& selector) {
+  const TeamInfo& info = state_.info;
+  const Membership& membership = info.membership;
+  info.debug("{} ranks meet {}", info.size,
+             !has_key_ ? "through the caller's bootstrap"
+             : membership.master
+                 ? fmt::format("at {}:{}", membership.master->host, membership.master->port)
+                 : "by a key that they all have");
   if (!has_key_) {
-    co_await agree_on_key(context_.info.membership, context_.info.settings.interface);
+    co_await agree_on_key(state_.info.membership, state_.info.settings.interface);
     has_key_ = true;
   }
-  co_await context_.oob.open(context_.info.membership, context_.info.settings.interface);
+  co_await state_.oob.open(state_.info.membership, state_.info.settings.interface);
   has_addresses_ = true;
-  find_nodes(context_);
-  if (context_.info.facts.nodes > 1) selector_.rebuild_map();
-  co_await compare_ranks(context_, options_.flags, options_.bad_setting, affinities_);
+  if (state_.oob.hosts() > 1) {
+    const std::string& named = info.settings.interface;
+    info.debug("{} hosts; this rank is reached at {}, on {}", state_.oob.hosts(),
+               membership.addresses[info.rank].endpoint.text(),
+               named.empty() ? "an interface that Tutti chose" : "TUTTI_INTERFACE=" + named);
+  } else {
+    info.debug("one host; the ranks talk through Unix sockets with key {:016x}", membership.key);
+  }
+  find_nodes(state_);
+  if (state_.info.facts.nodes > 1) selector.rebuild_map();
+  co_await compare_ranks(state_, options_.flags, options_.bad_setting, affinities_);
   note_ranks_on_host(static_cast<int>(affinities_.size()));
-  crowded_ = count_cpus(affinities_) < std::ssize(affinities_);
-  check_tune_file(context_, /*gpus_sought=*/false);
-  co_await context_.recorder.share(context_.oob);
-  context_.formed = true;
-  if (context_.oob.hosts() > 1) proxy_thread().wake(Need::watch);
+  enqueue_.note_crowded(count_cpus(affinities_) < std::ssize(affinities_));
+  check_tune_file(state_, /*gpus_sought=*/false);
+  co_await state_.recorder.share(state_.oob);
+  state_.formed = true;
+  info.debug("formed; {} ranks on this host share {} CPUs", affinities_.size(),
+             count_cpus(affinities_));
+  selector.log_transports();
+  if (state_.oob.hosts() > 1) proxy_thread().wake(Need::watch);
 }
 
 TeamDescription Team::description() {
-  TeamDescription description = collectives_.description();
-  if (context_.formed) description.affinities = affinities_;
+  TeamDescription description = enqueue_.description();
+  if (state_.formed) description.affinities = affinities_;
   return description;
 }
 
 std::vector<int> Team::survivors() {
-  if (!context_.formed) refuse("the team has not formed, so its ranks are not known");
-  return status().survivors();
+  if (!state_.formed) refuse("the team has not formed, so its ranks are not known");
+  return status().watchdog().hang_report().survivors();
 }
 
 void Team::record(const char* folder) {
-  const std::string where = folder ? folder : context_.info.settings.record_folder;
+  const std::string where = folder ? folder : state_.info.settings.record_folder;
   if (where.empty()) refuse("name a folder, or set TUTTI_RECORD_DIR");
-  if (!context_.formed) refuse("the team has not formed, so none of its calls has begun");
+  if (!state_.formed) refuse("the team has not formed, so none of its calls has begun");
   status().record(where);
 }
 
 Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
-  if (!has_key_ || (context_.info.membership.master && !has_addresses_))
+  if (!has_key_ || (state_.info.membership.master && !has_addresses_))
     fail(TUTTI_ERROR_ARGUMENT, "options.parent has not formed yet");
   std::vector<bool> listed(size());
-  std::string list = fmt::format("{} {}:", context_.info.membership.key, tag);
+  std::string list = fmt::format("{} {}:", state_.info.membership.key, tag);
   for (const int32_t member : members) {
     if (member < 0 || member >= size() || listed[member]) {
       fail(TUTTI_ERROR_ARGUMENT,
@@ -119,73 +132,33 @@ Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
     list += fmt::format(" {}", member);
   }
   if (!listed[rank()]) fail(TUTTI_ERROR_ARGUMENT, "options.members lacks this rank, {}", rank());
-  const std::scoped_lock lock(children_mutex_);
+  const uint64_t count = (*children_.lock())[key_of(list)]++;
   Membership child{.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin()),
                    .size = static_cast<int>(members.size()),
-                   .key = key_of(fmt::format("{} #{}", list, children_[key_of(list)]++))};
-  inherit_addresses(context_.info.membership, members, child);
+                   .key = key_of(fmt::format("{} #{}", list, count))};
+  inherit_addresses(state_.info.membership, members, child);
   return child;
 }
 
-// In larger teams, few pairs ever exchange messages.
-void Team::prepare(tutti_memory_t memory) {
-  const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
-  run(*request);
-  if (size() > kMaxGpuRanks) return;
-  p2p_.connect_all(false, request->label(), waiter(*request));
-  if (memory != TUTTI_MEMORY_HOST && !mixes_memory()) {
-    collectives_.lend_gpu(*request);
-    p2p_.connect_all(true, request->label(), waiter(*request));
-  }
-  status().check();
-}
-
 bool Team::close(const std::function<void()>& become_alone) {
-  status().listen();
-  const OwnedRequest request = new_team_op(CollOp::Kind::close);
-  const P2pEnqueue::Wait wait_until = waiter(*request);
-  wait_until([&] { return p2p_.idle(); });
-  // The progress threads end work that is stuck.
-  try {
-    if (has_unordered_graphs_) context_.device.gpu().finish_all();
-    if (has_unticketed_work_ || (context_.device.has_p2p() && status().failed())) {
-      wait_until([&] {
-        return CompletionEvent::team_is_quiet(context_.device.owner()) &&
-               (!context_.device.has_p2p() || context_.device.p2p_gpu().idle());
-      });
-    }
-  } catch (...) {
-    status().fail(current_error());
-  }
-  request->device_ticket = 0;
-  request->mode = CallMode::blocking;
-  collectives_.submit(*request);
-  wait_until([&] { return request->in_queues == 0 && collectives_.host_is_idle(); });
-  request->device_ticket = collectives_.announce();
-  request->running = true;
-  wait_until([&] { return has_ended(*request); });
-  become_alone();
-  closed_ = true;
-  if (context_.info.settings.stats && rank() == 0) print_line(selector_.statistics());
+  const bool is_off_gpu = enqueue_.close(become_alone);
+  if (state_.info.settings.stats && rank() == 0) print_line(routes_.statistics());
   exit_notice_.leave(RankRecord::kLeft);
-  context_.oob.close();
-  context_.info.membership.listener.reset();
-  if (!context_.device.completion().device_reached(request->device_ticket)) return false;
-
-  stop_threads();
-  return true;
+  state_.oob.close();
+  state_.info.membership.listener.reset();
+  if (is_off_gpu) stop_threads();
+  return is_off_gpu;
 }
 
 bool Team::can_free_at_once() const {
-  return !context_.device.is_attached() ||
-         CompletionEvent::gpu_is_quiet(context_.device.gpu().ordinal());
+  return !state_.device.is_attached() ||
+         CompletionEvent::gpu_is_quiet(state_.device.gpu().ordinal());
 }
 
 void Team::free_resources() {
-  selector_.free_channels();
-  collectives_.let_go_of_gpu();
-  p2p_.let_go_of_gpu();
-  context_.device.detach();
+  routes_.free_channels();
+  enqueue_.let_go_of_gpu();
+  state_.device.detach();
 }
 
 }  // namespace tutti

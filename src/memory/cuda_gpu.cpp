@@ -214,18 +214,6 @@ class CudaRuntime final : public GpuRuntime {
     return fork_from_default(stream);
   }
 
-  bool is_capturing(tutti_stream_t stream) override {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = driver_.cuStreamIsCapturing(stream, &status);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
-        status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
-      fail(TUTTI_ERROR_ARGUMENT,
-           "the stream cannot take work: its capture has failed, or it is the default stream and "
-           "another one is being captured");
-    }
-    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  }
-
   std::unique_ptr<Gpu> open(int ordinal) override { return std::make_unique<CudaGpu>(ordinal); }
 
   std::shared_ptr<void> allocate(int ordinal, size_t bytes) override {

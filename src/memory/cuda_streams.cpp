@@ -42,6 +42,34 @@ StreamInfo describe(CUcontext context, uint64_t id) {
   return info;
 }
 
+StreamInfo context_of(CUstream stream) {
+  thread_local unsigned long long known_id = 0;
+  thread_local StreamInfo known;
+  CUcontext context = nullptr;
+  unsigned long long id = 0;
+  if (driver().cuStreamGetCtx(is_default(stream) ? nullptr : stream, &context) != CUDA_SUCCESS ||
+      driver().cuCtxGetId(context, &id) != CUDA_SUCCESS) {
+    return {};
+  }
+  if (id != known_id || known.ordinal < 0) {
+    known = describe(context, id);
+    known_id = id;
+  }
+  return is_default(stream) && known.green_sms == 0 && !known.foreign ? StreamInfo{} : known;
+}
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = driver().cuStreamIsCapturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+      status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+    refuse(
+        "the stream cannot take work: its capture has failed, or it is the default stream and "
+        "another one is being captured");
+  }
+  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
 class StreamPool {
  public:
   explicit StreamPool(int ordinal) : context_(ordinal) {}
@@ -83,24 +111,23 @@ class StreamPool {
 
 }  // namespace
 
+// A stream's id is never reused, so one question tells whether it is the thread's last one again.
 StreamInfo stream_info(CUstream stream) {
-  thread_local unsigned long long known_id = 0;
   thread_local StreamInfo known;
-  CUcontext context = nullptr;
+  const bool capturing = is_capturing(stream);
   unsigned long long id = 0;
-  if (driver().cuStreamGetCtx(is_default(stream) ? nullptr : stream, &context) != CUDA_SUCCESS ||
-      driver().cuCtxGetId(context, &id) != CUDA_SUCCESS) {
-    return {};
+  if (capturing || is_default(stream) || driver().cuStreamGetId(stream, &id) != CUDA_SUCCESS) {
+    StreamInfo info = context_of(stream);
+    info.capturing = capturing;
+    return info;
   }
-  if (id != known_id || known.ordinal < 0) {
-    known = describe(context, id);
-    known_id = id;
-  }
-  return is_default(stream) && known.green_sms == 0 && !known.foreign ? StreamInfo{} : known;
+  if (id != known.id || known.ordinal < 0) known = context_of(stream);
+  known.id = id;
+  return known;
 }
 
 std::shared_ptr<CUstream_st> fork_from_default(CUstream stream) {
-  if (!is_default(stream) || stream_info(stream).green_sms == 0) return nullptr;
+  if (!is_default(stream)) return nullptr;
   if (stream == CU_STREAM_PER_THREAD || !driver().cuGreenCtxStreamCreate) {
     refuse("this default stream of a green context takes no calls; use cuGreenCtxStreamCreate");
   }

@@ -29,13 +29,14 @@ struct StreamMemOp {
 // Keeps host memory pinned. It points to the address that kernels use.
 using HostRegistration = std::unique_ptr<void, std::function<void(void*)>>;
 
-// The context that a stream's work runs in.
+// A stream, and the context that its work runs in.
 struct StreamInfo {
   int ordinal = -1;      // negative for a default stream of a primary context, which any GPU takes
   uint64_t green = 0;    // the id of its green context, if it has one
   int green_sms = 0;     // the SMs in that
   bool foreign = false;  // its context is neither a primary nor a green one
-  uint64_t id = 0;       // as Gpu::stream_id gives it, outside a capture
+  bool capturing = false;
+  uint64_t id = 0;  // as Gpu::stream_id gives it; 0 where that has yet to be asked
 };
 
 // A point in a stream that the host can ask about. It may outlive its Gpu. One thread may ask while
@@ -100,15 +101,15 @@ class GpuRuntime {
  public:
   virtual ~GpuRuntime() = default;
 
-  // These four start neither CUDA nor a context.
+  // These three start neither CUDA nor a context.
   virtual Place locate(const void* data) = 0;
   virtual int current_ordinal() = 0;  // the thread's GPU
   virtual StreamInfo info_of(tutti_stream_t stream) = 0;
-  virtual bool is_capturing(tutti_stream_t stream) = 0;
 
   // A default stream's handle means the current context's, and CUDA's runtime and NCCL make the
-  // primary one current. So where a green context is, this gives a stream of that context which
-  // follows the default stream, and which that waits for once it is let go. Otherwise null.
+  // primary one current. So for a green context's default stream, this gives a stream of that
+  // context which follows it, and which it waits for once that is let go. Null for its other
+  // streams.
   virtual std::shared_ptr<CUstream_st> fork_default_stream(tutti_stream_t /*stream*/) {
     return nullptr;
   }

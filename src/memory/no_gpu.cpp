@@ -13,7 +13,6 @@ class AbsentRuntime final : public GpuRuntime {
   Place locate(const void* /*data*/) override { return {}; }
   int current_ordinal() override { return 0; }
   StreamInfo info_of(tutti_stream_t /*stream*/) override { return {}; }
-  bool is_capturing(tutti_stream_t /*stream*/) override { return false; }
   std::unique_ptr<Gpu> open(int /*ordinal*/) override {
     throw Error(TUTTI_ERROR_UNSUPPORTED, why_);
   }

@@ -4,7 +4,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 namespace tutti {
 
@@ -38,6 +40,32 @@ class Lock {
   }
 
   std::atomic<bool> held_ = false;
+};
+
+// A value that can be reached only under its lock.
+template <class Value>
+class Guarded {
+ public:
+  struct Access {
+    std::unique_lock<Lock> lock;
+    Value& value;
+
+    explicit operator bool() const { return lock.owns_lock(); }
+    Value& operator*() const { return value; }
+    Value* operator->() const { return &value; }
+  };
+
+  Guarded() = default;
+  template <class... Arguments>
+  explicit Guarded(std::in_place_t /*tag*/, Arguments&&... arguments)
+      : value_(std::forward<Arguments>(arguments)...) {}
+
+  Access lock() { return {std::unique_lock(lock_), value_}; }
+  Access try_lock() { return {std::unique_lock(lock_, std::try_to_lock), value_}; }
+
+ private:
+  Lock lock_;
+  Value value_;
 };
 
 }  // namespace tutti

@@ -34,6 +34,10 @@ class FrameScope {
   std::pmr::memory_resource* outer_;
 };
 
+// What `until` throws in a task that has been cancelled. It is no std::exception, so that code
+// which handles errors lets it pass.
+struct Cancelled {};
+
 class [[nodiscard]] Task {
  public:
   struct promise_type;
@@ -49,6 +53,7 @@ class [[nodiscard]] Task {
     Handle child;  // where there is one, it holds the condition
     Condition condition;
     std::exception_ptr error;
+    std::exception_ptr interruption;  // for its wait to throw
 
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
     std::suspend_always initial_suspend() { return {}; }
@@ -90,11 +95,12 @@ class [[nodiscard]] Task {
     return step;
   }
 
-  int awaited() const {
-    Handle leaf = handle_;
-    while (leaf.promise().child) leaf = leaf.promise().child;
-    return leaf.promise().condition.peer;
-  }
+  int awaited() const { return leaf().condition.peer; }
+
+  // Makes the wait that it is in throw Cancelled at the next step, and no later one. So the task
+  // may still wait, in `with_cleanup`, for a device to let go of its buffers; step it until it is
+  // done. One that has not begun never does.
+  void cancel() { leaf().interruption = std::make_exception_ptr(Cancelled{}); }
 
   // A child runs inline: symmetric transfer overflows the stack in unoptimised builds.
   bool await_ready() const { return false; }
@@ -111,12 +117,25 @@ class [[nodiscard]] Task {
  private:
   explicit Task(Handle handle) : handle_(handle) {}
 
+  promise_type& leaf() const {
+    Handle leaf = handle_;
+    while (leaf.promise().child) leaf = leaf.promise().child;
+    return leaf.promise();
+  }
+
   static Step advance(Handle handle) {
+    if (handle.done()) return Step::done;
     promise_type& promise = handle.promise();
     if (promise.child) {
       if (const Step step = advance(promise.child); step != Step::done) return step;
-    } else if (promise.condition.holds && !promise.condition.holds(promise.condition.state)) {
-      return Step::waiting;
+    } else if (!promise.condition.holds) {
+      if (promise.interruption) std::rethrow_exception(promise.interruption);
+    } else if (!promise.interruption) {
+      try {
+        if (!promise.condition.holds(promise.condition.state)) return Step::waiting;
+      } catch (...) {
+        promise.interruption = std::current_exception();
+      }
     }
     promise.child = {};
     handle.resume();
@@ -130,13 +149,17 @@ template <class Ready>
 struct Until {
   int peer;
   Ready ready;
+  std::exception_ptr* interruption = nullptr;
 
   bool await_ready() const { return ready(); }
-  void await_suspend(Task::Handle task) const {
+  void await_suspend(Task::Handle task) {
+    interruption = &task.promise().interruption;
     task.promise().condition = {
         peer, &ready, [](const void* state) { return (*static_cast<const Ready*>(state))(); }};
   }
-  void await_resume() const {}
+  void await_resume() const {
+    if (interruption && *interruption) std::rethrow_exception(std::exchange(*interruption, {}));
+  }
 };
 
 // `co_await until(peer, ready);` goes on once `ready()` is true.
@@ -152,6 +175,29 @@ Task behind_own_work(Done done, Progress progress) {
   for (auto seen = progress(); !done(); seen = progress()) {
     co_await until(kOwnWork, [&] { return done() || progress() != seen; });
   }
+}
+
+// Runs `body`. If that fails or is cancelled, runs `cleanup()` to its end before the failure goes
+// on. No deadline applies to that any more, so it needs a limit of its own.
+template <class MakeCleanup>
+Task with_cleanup(Task body, MakeCleanup cleanup) {
+  std::exception_ptr error;
+  try {
+    co_await body;
+    co_return;
+  } catch (...) {
+    error = std::current_exception();
+  }
+  // A cancellation may come while it is cleaning up after a failure.
+  for (bool is_clean = false; !is_clean;) {
+    Task cleaning = cleanup();
+    try {
+      co_await cleaning;
+      is_clean = true;
+    } catch (const Cancelled&) {  // NOLINT(bugprone-empty-catch): it starts again
+    }
+  }
+  std::rethrow_exception(error);
 }
 
 // A task that another one steps by itself, from a condition.
@@ -174,17 +220,22 @@ class Branch {
   void rethrow() const {
     if (error_) std::rethrow_exception(error_);
   }
+  // The cleanup of the task that steps it.
+  Task cancel() {
+    if (!done_ && !std::exchange(cancelled_, true)) task_.cancel();
+    while (!done_) {
+      co_await until(kOwnWork, [&] { return advance(); });
+    }
+  }
 
  private:
   Task task_;
   bool done_ = false;
+  bool cancelled_ = false;
   std::exception_ptr error_;
 };
 
-// Runs both at once. A wait names whom the first is waiting for, as long as that lasts.
-inline Task together(Task first, Task second) {
-  Branch a(std::move(first));
-  Branch b(std::move(second));
+inline Task step_both(Branch& a, Branch& b) {
   while (!a.done() || !b.done()) {
     co_await until((a.done() ? b : a).awaited(), [&] {
       const bool moved = a.advance();
@@ -193,6 +244,16 @@ inline Task together(Task first, Task second) {
     a.rethrow();
     b.rethrow();
   }
+}
+
+// Runs both at once. A wait names whom the first is waiting for, as long as that lasts. If one
+// fails, the other is cancelled.
+inline Task together(Task first, Task second) {
+  Branch a(std::move(first));
+  Branch b(std::move(second));
+  Task inner = with_cleanup(step_both(a, b), [&] { return a.cancel(); });
+  Task both = with_cleanup(std::move(inner), [&] { return b.cancel(); });
+  co_await both;
 }
 
 }  // namespace tutti

@@ -269,8 +269,10 @@ class ModelRuntime final : public GpuRuntime, public Memory {
     return {Place::device, found->second.second};
   }
   int current_ordinal() override { return current_gpu; }
-  StreamInfo info_of(tutti_stream_t stream) override { return {ModelStream::of(stream).gpu()}; }
-  bool is_capturing(tutti_stream_t stream) override { return ModelStream::of(stream).capturing(); }
+  StreamInfo info_of(tutti_stream_t stream) override {
+    return {.ordinal = ModelStream::of(stream).gpu(),
+            .capturing = ModelStream::of(stream).capturing()};
+  }
   std::unique_ptr<Gpu> open(int ordinal) override { return std::make_unique<ModelGpu>(ordinal); }
 
  private:

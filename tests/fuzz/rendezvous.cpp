@@ -15,7 +15,7 @@ class Meeting {
     const linger at_once{1, 0};  // or closed connections would use up the ports
     setsockopt(line.socket(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
     line.pump();
-    team_.start(*forming_, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
+    team_.enqueue().start(*forming_, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
   }
   Meeting(const Meeting&) = delete;
   Meeting& operator=(const Meeting&) = delete;
@@ -27,7 +27,7 @@ class Meeting {
   // Once formed, it waits for rank 1, which makes it ask after that rank, compare their calls
   // and describe it.
   bool has_formed() try {
-    if (!team_.test(*forming_)) return false;
+    if (!team_.enqueue().test(*forming_)) return false;
     team_.status().check_wait({"barrier", 1, 0.01}, 1, 1);
     return false;
   } catch (const Error& error) {
@@ -56,7 +56,7 @@ class Meeting {
 
   uint64_t key_ = random_word();
   Team team_{default_platform(), options()};
-  Team::OwnedRequest forming_ = team_.new_team_op(CollOp::Kind::form);
+  OwnedRequest forming_ = team_.enqueue().new_team_op(CollOp::Kind::form);
 
  public:
   Connection line{master(), {.key = key_, .from = 1}};

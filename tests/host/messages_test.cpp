@@ -204,7 +204,6 @@ TEST(Messages, BadInputIsRefusedBeforeAnythingIsSent) {
     refused("overlaps",
             [](Call& a, Call& b) { b.output.data = static_cast<char*>(a.input.data) + 63; });
     refused("overlaps", [](Call& a, Call& b) { a = b; });
-    refused("or messages, not both", [](Call&, Call& b) { b = tutti_call_of(TUTTI_BARRIER); });
     refused("itself needs a recv", [&](Call& a, Call&) { a.peer = rank.rank; });
     refused("itself needs a recv", [&](Call&, Call& b) { b.peer = rank.rank; });
     refused("itself needs a recv", [&](Call& a, Call& b) {

@@ -35,7 +35,7 @@ class AllP2pBuffers {
       call.input.memory = call.output.memory = TUTTI_MEMORY_CUDA;
       if (call.input.count + call.output.count > 0) request->group.add(call, rules);
     }
-    request->group.form_ops(*request, rules);
+    request->group.form_ops(*request, request->in_queues, rules);
     for (P2pOp& op : request->group.ops())
       op.ticket = ++tickets_[rank][way_index(op.peer, op.sends)];
     return request;

@@ -36,10 +36,9 @@ class Backlog {
     drop_ended();
     if (calls_.empty()) return;
     const Label label = calls_.front().label;
-    const std::pair state(calls_.front().ticket, completion_.progress());
+    const uint64_t progress = calls_.front().ticket + completion_.progress();
     lock.unlock();
-    if (std::exchange(seen_, state) != state) since_ = Clock::now();
-    status.check_wait(label, kSomePeer, Seconds(Clock::now() - since_).count());
+    if (const auto waited = timer_.due(progress)) status.check_wait(label, kSomePeer, *waited);
   }
 
  private:
@@ -72,8 +71,7 @@ class Backlog {
   std::pmr::unsynchronized_pool_resource memory_;
   std::pmr::deque<Queued> calls_{&memory_};
   std::vector<std::unique_ptr<Event>> spare_;
-  std::pair<uint64_t, uint64_t> seen_;
-  Clock::time_point since_;
+  WaitTimer timer_;
 };
 
 // For calls in graphs. The event shows only the latest launch, so a StreamWatch shows that earlier

@@ -57,7 +57,7 @@ class Endpoints::SharedWorker {
 
  private:
   SharedWorker() {
-    service_.add(this, [this] { return serve(); });
+    thread_.add(this, [this] { return serve(); });
     // The thread has to be out of UCX before that library's destructors run. A signal's handler may
     // call exit on a thread that holds `mutex`, so this does not take that.
     std::atexit([] {
@@ -69,12 +69,12 @@ class Endpoints::SharedWorker {
 
   // If it fails, a later team may try again.
   void open(const std::string& interface) {
-    service_.start();
+    thread_.start();
     interface_ = interface;
     Worker* const opened = open_worker(interface, on_packet, this);
     const std::scoped_lock lock(mutex);
     worker = opened;
-    service_.wake(Need::watch);
+    thread_.wake(Need::watch);
   }
 
   // Peers connect and drain while this process is in no call.
@@ -122,7 +122,7 @@ class Endpoints::SharedWorker {
   std::mutex serving_;  // for `exiting_`; its thread takes no signal
   bool exiting_ = false;
   // Not one of the core's: either may be the thread that gets here, and a duty cannot add another.
-  ProgressThread service_;
+  ProgressThread thread_{"tutti-ucx"};
 };
 
 // While it lives, whichever thread drives the worker may fill the step's receives.

@@ -197,11 +197,13 @@ class UcpWorker final : public Worker {
 }  // namespace
 
 // UCX starts on a thread that then ends, so that the caller's keeps its signal stack. Nor has that
-// thread a CUDA context, whose flags UCX would change, and UCX's own inherits its blocked signals.
+// thread a CUDA context, whose flags UCX would change, and UCX's own inherits its name and blocked
+// signals.
 Worker* open_worker(const std::string& interface, Worker::Listener listener, void* context) {
   Worker* worker = nullptr;
   std::exception_ptr failure;
   start_thread([&] {
+    pthread_setname_np(pthread_self(), "tutti-ucx-async");
     try {
       const IeeeFloatMode ieee;
       worker = new UcpWorker(interface, listener, context);

@@ -7,9 +7,9 @@ namespace tutti {
 // A message is the signature, and the bytes for each rank where only the two of them know those.
 Task check_args_across_ranks(TeamState& team, const CollOp& coll) {
   const Exchange& exchange = coll.call.exchange;
-  const bool has_counts =
-      !exchange.send_counts.counts &&
-      contains(kOpenEnded | set_of(TUTTI_ALLGATHERV, TUTTI_REDUCE_SCATTERV), coll.call.collective);
+  const bool has_counts = !exchange.send_counts.counts &&
+                          contains(kOpenEnded | set_of(TUTTI_ALLGATHERV, TUTTI_REDUCE_SCATTERV),
+                                   coll.call.key.collective);
   OobMessage mine = OobMessage::of(coll.noted);
   for (int peer = 0; has_counts && peer < team.info.size; ++peer) {
     mine.body += OobMessage::of<uint64_t>(exchange.sends[peer].bytes).body;

@@ -2,7 +2,6 @@
 
 #include "core/ops/mismatch.h"
 #include "core/transport/host_staging.h"
-#include "core/transport/team_topology.h"
 
 namespace tutti {
 namespace {
@@ -14,20 +13,21 @@ constexpr EnumSet kHasStaged = 1 << kMemoryNames.size();
 
 }  // namespace
 
-MemoryTypeVote::MemoryTypeVote(TeamState& team, Selector& selector)
+MemoryTypeVote::MemoryTypeVote(TeamState& team, Routes& routes, Selector& selector)
     : team_(team),
+      routes_(routes),
       selector_(selector),
       longest_unasked_(std::min(kLongestUnasked, staged_at_once(team.info.size))) {}
 
 bool MemoryTypeVote::is_due(const CollOp& coll) const {
-  if (contains(kOpenEnded, coll.call.collective)) return true;
-  const size_t longest = coll.call.longest;
+  if (contains(kOpenEnded, coll.call.key.collective)) return true;
+  const size_t longest = coll.call.exchange.longest();
   return longest > 0 && (votes_owed_ > 0 || coll.label.number >= last_vote_ + kCallsBetweenVotes ||
                          longest > longest_unasked_);
 }
 
 SelectionKey MemoryTypeVote::on_host(const CollOp& coll) {
-  return {coll.key.collective, TUTTI_MEMORY_HOST, coll.key.size, coll.key.reduction};
+  return {coll.call.key.collective, TUTTI_MEMORY_HOST, coll.call.key.size, coll.call.key.reduction};
 }
 
 // By the host's own allreduce, where a rank whose call differs and has no vote meets the others.
@@ -47,13 +47,13 @@ Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
     std::unique_ptr<Channel> channel;
     co_await team_.info.platform.open_host(team_.view, channel);
     own_channel_ = static_cast<HostChannel*>(channel.get());
-    selector_.adopt(std::move(channel));
+    routes_.adopt(std::move(channel));
   }
   co_await own_channel_->run(ballots_);
 }
 
 Task MemoryTypeVote::vote(CollOp& coll) {
-  SelectionKey& key = coll.key;
+  SelectionKey& key = coll.call.key;
   // A rank with no data votes for `detect`, which counts for nothing.
   uint8_t kinds = set_of(key.memory) | (key.mixed ? kHostMemory : 0) |
                   (std::exchange(has_staged_, false) ? kHasStaged : 0);

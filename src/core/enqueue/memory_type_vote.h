@@ -6,13 +6,14 @@
 #pragma once
 
 #include "core/enqueue/request.h"
+#include "core/route/selector.h"
 
 namespace tutti {
 
 // For one call after another, in the team's order.
 class MemoryTypeVote {
  public:
-  MemoryTypeVote(TeamState& team, Selector& selector);
+  MemoryTypeVote(TeamState& team, Routes& routes, Selector& selector);
 
   // The same on all ranks.
   bool is_due(const CollOp& coll) const;
@@ -20,9 +21,9 @@ class MemoryTypeVote {
   static SelectionKey on_host(const CollOp& coll);
 
   // Both are collective, and need the host's channels for themselves.
-  // Makes the op's key what all ranks' buffers together ask for.
+  // Makes the call's key what all ranks' buffers together ask for.
   Task vote(CollOp& coll);
-  // Runs an op on device memory, which had no vote, by `route` on the host.
+  // Runs a call on device memory, which had no vote, by `route` on the host.
   Task run_unasked(const CollOp& coll, const Route& route);
 
   void free_stage() { stage_.reset(); }
@@ -33,6 +34,7 @@ class MemoryTypeVote {
   Task swap_ballots(const Signature& call, uint8_t& ballot);
 
   TeamState& team_;
+  Routes& routes_;
   Selector& selector_;
   size_t longest_unasked_;
   int votes_owed_ = 16;     // so that a program on GPUs is quick from its start

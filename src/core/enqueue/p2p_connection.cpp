@@ -1,38 +1,26 @@
 #include "core/enqueue/p2p_connection.h"
 
-#include "core/enqueue/nvtx.h"
+#include "core/enqueue/request.h"
+#include "core/transport/nvtx.h"
 
 namespace tutti {
 
-Task Pair::swap(const OobMessage& mine, OobMessage& theirs) const {
-  return team.oob.swap(peer, route, mine, theirs);
-}
-
-Gather Pair::gather() const {
-  return [this](std::string_view /*step*/, const OobMessage& mine, std::vector<OobMessage>& all) {
-    const bool lower = team.info.rank < peer;
-    all.resize(2);
-    all[lower ? 0 : 1].body = mine.body;
-    return swap(mine, all[lower ? 1 : 0]);
-  };
-}
-
-P2pConnection::P2pConnection(TeamState& team, Selector& selector, int peer, bool on_device,
+P2pConnection::P2pConnection(TeamState& team, Routes& routes, int peer, bool on_device,
                              const Label& label)
     : team_(team),
-      selector_(selector),
+      routes_(routes),
       peer_(peer),
       on_device_(on_device),
-      set_up_(team.status),
+      set_up_(std::in_place, team.status),
       out_(team.status),
       in_(team.status) {
-  set_up_.begin(label, [&] { return set_up(); });
+  set_up_.lock()->begin(label, [&] { return set_up(); });
 }
 
 Task P2pConnection::set_up() {
   co_await until(kOwnWork, [&] { return team_.formed.load(); });
-  co_await selector_.connect(peer_, on_device_ ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST, route_,
-                             refusal_);
+  co_await routes_.connect(peer_, on_device_ ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST, route_,
+                           refusal_);
   if (route_) receives_ = route_->p2p->recv_queue(peer_);
 }
 
@@ -41,7 +29,7 @@ Task P2pConnection::carry(const P2pOp& op) {
     op.request->refuse(*refusal_);
     co_return;
   }
-  selector_.note_use(*route_, op);
+  routes_.note_use(*route_, op);
   const P2pOp* const only = &op;
   std::optional<NvtxRange> range;  // a posted op's is the queue's
   if (!receives_ || !RecvQueue::can_post(op))
@@ -52,9 +40,9 @@ Task P2pConnection::carry(const P2pOp& op) {
 bool P2pConnection::advance() {
   bool moved = false;
   if (!settled()) {
-    const std::unique_lock lock(set_up_mutex_, std::try_to_lock);
-    if (!lock || !set_up_.busy()) return false;
-    const Task::Step step = set_up_.step();
+    const auto runner = set_up_.try_lock();
+    if (!runner || !runner->busy()) return false;
+    const Task::Step step = runner->step();
     moved = step != Task::Step::waiting;
     if (step != Task::Step::done) return moved;
     settled_.store(true, std::memory_order_release);

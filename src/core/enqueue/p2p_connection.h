@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/enqueue/op_queue.h"
-#include "core/route/selector.h"
+#include "core/route/routes.h"
 #include "core/transport/recv_queue.h"
 
 namespace tutti {
@@ -18,11 +18,10 @@ class P2pConnection {
   struct Direction {
     explicit Direction(Status& status) : queue(status) {}
 
-    std::mutex issuing;          // held from taking a ticket until the op is on its stream
-    uint64_t tickets = 0;        // under the queue's mutex
-    OpQueue<const P2pOp> queue;  // those with no stream
-    std::shared_ptr<CompletionEvent> last_end;  // of those on streams
+    OpQueue<const P2pOp> queue;  // the ops with no stream
 
+    std::mutex issuing;  // for the rest; held from taking a ticket until the op is on its stream
+    std::shared_ptr<CompletionEvent> last_end;  // of the ops on streams
     // From its first capture on. Graphs cannot wait for the queue, so ops with no stream then go
     // onto this hold's.
     std::unique_ptr<Gpu> hold;
@@ -31,7 +30,7 @@ class P2pConnection {
   };
 
   // Set-up has the deadline of `label`.
-  P2pConnection(TeamState& team, Selector& selector, int peer, bool on_device, const Label& label);
+  P2pConnection(TeamState& team, Routes& routes, int peer, bool on_device, const Label& label);
 
   int peer() const { return peer_; }
   bool on_device() const { return on_device_; }
@@ -55,12 +54,11 @@ class P2pConnection {
   Task carry(const P2pOp& op);
 
   TeamState& team_;
-  Selector& selector_;
+  Routes& routes_;
   int peer_;
   bool on_device_;
 
-  std::mutex set_up_mutex_;
-  TaskRunner set_up_;
+  Guarded<TaskRunner> set_up_;
   std::atomic<bool> settled_ = false;
   Route* route_ = nullptr;
   RecvQueue* receives_ = nullptr;  // the route's, if it has one

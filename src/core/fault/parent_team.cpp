@@ -7,7 +7,7 @@ namespace tutti {
 // A rank may destroy the parent as soon as it has begun the child, whose socket it opens a moment
 // later. Across hosts, the child's own connections find a rank gone. Of several, one that did not
 // destroy the parent is the cause, and the others may have given up because of it.
-std::optional<int> ParentTeam::find_absent(TeamStatus& parent, Oob& own) {
+std::optional<int> ParentTeam::find_absent(Watchdog& parent, Oob& own) {
   constexpr int kSightings = 5;
   std::optional<int> found;
   for (int rank = 0; rank < std::ssize(members_); ++rank) {
@@ -23,12 +23,12 @@ std::optional<int> ParentTeam::find_absent(TeamStatus& parent, Oob& own) {
 
 void ParentTeam::check(const std::string& what, Oob& own, std::optional<int> lost) {
   const std::scoped_lock lock(parent_->mutex);
-  TeamStatus* const parent = parent_->status;
+  Watchdog* const parent = parent_->watchdog;
   if (!parent) return;
   if (need_ == kMustLast) {
     try {
-      parent->listen();
-      parent->check();
+      parent->status_.listen();
+      parent->status_.check();
     } catch (const Error& error) {
       fail(error.status(), "{} is a split of a team that has failed: {}", what, error.what());
     }

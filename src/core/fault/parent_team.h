@@ -1,5 +1,6 @@
 // What a team that is forming learns from the team that its ranks come from. By itself it cannot
-// tell a rank that died before it spoke from one that is late. Health calls it, on any thread.
+// tell a rank that died before it spoke from one that is late. The Watchdog calls it, on any
+// thread.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@
 namespace tutti {
 
 class Oob;
-class TeamStatus;
+class Watchdog;
 
 class ParentTeam {
  public:
@@ -22,14 +23,14 @@ class ParentTeam {
 
   // The parent may be destroyed first.
   struct Anchor {
-    explicit Anchor(TeamStatus* status) : status(status) {}
+    explicit Anchor(Watchdog* watchdog) : watchdog(watchdog) {}
     void let_go() {
       const std::scoped_lock lock(mutex);
-      status = nullptr;
+      watchdog = nullptr;
     }
 
     std::mutex mutex;
-    TeamStatus* status;
+    Watchdog* watchdog;
   };
 
   ParentTeam(std::shared_ptr<Anchor> parent, std::vector<int32_t> members, Need need)
@@ -43,7 +44,7 @@ class ParentTeam {
   void check(const std::string& what, Oob& own, std::optional<int> lost);
 
  private:
-  std::optional<int> find_absent(TeamStatus& parent, Oob& own);
+  std::optional<int> find_absent(Watchdog& parent, Oob& own);
 
   std::shared_ptr<Anchor> parent_;  // its mutex also guards the rest
   std::vector<int32_t> members_;

@@ -42,10 +42,16 @@ class WaitTimer {
     since_ = now;
     return std::nullopt;
   }
+  // The same for a wait that starts again whenever `progress` changes.
+  std::optional<double> due(uint64_t progress) {
+    if (std::exchange(progress_, progress) != progress) reset();
+    return due();
+  }
   bool has_lasted() const { return waiting_ && next_ - since_ > kInterval; }
 
  private:
   bool waiting_ = false;
+  uint64_t progress_ = 0;
   Clock::time_point since_;
   Clock::time_point next_;
 };

@@ -1,52 +1,85 @@
-// Keeps a team's deadline on the GPU, whatever has become of the proxy thread. It runs on the
-// watchdog's thread.
+// Decides what becomes of every wait of a team: a warning, or an error that names a late, dead or
+// mismatched rank. Collectives and send/recv, tasks and kernels all report to it. It is part of a
+// TeamStatus, and works on any thread but where a function says otherwise.
 #pragma once
 
-#include <functional>
+#include <atomic>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "core/transport/team_state.h"
+#include "core/fault/device_status.h"
+#include "core/fault/hang_report.h"
+#include "core/fault/parent_team.h"
+#include "core/fault/status.h"
+#include "support/settings.h"
+#include "support/stop_log.h"
 
 namespace tutti {
 
+class TeamStatus;
+
 class Watchdog {
  public:
-  // `release_streams` is as a Channel's.
-  Watchdog(TeamState& team, std::function<void()> release_streams)
-      : team_(team), release_streams_(std::move(release_streams)) {}
+  explicit Watchdog(TeamStatus& status);
 
-  Need look() {
-    if (interval_.due()) {
-      team_.status.watch_kernels();
-      watch_proxy_thread();
-    }
-    if (stuck_for_ < kStuck || !team_.status.failed()) return Need::watch;
-    release_streams_();
-    return Need::poll;
+  // As in Status.
+  void check_wait(const Label& label, int peer, double waited);
+  double time_running(double seconds) { return stops_.look(seconds); }
+  // Checks the waits that kernels have reported in `page`.
+  static void check_stalls(Status& status, DeviceStatus& page);
+
+  // For the watchdog thread, which calls no library. It keeps the kernels' deadlines, and one for
+  // the proxy thread. True if the team has failed and that thread is too stuck to release streams.
+  bool look(uint64_t proxy_heartbeat);
+
+  // A message that is pending holds this rank up only if a stream or a caller waits for it. The
+  // first is for good, and the second for a moment.
+  void note_stream_waits_for(int peer) {
+    peers_[peer].on_stream.store(true, std::memory_order_relaxed);
   }
+  void note_caller_waits_for(int peer) { peers_[peer].awaited_at = Clock::now(); }
+
+  // Before the team forms from `members` of `parent`, which then tells of those that never come.
+  void watch_parent(Watchdog& parent, std::vector<int32_t> members, ParentTeam::Need need) {
+    parent_.emplace(parent.as_parent_, std::move(members), need);
+  }
+  // Before the team goes.
+  void leave_children() { as_parent_->let_go(); }
+
+  HangReport& hang_report() { return hang_report_; }
 
  private:
-  // Seconds. A busy machine may keep a thread waiting for less.
-  static constexpr double kStuck = 2;
+  friend class ParentTeam;
 
-  void watch_proxy_thread() {
-    const uint64_t beat = proxy_thread().heartbeat();
-    const Clock::time_point now = Clock::now();
-    if (std::exchange(beat_, beat) != beat || beat % 2 == 0) since_ = now;
-    const double waited = Seconds(now - since_).count();
-    stuck_for_ = waited > 0 ? team_.status.time_running(waited) : 0;
-    if (stuck_for_ < team_.info.settings.timeout + kStuck) return;
-    team_.status.fail(
-        {TUTTI_ERROR_TIMEOUT,
-         fmt::format("team \"{}\" waited {:g} s for this rank's progress thread, which "
-                     "is stuck in CUDA, NCCL or UCX; a debugger shows where",
-                     team_.info.name, team_.info.settings.timeout)});
-  }
+  struct PeerWait {
+    std::atomic<int> seen_gone = 0;
+    std::atomic<bool> on_stream = false;
+    std::atomic<Clock::time_point> awaited_at = Clock::time_point{};
+  };
 
-  TeamState& team_;
-  std::function<void()> release_streams_;
-  WaitTimer interval_;
-  uint64_t beat_ = 0;
-  Clock::time_point since_;
+  bool is_held_up_by(int peer) const;
+  std::optional<int> find_lost(const Label& label, int peer, bool looks_round);
+  void warn(const Label& label, int late);
+  std::string describe(const Label& label) const;
+  std::string describe_late(int peer);
+
+  TeamStatus& status_;
+  const Settings& settings_;
+  Oob& oob_;
+  FlightRecorder& recorder_;
+  std::vector<PeerWait> peers_;  // by rank
+  StopLog stops_;
+  HangReport hang_report_;
+  std::optional<ParentTeam> parent_;
+  std::shared_ptr<ParentTeam::Anchor> as_parent_ = std::make_shared<ParentTeam::Anchor>(this);
+  std::atomic<Clock::time_point> next_look_ = Clock::time_point{};
+  std::atomic<uint64_t> recorded_at_ = 0;
+
+  // The watchdog thread's.
+  WaitTimer look_timer_;
+  uint64_t heartbeat_ = 0;
+  Clock::time_point heard_at_;
   double stuck_for_ = 0;
 };
 

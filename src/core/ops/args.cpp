@@ -264,7 +264,7 @@ void read_buffers(const tutti_call_t& given, const Shape& shape, int rank, int s
       if (receives && !output.in_place()) call.output = given.output.data;
     }
   }
-  call.size = shared_bytes * (contains(kSizedByAllBlocks, given.collective) ? size : 1);
+  call.key.size = shared_bytes * (contains(kSizedByAllBlocks, given.collective) ? size : 1);
   exchange.signature.count = shared_bytes / kTypeSizes[type];
   exchange.signature.type = type;
   exchange.signature.op = exchange.reduction ? given.op : 0;
@@ -307,11 +307,9 @@ Place locate(const tutti_buffer_t& buffer, const void* data, GpuRuntime& runtime
 }
 
 void read_call(const tutti_call_t& given, int rank, int size, Call& call) {
-  if (was_read_from(call, given)) return;
-  call.given.struct_size = 0;
   check_fields(given);
-  call.collective = given.collective;
-  call.size = call.bytes = 0;
+  call.key.collective = given.collective;
+  call.key.size = call.bytes = 0;
   call.input = call.output = nullptr;
   call.exchange.signature = {.collective = static_cast<uint8_t>(given.collective)};
   call.exchange.sends.assign(size, {});
@@ -324,8 +322,8 @@ void read_call(const tutti_call_t& given, int rank, int size, Call& call) {
   } else if (shape.input != Split::none) {
     read_buffers(given, shape, rank, size, call);
   }
-  call.longest = call.exchange.longest();
-  if (!given.input.counts && !given.output.counts) call.given = given;
+  call.key.reduction = call.exchange.reduction;
+  call.key.device_counts = call.exchange.send_counts.counts != nullptr;
 }
 
 double seconds_of(double timeout, double fallback) {

@@ -4,23 +4,29 @@
 #include <tutti/tutti.h>
 
 #include <cstdint>
-#include <cstring>
 
 #include "core/ops/exchange.h"
 #include "memory/gpu.h"
 
 namespace tutti {
 
-struct Call {
+// All that the choice of an algorithm depends on. It is the same on all ranks.
+struct SelectionKey {
   tutti_collective_t collective{};
+  tutti_memory_t memory{};
+  uint64_t size = 0;                    // what the score map goes by
+  std::optional<ReduceSpec> reduction;  // its scale does not count
+  bool mixed = false;                   // host and device memory
+  bool device_counts = false;
+};
+
+struct Call {
+  SelectionKey key;  // `memory` and `mixed` are settled at each start
   Exchange exchange;
-  uint64_t size = 0;   // what the score map goes by; the same on all ranks
   uint64_t bytes = 0;  // in the larger of this rank's buffers
   // The start of the data in each buffer, where it has any to tell the memory kind by.
   const void* input = nullptr;
   const void* output = nullptr;
-  uint64_t longest = 0;  // of its extents
-  tutti_call_t given{};  // what all this was read from, if that holds all of it
 };
 
 // These three throw TUTTI_ERROR_ARGUMENT. The first checks what every call has.
@@ -29,11 +35,6 @@ void check_fields(const tutti_call_t& given);
 Extent read_whole(std::string_view name, const tutti_buffer_t& buffer);
 // Fills `call`, reusing its storage.
 void read_call(const tutti_call_t& given, int rank, int size, Call& call);
-
-inline bool was_read_from(const Call& call, const tutti_call_t& given) {
-  // NOLINTNEXTLINE(*-memory-comparison): it has no padding, and a scale's bits are what counts
-  return given.struct_size == sizeof given && std::memcmp(&given, &call.given, sizeof given) == 0;
-}
 
 // A timeout as the C API takes it, in seconds that may be infinite.
 double seconds_of(double timeout, double fallback);

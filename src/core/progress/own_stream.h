@@ -1,11 +1,9 @@
 // Waiting for what a task has queued on the team's own stream.
 #pragma once
 
-#include <thread>
-
-#include "bootstrap/oob.h"
 #include "memory/gpu.h"
 #include "support/clock.h"
+#include "support/error.h"
 #include "support/task.h"
 
 namespace tutti {
@@ -14,23 +12,25 @@ namespace tutti {
 // starting.
 inline constexpr std::chrono::seconds kDrainTime{2};
 
-// A failure destroys a task where it waits, and then the memory that the GPU is still using may be
-// freed. So this wait first lets the stream drain.
-inline Task until_idle(const Gpu& gpu) {
-  struct Drain {
-    const Gpu& gpu;
-    bool is_done = false;
-
-    ~Drain() {
-      if (is_done) return;
-      attempt([&] {
-        const Clock::time_point end = Clock::now() + kDrainTime;
-        while (!gpu.idle() && Clock::now() < end) std::this_thread::yield();
-      });
+inline Task drain_stream(const Gpu& gpu, Clock::time_point limit) {
+  co_await until(kOwnWork, [&] {
+    try {
+      return gpu.idle() || Clock::now() > limit;
+    } catch (const Error&) {  // a GPU that has faulted runs nothing any more
+      return true;
     }
-  } drain{gpu};
+  });
+}
+
+inline Task wait_for_stream(const Gpu& gpu) {
   co_await until(kOwnWork, [&] { return gpu.idle(); });
-  drain.is_done = true;
+}
+
+// Once a cancelled task has ended, the memory that the GPU is using may be freed. So this wait then
+// lets the stream drain first.
+inline Task until_idle(const Gpu& gpu) {
+  return with_cleanup(wait_for_stream(gpu),
+                      [&gpu] { return drain_stream(gpu, Clock::now() + kDrainTime); });
 }
 
 }  // namespace tutti

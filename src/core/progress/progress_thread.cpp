@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <thread>
 #include <utility>
 
@@ -28,10 +27,15 @@ constexpr auto kKeepPolling = 20ms;
 
 // Never freed, as their threads may outlive static destructors. A forked child has no threads and
 // cannot use its parent's teams, so it starts afresh.
-std::array<ProgressThread, 3>& services() {
-  static std::array<ProgressThread, 3>* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new std::array<ProgressThread, 3>; });
-    return new std::array<ProgressThread, 3>;
+struct ProgressThreads {
+  ProgressThread proxy{"tutti-proxy"};
+  ProgressThread setup{"tutti-setup"};
+  ProgressThread watchdog{"tutti-watchdog"};
+};
+ProgressThreads& progress_threads() {
+  static ProgressThreads* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { current = new ProgressThreads; });
+    return new ProgressThreads;
   }();
   return *current;
 }
@@ -61,9 +65,9 @@ void ask_for_prompt_wake_ups() {
 
 }  // namespace
 
-ProgressThread& proxy_thread() { return services()[0]; }
-ProgressThread& setup_thread() { return services()[1]; }
-ProgressThread& watchdog_thread() { return services()[2]; }
+ProgressThread& proxy_thread() { return progress_threads().proxy; }
+ProgressThread& setup_thread() { return progress_threads().setup; }
+ProgressThread& watchdog_thread() { return progress_threads().watchdog; }
 
 void ProgressThread::add(const void* owner, Duty duty) {
   const std::scoped_lock lock(duties_mutex_, sleep_mutex_);
@@ -111,7 +115,7 @@ Need ProgressThread::serve_all() {
 
 void ProgressThread::run() {
   const IeeeFloatMode ieee;  // not that of the thread which happened to start this one
-  pthread_setname_np(pthread_self(), "tutti");
+  pthread_setname_np(pthread_self(), name_);
 
   const bool naps = shares_its_only_core();
   if (naps) ask_for_prompt_wake_ups();

@@ -21,6 +21,9 @@ class ProgressThread {
  public:
   using Duty = std::function<Need()>;
 
+  // `name` is what debuggers and `top -H` show.
+  explicit ProgressThread(const char* name) : name_(name) {}
+
   void add(const void* owner, Duty duty);
   // Once it returns, the duty is not running.
   void remove(const void* owner);
@@ -38,6 +41,7 @@ class ProgressThread {
   void run();
   Need serve_all();
 
+  const char* name_;
   std::atomic<uint64_t> heartbeat_ = 0;
   std::mutex duties_mutex_;
   std::map<const void*, Duty> duties_;  // changed under both mutexes

@@ -8,26 +8,36 @@
 #include "core/progress/progress_thread.h"
 #include "core/progress/task_runner.h"
 #include "memory/gpu.h"
+#include "support/arithmetic.h"
+#include "support/os.h"
 
 namespace tutti {
-
-// In pinned memory. Each side clears the flag that it has seen, because a graph replays the same
-// values.
-struct HandoffFlags {
-  alignas(kCacheLine) uint64_t posted;
-  alignas(kCacheLine) uint64_t served;
-
-  // For a stream, with the flags at the GPU's address for them.
-  StreamMemOp post(uint64_t value) { return {StreamMemOp::write, &posted, value}; }
-  StreamMemOp await() { return {StreamMemOp::wait, &served, 1}; }
-  StreamMemOp clear() { return {StreamMemOp::write, &served, 0}; }
-};
 
 template <class Work>
 class ProxyHandoff {
  public:
-  ProxyHandoff(Status& status, HandoffFlags& flags)
-      : status_(status), flags_(flags), runner_(status) {}
+  explicit ProxyHandoff(Status& status) : status_(status), runner_(status) {}
+
+  // Before a stream uses it.
+  void pin(Gpu& gpu) {
+    if (!pin_) pin_ = gpu.pin(&flags_, sizeof flags_);
+  }
+  // A stream posts a round, awaits its end and clears that.
+  StreamMemOp post(uint64_t value) const { return {StreamMemOp::write, &pinned().posted, value}; }
+  StreamMemOp await() const { return {StreamMemOp::wait, &pinned().served, 1}; }
+  StreamMemOp clear() const { return {StreamMemOp::write, &pinned().served, 0}; }
+
+  // The ticket of the latest work that has ended, for a user that has work on the host in the same
+  // order.
+  uint64_t done() const { return std::atomic_ref(flags_.done).load(std::memory_order_acquire); }
+  void set_done(uint64_t ticket) {
+    std::atomic_ref(flags_.done).store(ticket, std::memory_order_release);
+  }
+  uint64_t* done_on_device() const { return &pinned().done; }
+
+  bool is_posted() const { return std::atomic_ref(flags_.posted).load() != 0; }
+  // For a failed team: lets every stream pass. They lower the flag again, so it has to be repeated.
+  void raise_served() { std::atomic_ref(flags_.served).store(1, std::memory_order_release); }
 
   // Keeps a copy of `work`, for ever if a graph may replay it. Gives the value to post for its
   // first round; each later round adds 1.
@@ -47,9 +57,9 @@ class ProxyHandoff {
   }
 
   // Runs `task_of(work, round)` for what is posted. After a failure each round is done at once by
-  // `spoil(work, round)`, so the stream drains.
-  template <class TaskOf, class Spoil>
-  Need serve(TaskOf task_of, Spoil spoil) {
+  // `poison(work, round)`, so the stream drains.
+  template <class TaskOf, class Poison>
+  Need serve(TaskOf task_of, Poison poison) {
     const Posted posted = find_posted();
     if (!posted.record) return posted.more_to_come ? Need::poll : Need::nothing;
     if (!runner_.busy())
@@ -57,14 +67,14 @@ class ProxyHandoff {
                     [&] { return task_of(posted.record->work, posted.round()); });
     const Task::Step step = runner_.step();
     if (step != Task::Step::done) return step == Task::Step::waiting ? Need::poll : Need::spin;
-    finish(posted, spoil);
+    finish(posted, poison);
     return Need::spin;
   }
 
   // For a failed team, on any thread.
-  template <class Spoil>
-  void release(Spoil spoil) {
-    if (const Posted posted = find_posted(); posted.record) finish(posted, spoil);
+  template <class Poison>
+  void release(Poison poison) {
+    if (const Posted posted = find_posted(); posted.record) finish(posted, poison);
   }
 
   // Visits the work whose stream is sure not to have got past it.
@@ -78,6 +88,14 @@ class ProxyHandoff {
   }
 
  private:
+  // Each side clears the flag that it has seen, because a graph replays the same values.
+  struct Flags {
+    alignas(kCacheLine) uint64_t posted;
+    alignas(kCacheLine) uint64_t served;
+    alignas(kCacheLine) uint64_t done;
+  };
+  Flags& pinned() const { return *static_cast<Flags*>(pin_.get()); }
+
   struct Record {
     Work work;
     Label label;
@@ -101,11 +119,11 @@ class ProxyHandoff {
   }
 
   // The watchdog may have done so meanwhile.
-  template <class Spoil>
-  void finish(const Posted& posted, Spoil spoil) {
+  template <class Poison>
+  void finish(const Posted& posted, Poison poison) {
     const std::scoped_lock lock(mutex_);
     if (std::atomic_ref(flags_.posted).load() != posted.word) return;
-    if (status_.failed()) spoil(posted.record->work, posted.round());
+    if (status_.failed()) poison(posted.record->work, posted.round());
     if (posted.round() + 1 == posted.record->rounds) {
       posted.record->rounds = 0;
       free_.push_back(posted.index());
@@ -115,7 +133,9 @@ class ProxyHandoff {
   }
 
   Status& status_;
-  HandoffFlags& flags_;
+  Mapping page_ = map_pages(sizeof(Flags));
+  Flags& flags_ = *reinterpret_cast<Flags*>(page_.get());
+  HostRegistration pin_;
   std::mutex mutex_;
   std::deque<Record> records_;
   std::vector<size_t> free_;

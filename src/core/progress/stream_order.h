@@ -14,28 +14,33 @@ namespace tutti {
 
 class StreamOrder {
  public:
+  struct Stream {
+    tutti_stream_t handle;
+    uint64_t id;
+  };
+
   // `page` is the GPU's address for the flags, and `team` is as for a CompletionEvent.
   StreamOrder(Gpu& gpu, CompletionFlags& flags, DeviceStatus* page, const void* team)
       : gpu_(gpu), flags_(flags), page_(page), graphs_(gpu, team) {}
 
   GraphOrder& graphs() { return graphs_; }
-  uint64_t own_stream_id() const { return own_stream_; }
+  Stream own_stream() const { return own_stream_; }
 
-  // Makes `stream`, which has that `id`, wait for all earlier work. Gives its next ticket.
-  uint64_t enter(tutti_stream_t stream, uint64_t id) {
+  // Makes `stream` wait for all earlier work. Gives its next ticket.
+  uint64_t enter(Stream stream) {
     const uint64_t before = flags_.last_device_ticket();
-    if (std::exchange(last_stream_, id) != id && !flags_.device_reached(before))
-      graphs_.eager_end()->event().make_wait(stream);
-    graphs_.follow_replays(stream);
-    wait_for_host(stream, flags_.last_host_ticket());
+    if (std::exchange(last_stream_, stream.id) != stream.id && !flags_.device_reached(before))
+      graphs_.eager_end()->event().make_wait(stream.handle);
+    graphs_.follow_replays(stream.handle);
+    wait_for_host(stream.handle, flags_.last_host_ticket());
     return before + 1;
   }
 
   // That work is queued. With `writes_ticket` the stream announces it, as no kernel of it does.
-  void leave(tutti_stream_t stream, bool announces, bool writes_ticket) {
+  void leave(Stream stream, bool announces, bool writes_ticket) {
     const uint64_t ticket = flags_.last_device_ticket() + 1;
-    if (writes_ticket) queue(stream, {StreamMemOp::write, &page_->device_done, ticket});
-    graphs_.eager_end()->event().record(stream);
+    if (writes_ticket) queue(stream.handle, {StreamMemOp::write, &page_->device_done, ticket});
+    graphs_.eager_end()->event().record(stream.handle);
     announced_ = announces;
     flags_.note_device_ticket(ticket);
   }
@@ -48,8 +53,8 @@ class StreamOrder {
   // the work's own stream, which by now may be destroyed, captured or busy with other things.
   void announce() {
     if (announced_ && graphs_.replays_have_ended()) return;
-    enter(gpu_.stream(), own_stream_);
-    leave(gpu_.stream(), true, true);
+    enter(own_stream_);
+    leave(own_stream_, true, true);
   }
 
  private:
@@ -59,7 +64,7 @@ class StreamOrder {
   CompletionFlags& flags_;
   DeviceStatus* page_;
   GraphOrder graphs_;
-  const uint64_t own_stream_ = gpu_.stream_id(gpu_.stream());
+  const Stream own_stream_{gpu_.stream(), gpu_.stream_id(gpu_.stream())};
   uint64_t last_stream_ = 0;
   bool announced_ = true;  // the latest work
 };

@@ -53,7 +53,7 @@ class TaskRunner {
     label_ = label;
   }
 
-  // An error fails the team, and a failed team's task is done.
+  // An error fails the team. A failed team's task is cancelled, and is done once it has cleaned up.
   Task::Step step() {
     return step([this](double waited) { status_.check_wait(label_, task_.awaited(), waited); });
   }
@@ -62,6 +62,7 @@ class TaskRunner {
   template <class CheckWait>
   Task::Step step(CheckWait check_wait) {
     const FrameScope scope(frames_);
+    if (cancelled_) return finish();
     Task::Step step = Task::Step::done;
     try {
       status_.check();
@@ -76,21 +77,37 @@ class TaskRunner {
       }
     } catch (...) {
       status_.fail_by_current();
-      step = Task::Step::done;
+      return finish();
     }
     if (step == Task::Step::done) task_ = {};
     return step;
   }
 
-  void cancel() { task_ = {}; }
+  // For a failed team. Returns once the task is done.
+  void cancel() {
+    const FrameScope scope(frames_);
+    while (busy()) finish();
+  }
 
  private:
+  [[gnu::cold]] Task::Step finish() {
+    if (!std::exchange(cancelled_, true)) task_.cancel();
+    try {
+      if (const Task::Step step = task_.step(); step != Task::Step::done) return step;
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the team has its error already
+    }
+    task_ = {};
+    cancelled_ = false;
+    return Task::Step::done;
+  }
+
   Status& status_;
   FramePool frames_;
   Task task_;
   Label label_;
   WaitTimer wait_timer_;
   int polls_ = 0;
+  bool cancelled_ = false;
 };
 
 }  // namespace tutti

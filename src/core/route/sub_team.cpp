@@ -38,31 +38,35 @@ SubTeam::SubTeam(const TeamView& whole, std::vector<int> ranks, std::string_view
     : ranks_(std::move(ranks)),
       memory_(memory),
       ordinal_(memory == TUTTI_MEMORY_HOST ? -1 : whole.device.gpu().ordinal()),
-      context_{.info = {.platform = whole.info.platform,
-                        .name = fmt::format("{}/{}", whole.info.name, role),
-                        .rank = static_cast<int>(std::ranges::find(ranks_, whole.info.rank) -
-                                                 ranks_.begin()),
-                        .size = static_cast<int>(ranks_.size()),
-                        .settings = whole.info.settings,
-                        .tuning = whole.info.tuning,
-                        .membership = membership_among(whole.info.membership, ranks_,
-                                                       fmt::format("{} {}", role, name_of(memory))),
-                        .facts = whole.info.facts.among(ranks_),
-                        .whole = &whole.info},
-               .device = {whole.info.platform, whole.info.settings.early_launch, &whole.device}},
-      selector_(context_) {
-  context_.info.settings.trace = false;
-  context_.oob.name_ranks(ranks_);
-  context_.status.become_part_of(static_cast<TeamStatus&>(whole.status), ranks_);
+      state_{.info = {.platform = whole.info.platform,
+                      .name = fmt::format("{}/{}", whole.info.name, role),
+                      .rank = static_cast<int>(std::ranges::find(ranks_, whole.info.rank) -
+                                               ranks_.begin()),
+                      .size = static_cast<int>(ranks_.size()),
+                      .settings = whole.info.settings,
+                      .tuning = whole.info.tuning,
+                      .membership = membership_among(whole.info.membership, ranks_,
+                                                     fmt::format("{} {}", role, name_of(memory))),
+                      .facts = whole.info.facts.among(ranks_),
+                      .whole = &whole.info},
+             .device = {whole.info.platform, whole.info.settings.early_launch, &whole.device}} {
+  state_.info.settings.trace = false;
+  state_.oob.name_ranks(ranks_);
+  state_.status.become_part_of(static_cast<TeamStatus&>(whole.status), ranks_);
+}
+
+Task SubTeam::follow(Branch& branch) const {
+  while (!branch.done()) {
+    const int peer = branch.awaited();
+    co_await until(peer >= 0 ? ranks_[peer] : peer, [&] { return branch.advance(); });
+  }
 }
 
 // Its waits and mismatches name the whole team's ranks.
 Task SubTeam::in_whole(Task task) const {
   Branch branch(std::move(task));
-  while (!branch.done()) {
-    const int peer = branch.awaited();
-    co_await until(peer >= 0 ? ranks_[peer] : peer, [&] { return branch.advance(); });
-  }
+  Task following = with_cleanup(follow(branch), [&] { return branch.cancel(); });
+  co_await following;
   try {
     branch.rethrow();
   } catch (const Mismatch& mismatch) {
@@ -75,11 +79,11 @@ Task SubTeam::open(EnumSet collectives, ReduceSet& reductions) {
 }
 
 Task SubTeam::set_up(EnumSet collectives, ReduceSet& reductions) {
-  co_await context_.oob.open(context_.info.membership, context_.info.settings.interface);
+  co_await state_.oob.open(state_.info.membership, state_.info.settings.interface);
   const OobMessage attached = attempt([&] {
-    if (ordinal_ >= 0) context_.device.attach(ordinal_);
+    if (ordinal_ >= 0) state_.device.attach(ordinal_);
   });
-  co_await context_.oob.agree("a sub-team", attached);
+  co_await state_.oob.agree("a sub-team", attached);
 
   const std::vector<ReduceSpec> wanted = reductions.list();
   for (size_t each = 0; each < kCollectiveCount; ++each) {
@@ -88,8 +92,7 @@ Task SubTeam::set_up(EnumSet collectives, ReduceSet& reductions) {
     bool met = false;
     co_await selector_.set_up_sizes(key, ordinal_, met);
     if (!met) {
-      throw SetUpFailed(
-          fmt::format("in {}, {}", context_.info.name, selector_.why_not(key).what()));
+      throw SetUpFailed(fmt::format("in {}, {}", state_.info.name, selector_.why_not(key).what()));
     }
     for (size_t i = 0; contains(kReductions, key.collective) && i < wanted.size(); ++i) {
       key.reduction = wanted[i];
@@ -104,7 +107,7 @@ Route& SubTeam::route_for(const Exchange& exchange) {
   const SelectionKey key{collective, memory_, size_of(exchange), exchange.reduction};
   Route* const route = selector_.find(key);
   if (!route) throw selector_.why_not(key);
-  selector_.note_use(*route, collective, key.size, memory_, 0);
+  routes_.note_use(*route, collective, key.size, memory_, 0);
   return *route;
 }
 

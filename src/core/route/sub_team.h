@@ -16,7 +16,7 @@ class SubTeam {
           tutti_memory_t memory);
 
   // On device memory.
-  Gpu& gpu() const { return context_.device.gpu(); }
+  Gpu& gpu() const { return state_.device.gpu(); }
 
   // Collective over its ranks. Sets up `collectives` at every size, and removes from `reductions`
   // what they cannot all do. Throws SetUpFailed where one cannot run at all.
@@ -27,12 +27,13 @@ class SubTeam {
   void enqueue(const Exchange& exchange, const Launch& launch);
 
   // As a Channel's.
-  Need serve() { return selector_.serve(); }
-  void release_streams() { selector_.release_streams(); }
-  Task close() { return in_whole(selector_.close()); }
-  std::string statistics() const { return fmt::format("\n{}", selector_.statistics()); }
+  Need serve() { return routes_.serve(); }
+  void release_streams() { routes_.release_streams(); }
+  Task close() { return in_whole(routes_.close()); }
+  std::string statistics() const { return fmt::format("\n{}", routes_.statistics()); }
 
  private:
+  Task follow(Branch& branch) const;
   Task in_whole(Task task) const;
   Task set_up(EnumSet collectives, ReduceSet& reductions);
   Route& route_for(const Exchange& exchange);
@@ -40,8 +41,9 @@ class SubTeam {
   std::vector<int> ranks_;
   tutti_memory_t memory_;
   int ordinal_;  // the whole team's GPU, on device memory
-  TeamState context_;
-  Selector selector_;
+  TeamState state_;
+  Routes routes_{state_};
+  Selector selector_{state_, routes_};
 };
 
 }  // namespace tutti

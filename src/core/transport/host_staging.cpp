@@ -1,20 +1,17 @@
 #include "core/transport/host_staging.h"
 
 #include "core/progress/own_stream.h"
-#include "core/progress/proxy_handoff.h"
+#include "core/transport/host_stage.h"
 #include "support/arithmetic.h"
 
 namespace tutti {
 namespace {
 
-// A call goes in rounds, each of which takes the next piece of every extent.
-struct Stage {
-  HandoffFlags flags;
-  alignas(4 * kKiB) std::byte down[4 * kMiB];
-  std::byte up[4 * kMiB];
-};
+// A call goes in rounds, each of which takes the next piece of every extent. So much is pinned for
+// each direction.
+constexpr size_t kRoundBytes = 4 * kMiB;
 
-// Calls `copy(user, staged, bytes)` once for each run of pieces that is contiguous on both sides.
+// Calls `copy(user, staged)` once for each run of pieces that is contiguous on both sides.
 template <class Copy>
 void for_each_run(std::span<const Extent> user, size_t at, size_t most,
                   std::span<const Extent> staged, Copy copy) {
@@ -24,7 +21,7 @@ void for_each_run(std::span<const Extent> user, size_t at, size_t most,
     if (staged[peer].bytes == 0 || (peer > 0 && staged[peer] == staged[peer - 1])) continue;
     if (run.bytes > 0 && (user[peer].data + at != run.data + run.bytes ||
                           staged[peer].data != staged_run + run.bytes)) {
-      copy(run.data, staged_run, std::exchange(run.bytes, 0));
+      copy(std::exchange(run, {}), staged_run);
     }
     if (run.bytes == 0) {
       run.data = user[peer].data + at;
@@ -32,7 +29,7 @@ void for_each_run(std::span<const Extent> user, size_t at, size_t most,
     }
     run.bytes += user[peer].slice(at, most).bytes;
   }
-  if (run.bytes > 0) copy(run.data, staged_run, run.bytes);
+  if (run.bytes > 0) copy(run, staged_run);
 }
 
 class Staging final : public Channel {
@@ -42,15 +39,15 @@ class Staging final : public Channel {
         rank_(team.info.rank),
         inner_(std::move(inner)),
         block_piece_(staged_at_once(team.info.size)),
-        pages_(map_pages(sizeof(Stage))),
-        stage_(*reinterpret_cast<Stage*>(pages_.get())),
-        pin_(gpu_.pin(&stage_, sizeof(Stage))),
-        handoff_(team.status, stage_.flags) {}
+        stage_(team.status),
+        down_(stage_.reserve(gpu_, 2 * kRoundBytes)) {
+    stage_.pin(gpu_);
+  }
 
   // The stream keeps a round's download behind the upload before it, so one wait covers both.
   Task run(RunOnHost on_host, Channel& inner, const Exchange& exchange) {
     for (size_t round = 0; round < rounds(exchange); ++round) {
-      cut(exchange, round, running_);
+      pack_round(exchange, round, running_);
       download(gpu_.stream(), exchange, round, running_);
       co_await until_idle(gpu_);
       co_await on_host(inner, running_);
@@ -63,13 +60,12 @@ class Staging final : public Channel {
     latest_.on_host = on_host;
     latest_.exchange = exchange;
     const uint64_t first =
-        handoff_.keep(latest_, launch.label, rounds(exchange), launch.ticket == 0);
-    HandoffFlags& flags = static_cast<Stage*>(pin_.get())->flags;
+        stage_.keep(latest_, launch.label, rounds(exchange), launch.ticket == 0);
     proxy_thread().wake(Need::spin);
     for (size_t round = 0; round < rounds(exchange); ++round) {
-      cut(exchange, round, enqueued_);
+      pack_round(exchange, round, enqueued_);
       download(launch.stream, exchange, round, enqueued_);
-      const StreamMemOp handoff[] = {flags.post(first + round), flags.await(), flags.clear()};
+      const StreamMemOp handoff[] = {stage_.post(first + round), stage_.await(), stage_.clear()};
       gpu_.signal(launch.stream, handoff);
       upload(launch.stream, exchange, round, enqueued_);
     }
@@ -77,12 +73,12 @@ class Staging final : public Channel {
 
   Need serve() override {
     const auto task_of = [&](const Kept& kept, size_t round) {
-      cut(kept.exchange, round, serving_);
+      pack_round(kept.exchange, round, serving_);
       return kept.on_host(*inner_, serving_);
     };
-    return handoff_.serve(task_of, std::bind_front(&Staging::spoil, this));
+    return stage_.serve(task_of, std::bind_front(&Staging::poison_round, this));
   }
-  void release_streams() override { handoff_.release(std::bind_front(&Staging::spoil, this)); }
+  void release_streams() override { stage_.release(std::bind_front(&Staging::poison_round, this)); }
 
   Channel& inner() const { return *inner_; }
   Task close() override { return inner_->close(); }
@@ -99,7 +95,7 @@ class Staging final : public Channel {
     return contains(kOpenEnded, exchange.signature.collective) ? kCacheLine : 0;
   }
   size_t piece(const Exchange& exchange) const {
-    return contains(kOneVector, exchange.signature.collective) ? sizeof(Stage::down)
+    return contains(kOneVector, exchange.signature.collective) ? kRoundBytes
                                                                : block_piece_ - padding(exchange);
   }
   size_t rounds(const Exchange& exchange) const {
@@ -107,7 +103,7 @@ class Staging final : public Channel {
   }
 
   // Packs a round's pieces into the stage. Peers that share an extent share its piece.
-  void cut(const Exchange& exchange, size_t round, Exchange& part) const {
+  void pack_round(const Exchange& exchange, size_t round, Exchange& part) const {
     part = exchange;
     part.continues = round > 0;
     const size_t most = piece(exchange);
@@ -122,15 +118,15 @@ class Staging final : public Channel {
         }
       }
     };
-    pack(exchange.sends, part.sends, stage_.down);
-    pack(exchange.receives, part.receives, stage_.up);
+    pack(exchange.sends, part.sends, down_);
+    pack(exchange.receives, part.receives, down_ + kRoundBytes);
   }
 
   // The stream uploads a failed round like any other.
-  void spoil(const Kept& kept, size_t round) const {
+  void poison_round(const Kept& kept, size_t round) const {
     const Exchange& whole = kept.exchange;
     Exchange part;
-    cut(whole, round, part);
+    pack_round(whole, round, part);
     for (const Extent each : part.receives) poison(each);
     if (!whole.reduction && whole.receives[rank_] == whole.sends[rank_])
       copy(part.receives[rank_], part.sends[rank_].data);
@@ -138,8 +134,7 @@ class Staging final : public Channel {
 
   void download(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
     for_each_run(whole.sends, round * piece(whole), piece(whole), part.sends,
-                 [&](std::byte* user, std::byte* staged, size_t bytes) {
-                   gpu_.copy(stream, staged, user, bytes);
+                 [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, true, user, staged);
                  });
   }
 
@@ -150,8 +145,7 @@ class Staging final : public Channel {
     if (spreads && whole.receives[rank_] == whole.sends[rank_] && whole.signature.root == rank_)
       return;
     for_each_run(whole.receives, round * piece(whole), piece(whole), part.receives,
-                 [&](std::byte* user, std::byte* staged, size_t bytes) {
-                   gpu_.upload(stream, user, staged, bytes);
+                 [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, false, user, staged);
                  });
   }
 
@@ -159,9 +153,8 @@ class Staging final : public Channel {
   int rank_;
   std::unique_ptr<Channel> inner_;
   size_t block_piece_;
-  Mapping pages_;
-  Stage& stage_;
-  HostRegistration pin_;
+  HostStage<Kept> stage_;
+  std::byte* down_;  // the uploads lie behind
 
   // The current round of each of the three threads that may be at work.
   Exchange running_;
@@ -169,7 +162,6 @@ class Staging final : public Channel {
   Exchange serving_;
 
   Kept latest_;
-  ProxyHandoff<Kept> handoff_;
 };
 
 }  // namespace
@@ -205,7 +197,7 @@ Task run_on_lone_stage(Channel& stage, RunOnHost run, Channel& inner, const Exch
   return static_cast<Staging&>(stage).run(run, inner, exchange);
 }
 
-size_t staged_at_once(int ranks) { return round_down(sizeof(Stage::down) / ranks, kCacheLine); }
+size_t staged_at_once(int ranks) { return round_down(kRoundBytes / ranks, kCacheLine); }
 
 void enqueue_staged_by(RunOnHost run, Channel& channel, const Exchange& exchange,
                        const Launch& launch) {

@@ -1,4 +1,4 @@
-// Carries messages over a host HostP2p, in every call form. Device data passes through pinned
+// Runs send/recv over a HostP2p, in every call form. Device data passes through pinned
 // memory.
 #pragma once
 

@@ -10,6 +10,7 @@ namespace tutti {
 
 void P2pGroup::clear() {
   entries_.clear();
+  uses_.clear();
   messages_.clear();
   ops_.clear();
   on_device_ = 0;
@@ -38,22 +39,33 @@ void P2pGroup::add(const tutti_call_t& call, const Rules& rules) {
   if (message.on_device && ++on_device_ > kMaxDeviceMessages) {
     refuse("a request holds at most {} messages on device memory", kMaxDeviceMessages);
   }
+  uses_.push_back({message.extent, !sends, true});
   entries_.push_back({message, call.peer, sends, seconds_of(call.timeout, rules.timeout),
                       entries_.size(), message.on_device && !rules.mixes_memory});
 }
 
-// Sends may share bytes with each other.
+// What is only read may be shared. So may the buffers of collectives, which run one after another.
 void P2pGroup::check_overlap() {
-  std::ranges::sort(entries_, {}, [](const Entry& each) { return each.message.extent.data; });
-  const std::byte* used_to = nullptr;
-  const std::byte* written_to = nullptr;
-  for (const Entry& each : entries_) {
-    const auto [data, bytes] = each.message.extent;
-    if (bytes > 0 && data < (each.sends ? written_to : used_to)) {
+  struct Reach {
+    const std::byte* used = nullptr;
+    const std::byte* written = nullptr;
+  };
+  Reach messages;
+  Reach collectives;
+  std::ranges::sort(uses_, {}, [](const BufferUse& each) { return each.extent.data; });
+  for (const auto& [extent, is_written, is_message] : uses_) {
+    if (extent.bytes == 0) continue;
+    const auto meets = [first = extent.data, writes = is_written](const Reach& reach) {
+      return first < (writes ? reach.used : reach.written);
+    };
+    if (is_message && meets(messages))
       refuse("recv: its output overlaps another message of the request");
-    }
-    used_to = std::max<const std::byte*>(used_to, data + bytes);
-    if (!each.sends) written_to = data + bytes;
+    if (meets(is_message ? collectives : messages))
+      refuse("a send or recv overlaps a collective of the same request, which runs beside it");
+    Reach& own = is_message ? messages : collectives;
+    own.used = std::max<const std::byte*>(own.used, extent.data + extent.bytes);
+    if (is_written)
+      own.written = std::max<const std::byte*>(own.written, extent.data + extent.bytes);
   }
 }
 
@@ -79,8 +91,8 @@ void P2pGroup::pair_up(int rank) {
   for (Entry& each : own) each.sends = true;
 }
 
-void P2pGroup::form_ops(Request& request, const Rules& rules) {
-  if (entries_.size() > 1) check_overlap();
+void P2pGroup::form_ops(Request& request, std::atomic<int>& pending, const Rules& rules) {
+  if (uses_.size() > 1) check_overlap();
   pair_up(rules.rank);
   // Sends come first, so that they are under way before anything waits.
   const auto direction_of = [](const Entry& e) {
@@ -97,7 +109,7 @@ void P2pGroup::form_ops(Request& request, const Rules& rules) {
       label.timeout = std::min(label.timeout, entries_[end].timeout);
       if (entries_[end].message.tag != label.tag) label.tag = -1;
     }
-    ops_.push_back({&request, head.peer, head.sends, head.device_route,
+    ops_.push_back({&request, &pending, head.peer, head.sends, head.device_route,
                     std::span(messages_).subspan(first, end - first), label});
   }
   label_ = {ops_.empty() ? "" : ops_.back().label.what};

@@ -3,6 +3,7 @@
 
 #include <tutti/tutti.h>
 
+#include <atomic>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct Message {
 // itself counts as sending, and holds each send with its receive behind it.
 struct P2pOp {
   Request* request = nullptr;
+  std::atomic<int>* pending = nullptr;  // the request's count of ops in queues
   int peer = 0;
   bool sends = false;
   bool on_device = false;  // which of the pair's two routes it takes
@@ -36,7 +38,9 @@ struct P2pOp {
 
   // Set at each start.
   P2pConnection* connection = nullptr;
-  uint64_t ticket = 0;  // its place among the link's ops in its direction, from 1; 0 in a capture
+  uint64_t ticket =
+      0;  // its place among the connection's ops in its direction, from 1; 0 in a capture
+  mutable std::string_view route;  // its name, once the connection has one
 };
 
 // The messages of one request.
@@ -51,10 +55,15 @@ class P2pGroup {
   };
 
   void clear();
+  // For the buffers of the request's collectives, which run beside its messages.
+  void keep_clear_of(Extent extent, bool is_written) {
+    uses_.push_back({extent, is_written, false});
+  }
   // Both throw TUTTI_ERROR_ARGUMENT.
   void add(const tutti_call_t& call, const Rules& rules);
-  void form_ops(Request& request, const Rules& rules);
+  void form_ops(Request& request, std::atomic<int>& pending, const Rules& rules);
 
+  bool empty() const { return entries_.empty(); }
   // In the same order in every request.
   std::span<P2pOp> ops() { return ops_; }
   // Its deadline lets each message take its own in turn.
@@ -73,10 +82,17 @@ class P2pGroup {
     bool device_route;
   };
 
+  struct BufferUse {
+    Extent extent;
+    bool is_written;
+    bool is_message;
+  };
+
   void check_overlap();
   void pair_up(int rank);
 
   std::vector<Entry> entries_;
+  std::vector<BufferUse> uses_;
   std::vector<Message> messages_;
   std::vector<P2pOp> ops_;
   Label label_;

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/enqueue/request.h"
-
 namespace tutti {
 
 bool RecvQueue::can_post(const P2pOp& op) {
   return !op.sends && std::ranges::none_of(op.messages, &Message::on_device);
 }
 
-void RecvQueue::post(const P2pOp& op) { add(op.messages, op.request->in_queues, &op); }
+void RecvQueue::post(const P2pOp& op) { add(op.messages, *op.pending, &op); }
 
 // The deadline starts again whenever something comes.
 Task RecvQueue::receive(std::span<const Message> messages) {
@@ -59,7 +57,7 @@ void RecvQueue::end(PostedRecv& op) {
   --*op.pending;
 }
 
-// The HostP2p's task goes first, as it may be filling a receive.
+// The task goes first, as it may be filling a receive.
 void RecvQueue::end_all() {
   runner_.cancel();
   matcher_.clear();
@@ -71,7 +69,7 @@ void RecvQueue::cancel() {
   end_all();
 }
 
-// With no receive posted, messages stay on the HostP2p, which makes their sender wait.
+// With no receive posted, messages stay in the transport, which makes their sender wait.
 bool RecvQueue::advance() {
   if (empty()) return false;
   const std::unique_lock lock(mutex_, std::try_to_lock);

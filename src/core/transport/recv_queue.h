@@ -8,8 +8,8 @@
 #include <optional>
 #include <span>
 
-#include "core/enqueue/nvtx.h"
 #include "core/progress/task_runner.h"
+#include "core/transport/nvtx.h"
 #include "core/transport/p2p_transport.h"
 #include "core/transport/tag_matcher.h"
 #include "support/lock.h"
@@ -37,7 +37,7 @@ class RecvQueue {
 
   // Whether the op receives into host memory alone, so that nothing is left to do once it has.
   static bool can_post(const P2pOp& op);
-  // Returns at once. The op counts among its request's `in_queues` until it has ended.
+  // Returns at once. The op counts as `pending` until it has ended.
   void post(const P2pOp& op);
   // Posts them and waits. The memory is not touched once the task has ended or is destroyed.
   Task receive(std::span<const Message> messages);

@@ -103,6 +103,15 @@ Task lay_out(const TeamView& team, const Participants& participants, const OobMe
   }
   facts.gpus = arrange(std::move(placements), links);
   for (size_t i = 0; i < size; ++i) facts.gpus->placements[i].rank = participants.ranks[i];
+  const size_t own =
+      std::ranges::find(participants.ranks, team.info.rank) - participants.ranks.begin();
+  for (size_t i = 0; i < size; ++i) {
+    const RankPlacement& peer = facts.gpus->placements[i];
+    if (team.info.facts.node_of(peer.rank) != team.info.facts.node_of(team.info.rank)) continue;
+    team.info.debug("rank {} has {}{}; the link to it is {}", peer.rank, peer.gpu,
+                    peer.mps ? " under MPS" : "",
+                    kLinkKindNames[static_cast<size_t>(facts.gpus->link(own, i).kind)]);
+  }
   if (team.info.rank == 0 && facts.gpus->time_sliced) {
     team.info.log.warn_once(
         "ranks take turns on one GPU, which is slow. Give each rank its own (cudaSetDevice), or "

@@ -28,6 +28,14 @@ struct TeamInfo {
   const TeamInfo* whole = this;  // differs in a SubTeam
   bool may_put_off = false;      // the set-up under way may throw PutOff
   Log log{settings.log_level};
+
+  // Traces set-up, at TUTTI_LOG_LEVEL=debug.
+  template <class... Values>
+  void debug(fmt::format_string<Values...> format, Values&&... values) const {
+    if (settings.log_level < LogLevel::debug) return;
+    log.write(LogLevel::debug, fmt::format("team \"{}\" rank {}: {}", name, rank,
+                                           fmt::format(format, std::forward<Values>(values)...)));
+  }
 };
 
 struct TeamView {

@@ -1,9 +1,9 @@
-#include "core/enqueue/p2p_enqueue.h"
+#include "core/enqueue/p2p_issuer.h"
 
 #include <algorithm>
 
-#include "core/enqueue/capture.h"
-#include "core/enqueue/nvtx.h"
+#include "core/enqueue/stream_checks.h"
+#include "core/transport/nvtx.h"
 
 namespace tutti {
 namespace {
@@ -12,12 +12,12 @@ P2pConnection::Direction& direction_of(const P2pOp& op) {
   return op.connection->direction(op.sends);
 }
 
-// Null until its link is set up, and where that came to nothing.
+// Null until its connection is set up, and where that came to nothing.
 P2pTransport* p2p_of(const P2pOp& op) {
   return op.connection->route() ? op.connection->route()->p2p.get() : nullptr;
 }
 
-// Keeps other threads from issuing on a request's ways. All take them in the same order.
+// Keeps other threads from issuing on a request's directions. All take them in the same order.
 class Issuing {
  public:
   explicit Issuing(std::span<P2pOp> ops) : ops_(ops) {
@@ -35,44 +35,44 @@ class Issuing {
 
 }  // namespace
 
-P2pEnqueue::P2pEnqueue(TeamState& team, Selector& selector, bool mixes_memory)
-    : team_(team),
-      selector_(selector),
-      mixes_memory_(mixes_memory),
-      connections_(2 * team.info.size) {}
+P2pIssuer::P2pIssuer(TeamState& team, Routes& routes, bool mixes_memory)
+    : team_(team), routes_(routes), mixes_memory_(mixes_memory), connections_(2 * team.info.size) {}
 
-// With `to_set_up`, makes the link if there is none.
-P2pConnection* P2pEnqueue::find(int peer, bool on_device, const Label* to_set_up) {
-  const std::scoped_lock lock(mutex_);
-  P2pConnection*& connection = by_peer_[{peer, on_device}];
+// With `to_set_up`, makes the connection if there is none.
+P2pConnection* P2pIssuer::find(int peer, bool on_device, const Label* to_set_up) {
+  const auto by_peer = by_peer_.lock();
+  P2pConnection*& connection = (*by_peer)[{peer, on_device}];
   if (connection || !to_set_up) return connection;
   connections_[count_] =
-      std::make_unique<P2pConnection>(team_, selector_, peer, on_device, *to_set_up);
+      std::make_unique<P2pConnection>(team_, routes_, peer, on_device, *to_set_up);
   connection = connections_[count_++].get();
   return connection;
 }
 
-void P2pEnqueue::submit(Request& request, const Wait& wait) {
-  const bool captured = request.mode == CallMode::captured;
-  if (captured) request.capture = capture_of(team_.view, request.stream);
-  bool on_stream = request.on_stream();
+void P2pIssuer::check_captured(Request& request) {
   for (P2pOp& op : request.group.ops()) {
-    op.connection = find(op.peer, op.on_device, captured ? nullptr : &op.label);
-    if (captured && (!op.connection || !op.connection->settled())) {
-      fail(
-          TUTTI_ERROR_ARGUMENT,
+    op.connection = find(op.peer, op.on_device, nullptr);
+    if (!op.connection || !op.connection->settled()) {
+      refuse(
           "{}: the link to rank {} is not set up, and set-up cannot be captured; run the call once "
           "before the capture or, on one node, call tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
           op.label.what, op.peer);
     }
-    const P2pConnection::Direction& direction = direction_of(op);
-    if (captured && op.connection->route()) check_capture(request, *op.connection->route());
-    if (captured && !direction.queue.empty()) {
+    check_capture(team_, request, op.connection->route());
+    if (!direction_of(op).queue.empty()) {
       refuse(
           "{}: a request with no stream is still running with rank {}; wait for it before the "
           "capture",
           op.label.what, op.peer);
     }
+  }
+}
+
+void P2pIssuer::submit(Request& request, const Wait& wait) {
+  bool on_stream = request.on_stream();
+  for (P2pOp& op : request.group.ops()) {
+    op.connection = find(op.peer, op.on_device, &op.label);
+    const P2pConnection::Direction& direction = direction_of(op);
     if (direction.has_graphs && !std::exchange(on_stream, true))
       request.stream = direction.hold->stream();
   }
@@ -84,20 +84,17 @@ void P2pEnqueue::submit(Request& request, const Wait& wait) {
   }
 }
 
-void P2pEnqueue::push(Request& request) {
+void P2pIssuer::push(Request& request) {
   for (P2pOp& op : request.group.ops()) {
-    {
-      const std::scoped_lock lock(direction_of(op).queue.mutex());
-      op.ticket = ++direction_of(op).tickets;
-      direction_of(op).queue.push(op);
-    }
+    direction_of(op).queue.push(op, &op.ticket);
     if (request.mode == CallMode::blocking) continue;
-    (calls_cuda(*op.connection) ? setup_thread() : proxy_thread()).wake(Need::poll);
+    (role_of(*op.connection) == ProgressRole::setup ? setup_thread() : proxy_thread())
+        .wake(Need::poll);
   }
 }
 
-// Moves the ops whose links have settled from `unbegun` to `begun`.
-void P2pEnqueue::begin_ready(Request& request) {
+// Moves the ops whose connections have settled from `unbegun` to `begun`.
+void P2pIssuer::begin_ready(Request& request) {
   std::erase_if(request.unbegun, [&](const P2pOp* op) {
     if (!op->connection->settled()) return false;
     team_.status.check();
@@ -114,14 +111,14 @@ void P2pEnqueue::begin_ready(Request& request) {
     direction.queue.for_each([&](const P2pOp& earlier) {
       if (earlier.ticket < op->ticket) p2p_of(*op)->hasten(earlier);
     });
-    selector_.note_use(*op->connection->route(), *op);
+    routes_.note_use(*op->connection->route(), *op);
     p2p_of(*op)->begin(*op, request.stream);
     request.begun.push_back(op);
     return true;
   });
 }
 
-void P2pEnqueue::launch(Request& request, bool may_wait) {
+void P2pIssuer::launch(Request& request, bool may_wait) {
   std::ranges::sort(request.begun, {}, [](const P2pOp* op) { return p2p_of(*op); });
   for (auto first = request.begun.begin(); first != request.begun.end();) {
     P2pTransport* const p2p = p2p_of(**first);
@@ -133,8 +130,8 @@ void P2pEnqueue::launch(Request& request, bool may_wait) {
   }
 }
 
-// Graphs will wait for the way's own event, which so far no op has set.
-void P2pEnqueue::prepare_for_graphs(P2pConnection::Direction& direction) {
+// Graphs will wait for the direction's own event, which so far no op has set.
+void P2pIssuer::prepare_for_graphs(P2pConnection::Direction& direction) {
   if (direction.order) return;
   direction.hold = team_.device.reopen();
   direction.order.emplace(*direction.hold, team_.device.owner());
@@ -144,15 +141,15 @@ void P2pEnqueue::prepare_for_graphs(P2pConnection::Direction& direction) {
 }
 
 // All ops of a request share one event. It is used again once nothing asks about it any more.
-std::shared_ptr<CompletionEvent> P2pEnqueue::take_end() {
-  const std::scoped_lock lock(ends_mutex_);
-  for (const std::shared_ptr<CompletionEvent>& each : ends_) {
+std::shared_ptr<CompletionEvent> P2pIssuer::take_end() {
+  const auto ends = ends_.lock();
+  for (const std::shared_ptr<CompletionEvent>& each : *ends) {
     if (each.use_count() == 1) return each;
   }
-  return ends_.emplace_back(CompletionEvent::make(team_.device.p2p_gpu(), team_.device.owner()));
+  return ends->emplace_back(CompletionEvent::make(team_.device.p2p_gpu(), team_.device.owner()));
 }
 
-void P2pEnqueue::enqueue(Request& request, const Wait& wait) {
+void P2pIssuer::enqueue(Request& request, const Wait& wait) {
   const std::span<P2pOp> ops = request.group.ops();
   const Issuing issuing(ops);
   if (request.mode == CallMode::captured) {
@@ -166,7 +163,7 @@ void P2pEnqueue::enqueue(Request& request, const Wait& wait) {
   }
   for (const P2pOp& op : ops) direction_of(op).last_end.reset();
   request.end = take_end();
-  request.context.id = team_.device.gpu().stream_id(request.stream);
+  if (request.context.id == 0) request.context.id = team_.device.gpu().stream_id(request.stream);
   begin_ops(request, wait);
   {
     const CompletionEvent::Issuing unset(*request.end);
@@ -183,12 +180,11 @@ void P2pEnqueue::enqueue(Request& request, const Wait& wait) {
 
 // A peer may come to set-up only after it has had another peer's message of this same request, so
 // the ops that can go do so meanwhile.
-void P2pEnqueue::begin_ops(Request& request, const Wait& wait) {
+void P2pIssuer::begin_ops(Request& request, const Wait& wait) {
   request.begun.clear();
   request.unbegun.clear();
   for (P2pOp& op : request.group.ops()) {
-    const std::scoped_lock lock(direction_of(op).queue.mutex());
-    op.ticket = request.mode == CallMode::captured ? 0 : ++direction_of(op).tickets;
+    op.ticket = request.mode == CallMode::captured ? 0 : direction_of(op).queue.take_ticket();
     request.unbegun.push_back(&op);
   }
   begin_ready(request);
@@ -201,16 +197,19 @@ void P2pEnqueue::begin_ops(Request& request, const Wait& wait) {
     });
   }
   // The caller would take a refusal to mean that nothing uses its buffers.
-  if (request.error && !request.begun.empty()) throw Error(*request.error);
+  if (request.begun.empty() && request.colls.empty()) return;
+  for (const P2pOp& op : request.group.ops()) {
+    if (!p2p_of(op)) throw Error(*op.connection->refusal());
+  }
 }
 
 // From here on the stream waits for peers.
-void P2pEnqueue::end_ops(Request& request) {
+void P2pIssuer::end_ops(Request& request) {
   launch(request, true);
   for (const P2pOp* op : request.begun) p2p_of(*op)->end(*op, request.stream);
 }
 
-void P2pEnqueue::connect_all(bool on_device, const Label& label, const Wait& wait) {
+void P2pIssuer::connect_all(bool on_device, const Label& label, const Wait& wait) {
   std::vector<P2pConnection*> all;
   all.reserve(team_.info.size);
   for (int peer = 0; peer < team_.info.size; ++peer) {
@@ -220,16 +219,16 @@ void P2pEnqueue::connect_all(bool on_device, const Label& label, const Wait& wai
   wait([&] { return std::ranges::all_of(all, &P2pConnection::settled); });
 }
 
-bool P2pEnqueue::advance(bool cuda) {
+bool P2pIssuer::advance(ProgressRole role) {
   bool moved = false;
   for (const auto& connection : connections()) {
-    if (calls_cuda(*connection) == cuda) moved |= connection->advance();
+    if (role_of(*connection) == role) moved |= connection->advance();
   }
   try {
     const Route* pumped = nullptr;
     for (const auto& connection : connections()) {
       const Route* route = connection->route();
-      if (calls_cuda(*connection) != cuda || !route || !connection->busy() || team_.status.failed())
+      if (role_of(*connection) != role || !route || !connection->busy() || team_.status.failed())
         continue;
       if (std::exchange(pumped, route) != route) route->p2p->pump();
     }
@@ -239,24 +238,13 @@ bool P2pEnqueue::advance(bool cuda) {
   return moved;
 }
 
-bool P2pEnqueue::drive() {
-  if (idle()) return false;
-  for (std::atomic<bool>& each : attended_) each.store(true, std::memory_order_relaxed);
-  const bool on_host = advance(false);
-  return advance(true) || on_host;
+bool P2pIssuer::busy(ProgressRole role) const {
+  return std::ranges::any_of(
+      connections(), [&](const auto& each) { return role_of(*each) == role && each->busy(); });
 }
 
-Need P2pEnqueue::serve(bool cuda) {
-  const auto has_work = [&](const auto& connection) {
-    return calls_cuda(*connection) == cuda && connection->busy();
-  };
-  if (std::ranges::none_of(connections(), has_work)) return Need::nothing;
-  const bool attended = attended_[cuda ? 1 : 0].exchange(false, std::memory_order_relaxed);
-  return !attended && advance(cuda) ? Need::spin : Need::poll;
-}
-
-Need P2pEnqueue::serve_calls() {
-  Need need = serve(false);
+Need P2pIssuer::serve() {
+  Need need = Need::nothing;
   for (const auto& connection : connections()) {
     if (connection->route())
       need = std::max(need, connection->route()->p2p->serve(connection->peer()));
@@ -264,14 +252,14 @@ Need P2pEnqueue::serve_calls() {
   return need;
 }
 
-void P2pEnqueue::release_streams() {
+void P2pIssuer::release_streams() {
   for (const auto& connection : connections()) {
     if (connection->route()) connection->route()->p2p->release_streams(connection->peer());
   }
 }
 
-void P2pEnqueue::let_go_of_gpu() {
-  ends_.clear();
+void P2pIssuer::let_go_of_gpu() {
+  ends_.lock()->clear();
   for (const auto& connection : connections()) {
     for (const bool sends : {true, false}) {
       P2pConnection::Direction& direction = connection->direction(sends);
@@ -282,12 +270,10 @@ void P2pEnqueue::let_go_of_gpu() {
   }
 }
 
-Need P2pEnqueue::serve_set_up() { return serve(true); }
-
-bool P2pEnqueue::idle() const { return std::ranges::none_of(connections(), &P2pConnection::busy); }
+bool P2pIssuer::idle() const { return std::ranges::none_of(connections(), &P2pConnection::busy); }
 
 // An op that ends well has waited for its own work on the GPU.
-bool P2pEnqueue::has_left_gpu(Request& request) try {
+bool P2pIssuer::has_left_gpu(Request& request) try {
   if (request.end) return request.end->event().reached();
   if (!team_.status.failed() || !request.group.device_data() || !team_.device.has_p2p())
     return true;

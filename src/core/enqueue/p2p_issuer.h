@@ -1,11 +1,11 @@
-// Takes a team's messages to their links. They share no order with its collectives.
+// Takes a team's sends and receives to their connections. As in MPI, each pair and direction has an
+// order of its own, apart from the collectives'. Works on any thread.
 #pragma once
 
 #include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "core/enqueue/p2p_connection.h"
@@ -13,25 +13,27 @@
 
 namespace tutti {
 
-class P2pEnqueue {
+class P2pIssuer {
  public:
   // Returns once its argument is true, and drives the team meanwhile.
   using Wait = std::function<void(const std::function<bool()>&)>;
 
-  // With `mixes_memory`, any link may have device buffers to copy.
-  P2pEnqueue(TeamState& team, Selector& selector, bool mixes_memory);
+  // With `mixes_memory`, any connection may have device buffers to copy.
+  P2pIssuer(TeamState& team, Routes& routes, bool mixes_memory);
 
+  // Refuses what cannot be captured, before any part of the request is issued.
+  void check_captured(Request& request);
   // Only a request on a stream waits, and only for set-up.
   void submit(Request& request, const Wait& wait);
-  // Sets up the links to all ranks, but for those of GPUs on different nodes, which cost too much.
+  // Sets up the connections to all ranks, but for those of GPUs on different nodes, which cost too
+  // much.
   void connect_all(bool on_device, const Label& label, const Wait& wait);
 
-  // For a caller's thread. True if anything moved.
-  bool drive();
-  // For the two progress threads.
-  Need serve_calls();
-  Need serve_set_up();
+  bool busy(ProgressRole role) const;
+  // True if anything moved.
+  bool advance(ProgressRole role);
   // As a Channel's.
+  Need serve();
   void release_streams();
   // Once all messages have ended.
   void let_go_of_gpu();
@@ -45,11 +47,9 @@ class P2pEnqueue {
     return {connections_.data(), count_};
   }
   P2pConnection* find(int peer, bool on_device, const Label* to_set_up);
-  bool calls_cuda(const P2pConnection& connection) const {
-    return connection.on_device() || mixes_memory_;
+  ProgressRole role_of(const P2pConnection& connection) const {
+    return connection.on_device() || mixes_memory_ ? ProgressRole::setup : ProgressRole::proxy;
   }
-  bool advance(bool cuda);
-  Need serve(bool cuda);
 
   void push(Request& request);
   void enqueue(Request& request, const Wait& wait);
@@ -61,18 +61,13 @@ class P2pEnqueue {
   void launch(Request& request, bool may_wait);
 
   TeamState& team_;
-  Selector& selector_;
+  Routes& routes_;
   const bool mixes_memory_;
 
-  std::mutex mutex_;
-  std::map<std::pair<int, bool>, P2pConnection*> by_peer_;
+  Guarded<std::map<std::pair<int, bool>, P2pConnection*>> by_peer_;
   std::vector<std::unique_ptr<P2pConnection>> connections_;  // never moves; filled up to `count_`
   std::atomic<size_t> count_ = 0;
-
-  Lock ends_mutex_;
-  std::vector<std::shared_ptr<CompletionEvent>> ends_;
-
-  std::atomic<bool> attended_[2] = {};  // as for an OpQueue, by whether the links call CUDA
+  Guarded<std::vector<std::shared_ptr<CompletionEvent>>> ends_;
 };
 
 }  // namespace tutti

@@ -1,10 +1,9 @@
-#include "core/enqueue/nvtx.h"
+#include "core/transport/nvtx.h"
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
 
-#include "core/enqueue/p2p_connection.h"
-#include "core/enqueue/request.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -26,16 +25,14 @@ std::string range_name(std::span<const P2pOp* const> ops) {
   const std::string what = count > 1     ? fmt::format("{} messages", count)
                            : first.sends ? "send"
                                          : "recv";
-  return fmt::format("{} {} {}", what, format_bytes(bytes), first.connection->route()->name);
+  return fmt::format("{} {} {}", what, format_bytes(bytes), first.route);
 }
 
 }  // namespace
 
-NvtxRange::NvtxRange(Kind kind, const CollOp& coll, const Route& route) : kind_(kind) {
-  if (!nvtx_domain()) return;
-  begin(fmt::format("{} {} {}", name_of(coll.call.collective), format_bytes(coll.call.bytes),
-                    route.name)
-            .c_str());
+NvtxRange::NvtxRange(Kind kind, std::string_view what, uint64_t bytes, std::string_view route)
+    : kind_(kind) {
+  if (nvtx_domain()) begin(fmt::format("{} {} {}", what, format_bytes(bytes), route).c_str());
 }
 
 NvtxRange::NvtxRange(Kind kind, std::span<const P2pOp* const> ops) : kind_(kind) {
@@ -68,7 +65,9 @@ NvtxRange::~NvtxRange() {
 #else
 namespace tutti {
 
-NvtxRange::NvtxRange(Kind kind, const CollOp& /*coll*/, const Route& /*route*/) : kind_(kind) {}
+NvtxRange::NvtxRange(Kind kind, std::string_view /*what*/, uint64_t /*bytes*/,
+                     std::string_view /*route*/)
+    : kind_(kind) {}
 NvtxRange::NvtxRange(Kind kind, std::span<const P2pOp* const> /*ops*/) : kind_(kind) {}
 NvtxRange::~NvtxRange() = default;
 

@@ -5,11 +5,9 @@
 #include <cstdint>
 #include <span>
 
-namespace tutti {
+#include "core/transport/p2p_op.h"
 
-struct CollOp;
-struct P2pOp;
-struct Route;
+namespace tutti {
 
 class NvtxRange {
  public:
@@ -17,7 +15,7 @@ class NvtxRange {
   // drive a call that the host runs, and those calls need not nest.
   enum class Kind { launch, on_host };
 
-  NvtxRange(Kind kind, const CollOp& coll, const Route& route);
+  NvtxRange(Kind kind, std::string_view what, uint64_t bytes, std::string_view route);
   // For messages that go together, by one route.
   NvtxRange(Kind kind, std::span<const P2pOp* const> ops);
   NvtxRange(const NvtxRange&) = delete;

@@ -1,0 +1,336 @@
+#include "core/enqueue/coll_issuer.h"
+
+#include "core/enqueue/arg_check.h"
+#include "core/enqueue/stream_checks.h"
+#include "core/transport/epilogue.h"
+#include "core/transport/team_topology.h"
+
+namespace tutti {
+
+CollIssuer::CollIssuer(TeamState& team, Routes& routes, OpQueue<CollOp>& setup_queue,
+                       HostQueue& host_queue, Options options)
+    : team_(team),
+      routes_(routes),
+      completion_(team.device.completion()),
+      setup_queue_(setup_queue),
+      host_queue_(host_queue),
+      options_(std::move(options)) {}
+
+// Where `data` is, despite a hint; or else the GPU of the stream or the thread.
+int CollIssuer::guess_gpu(const Request& request, const void* data) const {
+  GpuRuntime& runtime = team_.device.runtime();
+  int ordinal = runtime.locate(data).ordinal;
+  if (ordinal < 0 && request.on_stream()) ordinal = request.context.ordinal;
+  return ordinal >= 0 ? ordinal : runtime.current_ordinal();
+}
+
+void CollIssuer::note_gpu() {
+  Device& device = team_.device;
+  if (!device.is_attached()) return;
+  if (!order_)
+    order_.emplace(device.gpu(), device.completion(), device.status_on_device(), device.owner());
+  options_.device = team_.device.gpu().ordinal();
+  proxy_thread().wake(Need::watch);
+  watchdog_thread().wake(Need::watch);
+}
+
+void CollIssuer::attach_for_p2p(const Request& request) {
+  team_.device.attach(options_.device >= 0 ? options_.device
+                                           : guess_gpu(request, request.group.device_data()));
+  note_gpu();
+  team_.device.attach_for_p2p();
+}
+
+void CollIssuer::let_go_of_gpu() {
+  memory_vote_.free_stage();
+  order_.reset();
+}
+
+void CollIssuer::find_gpu(CollOp& coll) const {
+  const void* const data = coll.call.output ? coll.call.output : coll.call.input;
+  if (coll.ordinal < 0) coll.ordinal = guess_gpu(*coll.request, data);
+}
+
+// Settles what depends on how the call is started. `device` is the team's GPU if it is taken.
+void CollIssuer::check(CollOp& coll, int& device) {
+  const Request& request = *coll.request;
+  const BufferAttrs& buffers = coll.buffers;
+  const auto refuse = [&](std::string_view why) {
+    fail(TUTTI_ERROR_ARGUMENT, "{}: {}", coll.label.what, why);
+  };
+  if (options_.mixes_memory && request.on_stream())
+    refuse("a team with TUTTI_TEAM_MIXED_MEMORY takes no stream");
+  if (!options_.mixes_memory && buffers.mixed) {
+    refuse("one buffer is on the host and one on a GPU, which needs TUTTI_TEAM_MIXED_MEMORY");
+  }
+  check_gpu(coll.label.what, "a buffer", buffers.device, device);
+
+  coll.call.key.memory = buffers.memory;
+  coll.call.key.mixed = buffers.mixed;
+  if (buffers.memory == TUTTI_MEMORY_DETECT && !options_.mixes_memory) {
+    const bool on_host = !request.on_stream() && selector_.serves_host(coll.call.key.collective);
+    if (on_host && order_ && contains(kOpenEnded, coll.call.key.collective)) {
+      refuse(
+          "this rank has no data and no buffers, so it cannot tell whether the others use host or "
+          "GPU memory; give a memory hint or a buffer's address");
+    }
+    coll.call.key.memory = on_host ? TUTTI_MEMORY_HOST : TUTTI_MEMORY_CUDA;
+  }
+  const bool needs_gpu = request.on_stream() || coll.call.key.memory > TUTTI_MEMORY_HOST;
+  coll.ordinal = std::max(device, buffers.device);
+  if (needs_gpu) {
+    find_gpu(coll);
+    device = coll.ordinal;
+  }
+
+  coll.route = coll.kind == CollOp::Kind::call && !options_.mixes_memory && setup_queue_.empty()
+                   ? selector_.find(coll.call.key)
+                   : nullptr;
+  if (request.mode != CallMode::captured) return;
+  if (coll.call.key.memory == TUTTI_MEMORY_HOST) refuse("a call on host memory cannot be captured");
+  if (!coll.route) {
+    refuse(
+        "the team is not set up for this call, and set-up cannot be captured; call "
+        "tutti_team_prepare(team, TUTTI_MEMORY_CUDA) before the capture");
+  }
+  check_capture(team_, *coll.request, coll.route);
+}
+
+void CollIssuer::submit(Request& request) {
+  int device = options_.device;
+  for (CollOp& coll : request.colls) check(coll, device);
+  check_stream(request, device);
+  // A call on device memory gets the GPU in set-up, where a failure reaches all ranks.
+  const auto on_host = [](const CollOp& coll) { return coll.call.key.memory == TUTTI_MEMORY_HOST; };
+  if (request.on_stream() && !order_ && std::ranges::any_of(request.colls, on_host)) {
+    team_.device.attach(device);
+    note_gpu();
+  }
+  options_.device = device;
+
+  request.thread = std::this_thread::get_id();
+  for (CollOp& coll : request.colls) {
+    const bool counts = coll.kind == CollOp::Kind::call && request.mode != CallMode::captured;
+    coll.label.number = counts ? ++calls_ : 0;
+    if (coll.kind == CollOp::Kind::call) counts ? record(coll) : team_.recorder.note_capture();
+    if (counts && team_.info.settings.check) {
+      coll.route = nullptr;
+    } else if (options_.mixes_memory && counts && setup_queue_.empty() &&
+               coll.call.key.memory <= TUTTI_MEMORY_HOST && !memory_vote_.is_due(coll)) {
+      coll.route = selector_.find(MemoryTypeVote::on_host(coll));
+      if (coll.route) coll.call.key.memory = TUTTI_MEMORY_HOST;
+    }
+    if (coll.route && setup_queue_.empty() &&
+        (!host_queue_.is_copying() || request.mode == CallMode::captured)) {
+      issue(coll);
+    } else {
+      if (options_.mixes_memory) find_gpu(coll);
+      ++request.unissued;
+      setup_queue_.push(coll);
+    }
+  }
+  if (request.mode == CallMode::request && !setup_queue_.empty()) setup_thread().wake(Need::poll);
+}
+
+void CollIssuer::record(CollOp& coll) {
+  Signature noted = coll.call.exchange.signature;
+  noted.protocol = options_.mixes_memory ? TUTTI_MEMORY_DETECT
+                                         : std::min(coll.call.key.memory, TUTTI_MEMORY_CUDA);
+  team_.recorder.note_call(coll.label.number, noted);
+  coll.noted = noted;
+}
+
+// The peers count on this call now, so an error here fails the team.
+void CollIssuer::issue(CollOp& coll) try {
+  Route& route = *coll.route;
+  routes_.note_use(route, coll.call.key.collective, coll.call.bytes, coll.call.key.memory,
+                   coll.label.number);
+  // The host is quicker at a call that it can run itself, but nothing can be queued behind that.
+  const bool host_may = coll.request->mode == CallMode::blocking || options_.mixes_memory;
+  if (!route.algorithm->enqueue || (route.algorithm->run && host_may)) return issue_on_host(coll);
+  const NvtxRange range(NvtxRange::Kind::launch, coll.label.what, coll.call.bytes, route.name);
+  // One change of context serves all of its driver calls.
+  team_.device.gpu().with_current([this, &coll] {
+    coll.request->mode == CallMode::captured ? issue_captured(coll) : issue_eager(coll);
+  });
+} catch (...) {
+  team_.status.fail(current_error());
+}
+
+void CollIssuer::launch(CollOp& coll, Launch launch) {
+  const Algorithm& algorithm = *coll.route->algorithm;
+  AbortPolling& polling = team_.device.abort_polling();
+  launch.polls_abort = polling.of_collective(launch.capture) || team_.status.failed();
+  algorithm.enqueue(*coll.route->channel, coll.call.exchange, launch);
+  const bool is_step = algorithm.run != nullptr;
+  polling.note_collective(launch.capture, launch.ticket, is_step);
+  if (is_step && polling.steps_need_epilogue()) queue_epilogue(team_.view, launch.stream);
+}
+
+void CollIssuer::issue_captured(CollOp& coll) {
+  Request& request = *coll.request;
+  GraphOrder& graphs = order_->graphs();
+  const bool had_graphs = graphs.has_graphs();
+  graphs.begin_captured(request.stream, request.capture);
+  if (!had_graphs && !completion_.host_is_done()) show_host_ops(order_->own_stream());
+  if (!coll.route->algorithm->run) team_.device.abort_polling().note_captured_kernel();
+  launch(coll, {request.stream, 0, request.capture.id, false, false, coll.label, request.context,
+                graphs.eager_end()});
+  graphs.end_captured(request.stream, request.capture);
+}
+
+// The request's own, or else the team's.
+StreamOrder::Stream CollIssuer::stream_of(const Request& request) const {
+  if (!request.on_stream()) return order_->own_stream();
+  const uint64_t id = request.context.id;
+  return {request.stream, id != 0 ? id : team_.device.gpu().stream_id(request.stream)};
+}
+
+void CollIssuer::issue_eager(CollOp& coll) {
+  Request& request = *coll.request;
+  const bool is_kernel = coll.route->algorithm->is_kernel;
+  const Transport& transport = team_.info.platform.transports[coll.route->id.transport];
+  // Now and then a stream call announces too, so that the host can tell a backlog from a hang.
+  const bool announces = request.mode != CallMode::stream || request.team ||
+                         coll.label.number % 256 == 0 ||
+                         (!is_kernel && coll.call.bytes >= transport.announced_from);
+  const StreamOrder::Stream stream = stream_of(request);
+  StreamInfo context = request.context;
+  context.id = stream.id;
+  const std::shared_ptr<CompletionEvent>& end = order_->graphs().eager_end();
+  const CompletionEvent::Issuing issuing(*end);
+  const uint64_t ticket = order_->enter(stream);
+  launch(coll,
+         {stream.handle, ticket, AbortPolling::kEager, announces, false, coll.label, context, end});
+  order_->leave(stream, announces, announces && !is_kernel);
+  request.device_ticket = ticket;
+}
+
+// A graph waits for the GPU's side of the order alone, so that gets a piece which waits for the
+// host's. A call that issues copies as it goes has a caller who is still waiting for it.
+void CollIssuer::show_host_ops(StreamOrder::Stream stream) {
+  if (host_queue_.is_copying()) return;
+  order_->enter(stream);
+  if (team_.device.abort_polling().steps_need_epilogue()) queue_epilogue(team_.view, stream.handle);
+  order_->leave(stream, false, false);
+}
+
+// With a stream, the stream first says that it has come this far, and then waits for the host.
+void CollIssuer::issue_on_host(CollOp& coll) {
+  const Request& request = *coll.request;
+  if (request.on_stream()) {
+    const StreamOrder::Stream stream = stream_of(request);
+    order_->enter(stream);
+    order_->leave(stream, true, true);
+  }
+  if (order_) order_->announce();
+  if (host_queue_.add(coll) || request.mode == CallMode::blocking) return;
+  proxy_thread().wake(request.on_stream() ? Need::spin : Need::poll);
+  if (order_ && order_->graphs().has_graphs()) show_host_ops(stream_of(request));
+  if (request.on_stream()) order_->wait_for_host(request.stream, coll.host_ticket);
+}
+
+template <class Done>
+Task CollIssuer::behind_calls(Done done) {
+  return behind_own_work(done, [this] { return completion_.progress(); });
+}
+
+Task CollIssuer::drain() {
+  if (order_) order_->announce();
+  co_await behind_calls([&] {
+    return host_queue_.empty() && completion_.device_reached(completion_.last_device_ticket());
+  });
+}
+
+Task CollIssuer::run_team_op(CollOp& coll) {
+  // CUDA may wait in set-up for kernels that are running, which no deadline could end.
+  co_await drain();
+  if (coll.kind == CollOp::Kind::form) {
+    co_await options_.form(selector_);
+  } else if (coll.kind == CollOp::Kind::prepare) {
+    selector_.restore_put_off();
+    co_await selector_.set_up_all(coll.call.key.memory, coll.ordinal);
+    if (!selector_.find(coll.call.key)) coll.request->error = selector_.why_not(coll.call.key);
+  } else if (coll.kind == CollOp::Kind::share) {
+    co_await selector_.share(coll.to_share, coll.ordinal, coll.registration, coll.request->error);
+  } else if (coll.kind == CollOp::Kind::unshare) {
+    co_await routes_.unshare(coll.registration);
+  } else {
+    co_await routes_.close();
+  }
+  note_gpu();
+}
+
+// Settles the call's kind of memory. This rank's device buffers in a call on the host are seen to
+// here.
+Task CollIssuer::settle_memory(CollOp& coll, bool& has_run) {
+  const SelectionKey unasked = MemoryTypeVote::on_host(coll);
+  const bool due = memory_vote_.is_due(coll);
+  if (!due && !selector_.find(unasked)) {
+    co_await drain();
+    co_await selector_.set_up(unasked, -1);
+  }
+  Route* const route = due ? nullptr : selector_.find(unasked);
+  if (route && (coll.call.key.memory <= TUTTI_MEMORY_HOST || coll.call.exchange.longest() == 0)) {
+    coll.call.key = unasked;
+    co_return;
+  }
+  if (!route) {
+    co_await behind_calls([&] { return host_queue_.empty(); });
+    co_await memory_vote_.vote(coll);
+    co_return;
+  }
+  co_await drain();
+  routes_.note_use(*route, coll.call.key.collective, coll.call.bytes, coll.call.key.memory,
+                   coll.label.number);
+  const NvtxRange range(NvtxRange::Kind::on_host, coll.label.what, coll.call.bytes, route->name);
+  co_await memory_vote_.run_unasked(coll, *route);
+  note_gpu();
+  has_run = true;
+}
+
+Task CollIssuer::set_up_and_issue(CollOp& coll) {
+  if (team_.info.settings.check && coll.label.number != 0) {
+    co_await check_args_across_ranks(team_, coll);
+  }
+  bool has_run = false;
+  if (options_.mixes_memory) {
+    co_await settle_memory(coll, has_run);
+  }
+  if (has_run) co_return;
+  if (!selector_.find(coll.call.key)) {
+    co_await drain();
+    co_await selector_.set_up(coll.call.key, coll.ordinal);
+    note_gpu();
+  }
+  // A stream's handle may mean another stream on another thread.
+  co_await behind_calls([&] {
+    return !host_queue_.is_copying() &&
+           (!coll.request->on_stream() || coll.request->thread == std::this_thread::get_id());
+  });
+  coll.route = selector_.find(coll.call.key);
+  if (coll.route) {
+    issue(coll);
+  } else {
+    coll.request->refuse(selector_.why_not(coll.call.key));
+  }
+}
+
+bool CollIssuer::advance_set_up() {
+  return setup_queue_.advance(
+      [&](CollOp& coll) {
+        return coll.kind == CollOp::Kind::call ? set_up_and_issue(coll) : run_team_op(coll);
+      },
+      [](CollOp& coll) { --coll.request->unissued; });
+}
+
+uint64_t CollIssuer::announce() {
+  try {
+    if (order_) order_->announce();
+  } catch (...) {
+    team_.status.fail(current_error());
+  }
+  return completion_.last_device_ticket();
+}
+
+}  // namespace tutti

@@ -1,0 +1,74 @@
+// Takes a team's collectives in the order issued, and sees each to its algorithm. It is all the
+// state that this order needs, and Enqueue keeps it under one lock.
+//
+// A call whose channel is open is issued at once: onto a stream, or into the host queue. One that
+// needs set-up waits in the set-up queue, and so does every call behind it.
+#pragma once
+
+#include <functional>
+
+#include "core/enqueue/host_queue.h"
+#include "core/enqueue/memory_type_vote.h"
+#include "core/progress/stream_order.h"
+#include "core/route/selector.h"
+
+namespace tutti {
+
+class CollIssuer {
+ public:
+  struct Options {
+    int device;                           // the team's GPU, if the caller has named it
+    bool mixes_memory;                    // then the ranks vote on each call's kind of memory
+    std::function<Task(Selector&)> form;  // makes the task that joins the ranks
+  };
+  CollIssuer(TeamState& team, Routes& routes, OpQueue<CollOp>& setup_queue, HostQueue& host_queue,
+             Options options);
+
+  // Refuses all of the request's collectives, or takes them. Never waits for a peer.
+  void submit(Request& request);
+  // Takes the set-up queue as far as it goes without waiting. True if anything moved.
+  bool advance_set_up();
+
+  // Gives the team a GPU for the messages of `request`, unless it has one.
+  void attach_for_p2p(const Request& request);
+  // The ticket that the host sees once all device work so far has ended.
+  uint64_t announce();
+  TeamDescription description() const { return selector_.description(); }
+  // Once all calls have ended.
+  void let_go_of_gpu();
+
+ private:
+  int guess_gpu(const Request& request, const void* data) const;
+  void find_gpu(CollOp& coll) const;
+  void note_gpu();
+  void check(CollOp& coll, int& device);
+  void record(CollOp& coll);
+
+  void issue(CollOp& coll);
+  void issue_captured(CollOp& coll);
+  void issue_eager(CollOp& coll);
+  void issue_on_host(CollOp& coll);
+  void launch(CollOp& coll, Launch launch);
+  StreamOrder::Stream stream_of(const Request& request) const;
+  void show_host_ops(StreamOrder::Stream stream);
+
+  template <class Done>
+  Task behind_calls(Done done);
+  Task drain();
+  Task run_team_op(CollOp& coll);
+  Task settle_memory(CollOp& coll, bool& has_run);
+  Task set_up_and_issue(CollOp& coll);
+
+  TeamState& team_;
+  Routes& routes_;
+  CompletionFlags& completion_;
+  OpQueue<CollOp>& setup_queue_;
+  HostQueue& host_queue_;
+  Options options_;
+  Selector selector_{team_, routes_};
+  MemoryTypeVote memory_vote_{team_, routes_, selector_};
+  std::optional<StreamOrder> order_;  // once the team has a GPU
+  uint64_t calls_ = 0;
+};
+
+}  // namespace tutti

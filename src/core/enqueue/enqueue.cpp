@@ -1,0 +1,333 @@
+#include "core/enqueue/enqueue.h"
+
+#include <thread>
+
+#include "core/enqueue/stream_checks.h"
+#include "core/progress/own_stream.h"
+
+namespace tutti {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A start waits so long for the vote on the kind of memory. Then the kernel runs beside the
+// caller's next work, where the proxy thread would launch it hundreds of microseconds later.
+constexpr auto kVoteTime = 50us;
+// A few microseconds, in which most short calls end.
+constexpr int kPollsAtOnce = 64;
+
+}  // namespace
+
+Enqueue::Enqueue(TeamState& team, Routes& routes, const Options& options)
+    : team_(team),
+      routes_(routes),
+      options_(options),
+      collectives_(std::in_place, team, routes, setup_queue_, host_queue_, options.collectives),
+      p2p_(team, routes, options.collectives.mixes_memory) {}
+
+P2pGroup::Rules Enqueue::p2p_rules() const {
+  return {team_.info.rank, team_.info.size, team_.info.settings.timeout,
+          options_.collectives.mixes_memory, team_.device.runtime()};
+}
+
+void Enqueue::add(Request& request, const tutti_call_t& call) try {
+  if (call.collective == TUTTI_SEND || call.collective == TUTTI_RECV)
+    return request.group.add(call, p2p_rules());
+  CollOp& coll = request.add_coll();
+  coll.kind = CollOp::Kind::call;
+  coll.label = {name_of(call.collective), 0, seconds_of(call.timeout, team_.info.settings.timeout)};
+  read_call(call, team_.info.rank, team_.info.size, coll.call);
+  coll.buffers = find_buffers(call, coll.call, team_.device.runtime());
+} catch (const Error& error) {
+  const std::string_view what = name_of(call.collective);
+  fail(error.status(), "{}: {}", what.empty() ? "call" : what, error.what());
+}
+
+void Enqueue::seal(Request& request) {
+  if (request.group.empty()) return;
+  for (const CollOp& coll : request.colls) {
+    const Exchange& exchange = coll.call.exchange;
+    for (const Extent each : exchange.sends) request.group.keep_clear_of(each, false);
+    exchange.for_each_output(team_.info.rank,
+                             [&](Extent each) { request.group.keep_clear_of(each, true); });
+  }
+  request.group.form_ops(request, request.in_queues, p2p_rules());
+}
+
+OwnedRequest Enqueue::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
+  OwnedRequest request = new_request();
+  add(*request, tutti_call_of(TUTTI_BARRIER));
+  CollOp& coll = request->colls.front();
+  coll.kind = kind;
+  coll.buffers.memory = memory;
+  constexpr std::string_view kNames[] = {"",
+                                         "tutti_team_create",
+                                         "tutti_team_prepare",
+                                         "tutti_register",
+                                         "tutti_deregister",
+                                         Label::kDestroy};
+  coll.label.what = kNames[static_cast<int>(kind)];
+  return request;
+}
+
+void Enqueue::submit(Request& request, CallMode mode) {
+  // Without its threads a request would not move, and the peers would wait for their deadlines.
+  try {
+    if (mode != CallMode::blocking) {
+      proxy_thread().start();
+      setup_thread().start();
+    }
+  } catch (...) {
+    team_.status.fail(current_error());
+  }
+  team_.status.check();
+  request.mode = mode;
+  if (!request.on_stream()) request.context = {};
+  const bool spins = mode == CallMode::blocking && !crowded_.load(std::memory_order_relaxed);
+  request.polls_at_once = spins ? kPollsAtOnce : 0;
+  request.device_ticket = 0;
+  request.error.reset();
+  request.refused = false;
+  request.end.reset();
+  request.wait_timer.reset();
+  if (!request.group.empty()) check_messages(request);
+  if (!request.colls.empty()) collectives_.lock()->submit(request);
+  if (mode == CallMode::captured) {
+    (request.capture.takes_events ? has_unticketed_work_ : has_unordered_graphs_) = true;
+    if (request.capture.takes_events && !request.colls.empty()) has_captured_collectives_ = true;
+  }
+  // As in NCCL, a stream gets the collectives first, which is the same order on all ranks.
+  if (request.on_stream() && request.unissued > 0)
+    spin_until(request, [&] { return request.unissued == 0; });
+  if (!request.group.empty() && !(request.on_stream() && request.error)) {
+    if (request.on_stream()) has_unticketed_work_ = true;
+    for (const P2pOp& op : request.group.ops()) {
+      team_.recorder.note_message(op.sends, op.peer, op.label.tag);
+      if (request.on_stream()) team_.status.watchdog().note_stream_waits_for(op.peer);
+    }
+    p2p_.submit(request, waiter(request));
+  }
+  request.running = true;
+}
+
+void Enqueue::attach_for_p2p(const Request& request) {
+  if (!team_.device.has_p2p()) collectives_.lock()->attach_for_p2p(request);
+}
+
+void Enqueue::check_messages(Request& request) {
+  const std::string_view what = request.group.label().what;
+  if (options_.collectives.mixes_memory && request.on_stream())
+    refuse("{}: a team with TUTTI_TEAM_MIXED_MEMORY takes no stream", what);
+  if (!request.on_stream() && !request.group.device_data()) return;
+  try {
+    attach_for_p2p(request);
+  } catch (...) {
+    team_.status.fail(current_error());  // or the peers would wait for their deadlines
+    team_.status.check();
+  }
+  const int device = team_.device.gpu().ordinal();
+  check_gpu(what, "a buffer", request.group.device(), device);
+  check_stream(request, device);
+  if (request.mode == CallMode::captured) p2p_.check_captured(request);
+}
+
+P2pIssuer::Wait Enqueue::waiter(Request& request) {
+  return [this, &request](const std::function<bool()>& done) { spin_until(request, done); };
+}
+
+bool Enqueue::advance(ProgressRole role) {
+  bool moved = false;
+  if (role == ProgressRole::proxy) {
+    moved = host_queue_.advance();
+  } else if (!setup_queue_.empty()) {
+    const auto issuer = collectives_.try_lock();
+    moved = issuer && issuer->advance_set_up();
+  }
+  return (p2p_.busy(role) && p2p_.advance(role)) || moved;
+}
+
+// A request may be waited for after its team has closed, when the transports are gone.
+bool Enqueue::drive() {
+  if (closed_) return false;
+  for (std::atomic<bool>& each : attended_) each.store(true, std::memory_order_relaxed);
+  const bool moved = advance(ProgressRole::setup);
+  return advance(ProgressRole::proxy) || moved;
+}
+
+Need Enqueue::serve(ProgressRole role) {
+  const bool is_proxy = role == ProgressRole::proxy;
+  Need need = is_proxy && team_.device.is_attached() ? Need::watch : Need::nothing;
+  if (!(is_proxy ? host_queue_.empty() : setup_queue_.empty()) || p2p_.busy(role)) {
+    const bool attended =
+        attended_[static_cast<int>(role)].exchange(false, std::memory_order_relaxed);
+    need = !attended && advance(role) ? Need::spin : Need::poll;
+  }
+  return is_proxy ? std::max({need, routes_.serve(), p2p_.serve()}) : need;
+}
+
+void Enqueue::release_streams() {
+  CompletionFlags& completion = team_.device.completion();
+  completion.finish_on_host(completion.last_host_ticket());
+  routes_.release_streams();
+  p2p_.release_streams();
+}
+
+void Enqueue::start(Request& request, tutti_stream_t stream) {
+  // On a stream, a request may follow itself once the host is done with it.
+  const bool has_stream = stream != TUTTI_NO_STREAM;  // NOLINT(*-int-to-ptr)
+  if (request.running && has_stream && request.on_stream()) {
+    spin_until(request, [&] { return request.in_queues == 0; });
+  } else if (request.running && !test(request)) {
+    fail(TUTTI_ERROR_ARGUMENT, "the request is still running; wait for it before the next start");
+  }
+  request.stream = stream;
+  if (!has_stream) {
+    submit(request, CallMode::request);
+    drive();
+    // A graph that is launched next has to find the call ahead of it.
+    if (has_captured_collectives_) spin_until(request, [&] { return request.unissued == 0; });
+    const auto on_gpu = [](const CollOp& coll) { return coll.buffers.memory > TUTTI_MEMORY_HOST; };
+    if (!options_.collectives.mixes_memory || std::ranges::none_of(request.colls, on_gpu)) return;
+    for (const auto until = Clock::now() + kVoteTime; request.unissued > 0 && Clock::now() < until;)
+      drive();
+    return;
+  }
+  GpuRuntime& runtime = team_.device.runtime();
+  request.context = runtime.info_of(stream);
+  const std::shared_ptr<CUstream_st> fork =
+      request.context.green_sms > 0 ? runtime.fork_default_stream(stream) : nullptr;
+  if (fork) request.context = runtime.info_of(request.stream = fork.get());
+  submit(request, request.context.capturing ? CallMode::captured : CallMode::stream);
+  team_.status.check();
+  if (request.error) throw Error(request.error->status(), request.error->what());
+}
+
+void Enqueue::run(Request& request) {
+  submit(request, CallMode::blocking);
+  wait(request);
+}
+
+// The queues look after their own waits. This says which of them hold the caller up, and looks
+// after the GPU.
+void Enqueue::supervise(Request& request) try {
+  const auto waited = request.wait_timer.due(team_.device.completion().progress());
+  if (!waited || team_.status.failed()) return;
+  for (const P2pOp& op : request.group.ops())
+    team_.status.watchdog().note_caller_waits_for(op.peer);
+  if (!team_.device.is_attached()) return;
+  team_.device.gpu().idle();
+  if (request.running && request.in_queues == 0)
+    team_.status.check_wait(request.label(), kOwnWork, *waited);
+} catch (...) {
+  team_.status.fail(current_error());
+}
+
+// After a failure the caller may free its buffers, so the GPU gets time to let go of them.
+bool Enqueue::has_ended(Request& request) {
+  if (request.in_queues > 0) return false;
+  if (team_.device.completion().device_reached(request.device_ticket) &&
+      (request.group.empty() || p2p_.has_left_gpu(request)))
+    return true;
+  if (!team_.status.failed()) return false;
+  if (!request.draining_since) request.draining_since = Clock::now();
+  return Clock::now() - *request.draining_since > kDrainTime;
+}
+
+bool Enqueue::test(Request& request) {
+  if (request.running) {
+    if (request.in_queues > 0 || request.mode != CallMode::blocking) drive();
+    if (!has_ended(request)) {
+      supervise(request);
+      return false;
+    }
+    request.running = false;
+    try {
+      team_.status.check();
+    } catch (const Error& error) {
+      request.error = error;
+    }
+  }
+  if (request.error) throw Error(request.error->status(), request.error->what());
+  return true;
+}
+
+template <class Done>
+void Enqueue::spin_until(Request& request, const Done& done) {
+  constexpr int kPollsBeforeYield = 2000;
+  for (int polls = 0; !done(); polls += polls < kPollsBeforeYield) {
+    if (drive()) {
+      request.wait_timer.reset();
+      polls = 0;
+      continue;
+    }
+    if (polls >= WaitTimer::kUntimedPolls) supervise(request);
+    if (options_.progress) options_.progress(options_.progress_context);
+    if (request.wait_timer.has_lasted()) {
+      std::this_thread::sleep_for(50us);
+    } else if (crowded_.load(std::memory_order_relaxed) || polls == kPollsBeforeYield) {
+      std::this_thread::yield();
+    } else {
+      relax();
+    }
+  }
+  team_.recorder.note_wait(kOwnWork);
+}
+
+void Enqueue::drive_until(const std::function<bool()>& done) {
+  spin_until(*new_team_op(CollOp::Kind::close), done);
+}
+
+void Enqueue::wait(Request& request) {
+  const auto done = [&] { return !request.running || has_ended(request); };
+  if (!done()) spin_until(request, done);
+  test(request);
+}
+
+// In larger teams, few pairs ever exchange messages.
+void Enqueue::prepare(tutti_memory_t memory) {
+  const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
+  run(*request);
+  if (team_.info.size > kMaxGpuRanks) return;
+  p2p_.connect_all(false, request->label(), waiter(*request));
+  if (memory != TUTTI_MEMORY_HOST && !options_.collectives.mixes_memory) {
+    attach_for_p2p(*request);
+    p2p_.connect_all(true, request->label(), waiter(*request));
+  }
+  team_.status.check();
+}
+
+bool Enqueue::close(const std::function<void()>& become_alone) {
+  team_.status.listen();
+  const OwnedRequest request = new_team_op(CollOp::Kind::close);
+  const P2pIssuer::Wait wait_until = waiter(*request);
+  wait_until([&] { return p2p_.idle(); });
+  // The progress threads end work that is stuck.
+  try {
+    if (has_unordered_graphs_) team_.device.gpu().finish_all();
+    if (has_unticketed_work_ || (team_.device.has_p2p() && team_.status.failed())) {
+      wait_until([&] {
+        return CompletionEvent::team_is_quiet(team_.device.owner()) &&
+               (!team_.device.has_p2p() || team_.device.p2p_gpu().idle());
+      });
+    }
+  } catch (...) {
+    team_.status.fail(current_error());
+  }
+  request->device_ticket = 0;
+  request->mode = CallMode::blocking;
+  collectives_.lock()->submit(*request);
+  wait_until([&] { return request->in_queues == 0 && host_queue_.empty(); });
+  request->device_ticket = collectives_.lock()->announce();
+  request->running = true;
+  wait_until([&] { return has_ended(*request); });
+  become_alone();
+  closed_ = true;
+  return team_.device.completion().device_reached(request->device_ticket);
+}
+
+void Enqueue::let_go_of_gpu() {
+  collectives_.lock()->let_go_of_gpu();
+  p2p_.let_go_of_gpu();
+}
+
+}  // namespace tutti

@@ -1,0 +1,137 @@
+#include "core/fault/watchdog.h"
+
+#include <bit>
+
+#include "core/fault/team_status.h"
+#include "support/vocabulary.h"
+
+namespace tutti {
+
+Watchdog::Watchdog(TeamStatus& status)
+    : status_(status),
+      settings_(status.settings_),
+      oob_(status.oob_),
+      recorder_(status.recorder_),
+      peers_(status.size_),
+      hang_report_(status.rank_, status.size_, oob_, recorder_, stops_) {}
+
+std::string Watchdog::describe(const Label& label) const {
+  const std::string which = label.tag >= 0     ? fmt::format("tag {} on ", label.tag)
+                            : label.number > 0 ? fmt::format("call {} on ", label.number)
+                                               : "";
+  return fmt::format("{} ({}team \"{}\")", label.what, which, status_.team_);
+}
+
+std::string Watchdog::describe_late(int peer) {
+  return peer == kOwnWork     ? "this rank's own earlier work"
+         : peer == kSomePeer  ? "one of the other ranks"
+         : peer == kBootstrap ? "the bootstrap's allgather"
+         : peer == kMaster    ? oob_.describe_master()
+                              : hang_report_.describe_late(peer);
+}
+
+std::optional<int> Watchdog::find_lost(const Label& label, int peer, bool looks_round) {
+  // A rank may leave as soon as it has sent all it owes, so a look that raced with its last send
+  // proves nothing. Waiting for it again and again does.
+  constexpr int kSightings = 3;
+  if (peer >= 0 && oob_.has_left(peer) && ++peers_[peer].seen_gone >= kSightings) return peer;
+  return looks_round ? hang_report_.find_lost(peer, label.number) : std::nullopt;
+}
+
+bool Watchdog::is_held_up_by(int peer) const {
+  constexpr std::chrono::milliseconds kJustNow{200};
+  return peers_[peer].on_stream || Clock::now() - peers_[peer].awaited_at.load() < kJustNow;
+}
+
+// Of all ranks on a host that wait for it, one warns, once for the call that it is late for.
+void Watchdog::warn(const Label& label, int late) {
+  const std::optional<RankRecord> record = late >= 0 ? hang_report_.ask_after(late) : std::nullopt;
+  const uint64_t mark = record ? std::min(record->last + 1, label.number) : label.number;
+  if (recorded_at_ <= label.number) {
+    recorded_at_ = label.number + 1;
+    if (late >= 0) hang_report_.suspect(late);
+    status_.record_if_wanted();
+  }
+  if (!recorder_.claims_warning(late, mark)) return;
+  status_.log_.write(LogLevel::warn,
+             fmt::format("rank {}: {} has waited {:g} s for {}", status_.rank_, describe(label),
+                         settings_.warn_after, describe_late(late)));
+}
+
+void Watchdog::check_wait(const Label& label, int peer, double waited) {
+  constexpr std::chrono::milliseconds kLookInterval{100};
+  waited = stops_.look(waited);
+  const bool collective = label.needs_all_ranks() && peer != kOwnWork;
+  const bool message = label.is_message() && peer >= 0;
+  const bool lasts =
+      waited >= std::min({Seconds(kLookInterval).count(), label.timeout, settings_.warn_after});
+  const bool looks_round =
+      collective && lasts && (waited > label.timeout || Clock::now() >= next_look_.load());
+  if (collective || (message && is_held_up_by(peer))) recorder_.note_wait(peer, message);
+  if (looks_round) next_look_ = Clock::now() + kLookInterval;
+
+  // In this order, as a rank that fails says why before it leaves.
+  const std::optional<int> lost = find_lost(label, peer, looks_round);
+  if (const auto announced = oob_.announced_failure()) throw Error(*announced);
+  if (looks_round || (lost && collective)) hang_report_.compare_calls(status_.team_);
+  if (parent_ && recorder_.id() == 0 && (looks_round || lost)) {
+    parent_->check(describe(label), oob_, lost);
+  }
+  if (lost) {
+    fail(TUTTI_ERROR_PEER, "{} needs {}", describe(label),
+                hang_report_.describe_lost(*lost));
+  }
+  if (!lasts) return;
+
+  // Following the waits from rank to rank takes a connection to each, and some time.
+  const bool soon = waited + 2 >= std::min(label.timeout, settings_.warn_after);
+  const bool seeks = (collective || message) && (soon || peer == kSomePeer);
+  const int late = seeks ? hang_report_.find_late(peer, label.number, message) : peer;
+  const bool unheard = late >= 0 && !hang_report_.ask_after(late);
+  // Another wait, a later look or an answer from another host may name the right rank, so that
+  // comes first.
+  const bool defers = late == kOwnWork || late == kMaster || late == kSomePeer ||
+                      (unheard && late != peer && oob_.is_remote(late));
+  if (waited > label.timeout + (defers ? 1 : 0)) {
+    fail(TUTTI_ERROR_TIMEOUT,
+                "{} waited {:g} s for {}; if that is just slow, raise TUTTI_TIMEOUT",
+                describe(label), label.timeout, describe_late(late));
+  }
+  if (late != kOwnWork && waited >= settings_.warn_after + (late == kSomePeer ? 1 : 0))
+    warn(label, late);
+}
+
+void Watchdog::check_stalls(Status& status, DeviceStatus& page) {
+  for (int peer = 0; peer <= DeviceStatus::kOwnEntry && !status.failed(); ++peer) {
+    const std::atomic_ref report(page.stalls[peer]);
+    const uint64_t word = report.load();
+    if (word == 0) continue;
+    const auto stall = std::bit_cast<DeviceStatus::Stall>(word);
+    const uint64_t call = std::atomic_ref(page.stalled_call).load();
+    Label label{name_in(kCallNames, call % 256), call / 256, stall.timeout};
+    if (contains(kMessages, call % 256))
+      label.tag = static_cast<int32_t>(std::exchange(label.number, 0));
+    status.check_wait(label, peer == DeviceStatus::kOwnEntry ? kOwnWork : peer, stall.waited);
+    report.store(0);
+  }
+}
+
+bool Watchdog::look(uint64_t proxy_heartbeat) {
+  constexpr double kStuck = 2;  // seconds; a busy machine may keep a thread waiting for less
+  if (look_timer_.due()) {
+    status_.watch_kernels();
+    const Clock::time_point now = Clock::now();
+    if (std::exchange(heartbeat_, proxy_heartbeat) != proxy_heartbeat || proxy_heartbeat % 2 == 0)
+      heard_at_ = now;
+    stuck_for_ = now > heard_at_ ? time_running(Seconds(now - heard_at_).count()) : 0;
+    if (stuck_for_ >= settings_.timeout + kStuck) {
+      status_.fail({TUTTI_ERROR_TIMEOUT,
+                    fmt::format("team \"{}\" waited {:g} s for this rank's progress thread, which "
+                                "is stuck in CUDA, NCCL or UCX; a debugger shows where",
+                                status_.team_, settings_.timeout)});
+    }
+  }
+  return stuck_for_ >= kStuck && status_.failed();
+}
+
+}  // namespace tutti

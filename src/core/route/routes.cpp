@@ -1,0 +1,161 @@
+#include "core/route/routes.h"
+
+#include "core/transport/team_topology.h"
+#include "report/explain.h"
+
+namespace tutti {
+
+std::vector<TransportTraits> Platform::traits() const {
+  std::vector<TransportTraits> all;
+  for (const Transport& each : transports) {
+    all.push_back({each.name, each.ucc_name, each.numbered, each.needs});
+    for (const Algorithm& algorithm : each.algorithms) {
+      all.back().algorithms.push_back(algorithm.traits);
+    }
+  }
+  return all;
+}
+
+Routes::Routes(TeamState& team) : team_(team), traits_(team.info.platform.traits()) {
+  for (const Transport& transport : team.info.platform.transports) {
+    std::vector<Route>& routes = routes_.emplace_back();
+    for (const Algorithm& algorithm : transport.algorithms) {
+      const AlgorithmId id{static_cast<int>(routes_.size() - 1), static_cast<int>(routes.size())};
+      routes.push_back({id, &algorithm, name_of(traits_, id), algorithm.reductions});
+    }
+  }
+}
+
+void Routes::adopt(std::unique_ptr<Channel> channel) {
+  const std::scoped_lock lock(channels_mutex_);
+  channels_.push_back(std::move(channel));
+}
+
+Task Routes::unshare(const Registration* shared) {
+  for (const auto& channel : channels_) {
+    co_await channel->unshare(shared);
+  }
+}
+
+void Routes::note_use(Route& route, tutti_collective_t call, uint64_t bytes, tutti_memory_t memory,
+                      uint64_t number) {
+  if (team_.info.settings.stats) {
+    std::atomic_ref(route.uses[call].calls).fetch_add(1, std::memory_order_relaxed);
+    std::atomic_ref(route.uses[call].bytes).fetch_add(bytes, std::memory_order_relaxed);
+  }
+  last_choice_.store(route.name.c_str(), std::memory_order_relaxed);
+  if (!team_.info.settings.trace || team_.info.rank != 0) return;
+  const bool message = contains(kMessages, call);
+  print_line(fmt::format("team \"{}\" {} {}: {} of {} on {} memory by {}", team_.info.name,
+                         message ? "peer" : "call", number, name_of(call), format_bytes(bytes),
+                         name_of(memory), route.name));
+}
+
+Need Routes::serve() {
+  const std::shared_lock lock(channels_mutex_);
+  Need most = Need::nothing;
+  for (const auto& channel : channels_) most = std::max(most, channel->serve());
+  return most;
+}
+
+void Routes::release_streams() {
+  const std::shared_lock lock(channels_mutex_);
+  for (const auto& channel : channels_) channel->release_streams();
+}
+
+Task Routes::close() {
+  for (const auto& channel : channels_) {
+    co_await channel->close();
+  }
+  std::vector<P2pTransport*> p2ps;
+  for (const Route& route : all()) {
+    if (route.p2p) p2ps.push_back(route.p2p.get());
+  }
+  for (P2pTransport* p2p : p2ps) {
+    co_await p2p->close();
+  }
+}
+
+void Routes::free_channels() {
+  channels_.clear();
+  half_open_.clear();
+  for (Route& route : all()) route.p2p.reset();
+}
+
+std::string Routes::statistics() const {
+  std::string text = fmt::format("team \"{}\", {} ranks, as rank {} saw it:", team_.info.name,
+                                 team_.info.size, team_.info.rank);
+  for (size_t collective = 0; collective < kCallNames.size(); ++collective) {
+    for (const Route& route : all()) {
+      const auto [calls, bytes] = route.uses[collective];
+      if (calls == 0) continue;
+      text += fmt::format("\n  {:<16} {:<18} {:>10} calls {:>16} bytes", kCallNames[collective],
+                          route.name, calls, bytes);
+    }
+  }
+  for (const auto& channel : channels_) text += channel->statistics();
+  return text;
+}
+
+P2pTransport& Routes::p2p_of(Route& route) {
+  const std::scoped_lock lock(p2p_mutex_);
+  if (!route.p2p) route.p2p = route.algorithm->make_p2p(team_.view);
+  return *route.p2p;
+}
+
+// A message's size is no part of the choice: a receive has to look for it in one place.
+Task Routes::connect(int peer, tutti_memory_t memory, Route*& route,
+                     std::optional<Error>& refusal) {
+  const bool apart = team_.info.facts.node_of(peer) != team_.info.facts.node_of(team_.info.rank);
+  Pair pair{team_.view,
+            peer,
+            name_of(memory),
+            {team_.info.size, apart ? 2 : 1, team_.info.facts.reproducible}};
+  std::vector<Route*> candidates;
+  std::string why;
+  if (peer == team_.info.rank) {
+    for (Route& each : all()) {
+      if (each.algorithm->to_self && contains(each.algorithm->traits.memories, memory))
+        candidates.push_back(&each);
+    }
+  } else {
+    if (memory != TUTTI_MEMORY_HOST) {
+      co_await discover_gpus(pair);
+    }
+    const ScoreMap map(traits_, team_.info.tuning, pair.facts);
+    const SizeRange& range = map.find(TUTTI_SEND, memory, 0);
+    for (const Candidate& each : range.viable) candidates.push_back(&(*this)[each.id]);
+    why = explain_rejections(traits_, range);
+  }
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    Route* const each = candidates[i];
+    pair.may_put_off = i + 1 < candidates.size();
+    try {
+      co_await p2p_of(*each).connect(pair);
+      route = each;
+      team_.info.debug("send/recv with rank {} on {} memory goes by {}", peer, name_of(memory),
+                       each->name);
+      co_return;
+    } catch (const SetUpFailed& failed) {
+      why = fmt::format("set-up failed on {}", failed.what());
+    }
+    const std::string warning = fmt::format("{} is disabled for send/recv: {}", each->name, why);
+    team_.info.rank == 0 ? team_.info.log.warn_once(warning)
+                         : team_.info.log.write(LogLevel::info, warning);
+  }
+  refusal.emplace(TUTTI_ERROR_UNSUPPORTED,
+                  fmt::format("nothing can carry messages on {} memory between ranks {} and {}: {}",
+                              name_of(memory), team_.info.rank, peer, why));
+}
+
+void Routes::note_use(Route& route, const P2pOp& op) {
+  op.route = route.name;
+  for (size_t i = 0; i < op.messages.size(); ++i) {
+    const Message& message = op.messages[i];
+    const bool sends = op.peer == team_.info.rank ? i % 2 == 0 : op.sends;
+    note_use(route, sends ? TUTTI_SEND : TUTTI_RECV, message.extent.bytes,
+             message.on_device ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST, op.peer);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,77 @@
+// A team's algorithms, each with its channel and its send/recv transport once those are open.
+// Works on any thread but where a function says otherwise.
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <ranges>
+#include <shared_mutex>
+
+#include "core/transport/team_state.h"
+#include "select/score_map.h"
+
+namespace tutti {
+
+struct Route {
+  AlgorithmId id;
+  const Algorithm* algorithm;
+  std::string name;  // as "cuda/packet"
+  ReduceSet reductions;
+  Channel* channel = nullptr;         // once it is open; for the Selector's thread
+  std::unique_ptr<P2pTransport> p2p;  // from its first pair on
+
+  struct Use {
+    uint64_t calls;
+    uint64_t bytes;
+  };
+  std::array<Use, kCallNames.size()> uses{};
+};
+
+class Routes {
+ public:
+  explicit Routes(TeamState& team);
+
+  std::span<const TransportTraits> traits() const { return traits_; }
+  Route& operator[](AlgorithmId id) { return routes_[id.transport][id.algorithm]; }
+  auto all() { return routes_ | std::views::join; }
+  auto all() const { return routes_ | std::views::join; }
+
+  // With `peer` alone. Sets `route` to the best one for their messages, or else gives the reason.
+  Task connect(int peer, tutti_memory_t memory, Route*& route, std::optional<Error>& refusal);
+
+  // For statistics, the trace and `last_choice`.
+  void note_use(Route& route, tutti_collective_t call, uint64_t bytes, tutti_memory_t memory,
+                uint64_t number);
+  void note_use(Route& route, const P2pOp& op);
+  const char* last_choice() const { return last_choice_.load(std::memory_order_relaxed); }
+
+  // As a Channel's.
+  Need serve();
+  void release_streams();
+
+  // The rest is for the Selector's thread.
+  void adopt(std::unique_ptr<Channel> channel);
+  // What a failed set-up has left, where freeing it would have waited for work on the GPU.
+  void keep_half_open(std::unique_ptr<Channel> channel) {
+    half_open_.push_back(std::move(channel));
+  }
+  Task unshare(const Registration* shared);
+  Task close();
+  void free_channels();
+  std::string statistics() const;
+
+ private:
+  P2pTransport& p2p_of(Route& route);
+
+  TeamState& team_;
+  std::vector<TransportTraits> traits_;
+  std::vector<std::vector<Route>> routes_;  // by transport and algorithm
+  std::atomic<const char*> last_choice_ = "";
+  std::vector<std::unique_ptr<Channel>> half_open_;
+
+  std::mutex p2p_mutex_;  // for making a Route's `p2p`
+  std::shared_mutex channels_mutex_;
+  std::vector<std::unique_ptr<Channel>> channels_;
+};
+
+}  // namespace tutti
