@@ -9,6 +9,8 @@
 
 #include <filesystem>
 
+#include <atomic>
+
 #include "support/error.h"
 
 namespace tutti {
@@ -68,7 +70,7 @@ std::string link_target(const std::string& path) {
 
 EnvironmentVariables environment(std::string_view prefix) {
   EnvironmentVariables all;
-  for (char** entry = environ; entry && *entry; ++entry) {
+  for (char** entry = std::atomic_ref(environ); entry && *entry; ++entry) {
     const std::string_view text = *entry;
     const size_t sign = text.find('=');
     if (text.starts_with(prefix)) all.emplace(text.substr(0, sign), text.substr(sign + 1));

@@ -51,5 +51,32 @@ TEST(NcclAbi, NeedsTheHeader) { GTEST_SKIP() << "this build has no CUDA, or no n
 
 #endif
 
+// Another thread may be reading it.
+TEST(NcclGraphRegister, IsSetWithoutTouchingTheProgramsListOfVariables) {
+  unsetenv("NCCL_GRAPH_REGISTER");
+  for (int round = 0; round < 2; ++round) {
+    char** const list = environ;
+    size_t length = 0;
+    while (list[length]) ++length;
+    {
+      const nccl::NoGraphRegistration unregistered;
+      EXPECT_STREQ(getenv("NCCL_GRAPH_REGISTER"), "0");
+      EXPECT_EQ(list[length], nullptr);
+    }
+    EXPECT_EQ(environ, list);
+    EXPECT_EQ(getenv("NCCL_GRAPH_REGISTER"), nullptr);
+    setenv("A_TEST_VARIABLE", "before", 1);
+  }
+  for (const char* name : {"A_TEST_VARIABLE", "ANOTHER_TEST_VARIABLE"}) {
+    {
+      const nccl::NoGraphRegistration unregistered;
+      setenv(name, "meanwhile", 1);
+    }
+    EXPECT_EQ(getenv("NCCL_GRAPH_REGISTER"), nullptr);
+    EXPECT_STREQ(getenv(name), "meanwhile");
+    unsetenv(name);
+  }
+}
+
 }  // namespace
 }  // namespace tutti::test

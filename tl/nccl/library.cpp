@@ -1,8 +1,12 @@
 #include "tl/nccl/library.h"
 
-#include <mutex>
+#include <unistd.h>
+
+#include <deque>
+#include <vector>
 
 #include "support/error.h"
+#include "support/lock.h"
 #include "support/os.h"
 #include "support/text.h"
 
@@ -11,24 +15,58 @@ namespace {
 
 constexpr const char* kGraphRegister = "NCCL_GRAPH_REGISTER";
 
-struct {
-  std::mutex mutex;
+// setenv may free the list that another thread's getenv is reading. So `environ` points for a while
+// to a copy with one more entry, and no copy is ever changed or freed.
+struct GraphRegister {
+  void set() {
+    static char entry[] = "NCCL_GRAPH_REGISTER=0";
+    original = environ;
+    if (copies.empty() || !matches(copies.back())) {
+      std::vector<char*>& copy = copies.emplace_back();
+      for (char** each = original; each && *each; ++each) copy.push_back(*each);
+      copy.insert(copy.end(), {entry, nullptr});
+    }
+    std::atomic_ref<char**>{environ}.store(copies.back().data());
+  }
+  // Unless the program has changed a variable meanwhile.
+  void unset() {
+    if (environ == copies.back().data() && matches(copies.back())) {
+      std::atomic_ref<char**>{environ}.store(original);
+    } else {
+      unsetenv(kGraphRegister);
+    }
+  }
+  bool matches(const std::vector<char*>& copy) const {
+    const size_t count = copy.size() - 2;
+    for (size_t i = 0; i < count; ++i) {
+      if (!original || original[i] != copy[i]) return false;
+    }
+    return copy[count] && (!original || !original[count]);
+  }
+
   int users = 0;
   bool is_ours = false;
-} graph_register;
+  char** original = nullptr;
+  std::deque<std::vector<char*>> copies;
+};
+
+Guarded<GraphRegister>::Access graph_register() {
+  static auto* const state = new Guarded<GraphRegister>;
+  return state->lock();
+}
 
 }  // namespace
 
 NoGraphRegistration::NoGraphRegistration() {
-  const std::scoped_lock lock(graph_register.mutex);
-  if (graph_register.users++ > 0) return;
-  graph_register.is_ours = !std::getenv(kGraphRegister);
-  if (graph_register.is_ours) setenv(kGraphRegister, "0", 0);
+  const auto state = graph_register();
+  if (state->users++ > 0) return;
+  state->is_ours = !std::getenv(kGraphRegister);
+  if (state->is_ours) state->set();
 }
 
 NoGraphRegistration::~NoGraphRegistration() {
-  const std::scoped_lock lock(graph_register.mutex);
-  if (--graph_register.users == 0 && graph_register.is_ours) unsetenv(kGraphRegister);
+  const auto state = graph_register();
+  if (--state->users == 0 && state->is_ours) state->unset();
 }
 
 void Library::check(Result result, std::string_view action) const {

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "support/log.h"
 #include "support/resources.h"
 #include "support/text.h"
 #include "tl/ucx/allow_list.h"
