@@ -94,8 +94,8 @@ TEST_F(MixedRequests, AreRefusedWhereAMessageAndACollectiveWouldRace) {
       calls[0].input = {.data = &data[1], .count = 2, .type = TUTTI_INT32};
       calls[0].output = {.data = &data[4], .count = 2, .type = TUTTI_INT32};
       calls[1].peer = 1 - rank.rank;
-      (direction == TUTTI_SEND ? calls[1].input : calls[1].output) = {
-          .data = &data[at], .count = 2, .type = TUTTI_INT32};
+      (direction == TUTTI_SEND ? calls[1].input : calls[1].output) =
+          tutti_buffer_t{.data = &data[at], .count = 2, .type = TUTTI_INT32};
       tutti_request_t* request = nullptr;
       const tutti_status_t status = tutti_prepare(team.get(), calls.data(), 2, &request);
       tutti_request_free(request);

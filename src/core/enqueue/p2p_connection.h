@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/enqueue/op_queue.h"
+#include "core/progress/graph_order.h"
 #include "core/route/routes.h"
 #include "core/transport/recv_queue.h"
 

@@ -1,5 +1,7 @@
 #include "core/ops/mismatch.h"
 
+#include <utility>
+
 #include "support/vocabulary.h"
 
 namespace tutti {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/fault/device_status.h"
 #include "core/ops/args.h"
 #include "support/vocabulary.h"
 
