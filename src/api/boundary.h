@@ -33,7 +33,7 @@ tutti_status_t guarded(Body body) noexcept {
 
 template <class T>
 T& required(T* pointer, std::string_view name) {
-  if (!pointer) fail(TUTTI_ERROR_ARGUMENT, "{} is null", name);
+  if (!pointer) refuse("{} is null", name);
   return *pointer;
 }
 
@@ -49,9 +49,8 @@ Struct read_struct(const Struct* given, std::string_view name, std::string_view 
   constexpr size_t kMaxBytes = 4096;
   const size_t bytes = required(given, name).struct_size;
   if (bytes == sizeof(Struct)) return *given;
-  if (bytes < first_size(given) || bytes > kMaxBytes || bytes % alignof(Struct) != 0) {
-    fail(TUTTI_ERROR_ARGUMENT, "{}.struct_size is {}; make the struct with {}", name, bytes, maker);
-  }
+  if (bytes < first_size(given) || bytes > kMaxBytes || bytes % alignof(Struct) != 0)
+    refuse("{}.struct_size is {}; make the struct with {}", name, bytes, maker);
   const auto* first = reinterpret_cast<const char*>(given);
   const size_t known = std::min(bytes, sizeof(Struct));
   if (std::any_of(first + known, first + bytes, [](char each) { return each != 0; })) {

@@ -1,6 +1,5 @@
 // Tutti's allocator, copies, and registration.
 #include <map>
-#include <mutex>
 #include <thread>
 
 #include "api/boundary.h"
@@ -9,15 +8,12 @@ using namespace tutti;
 
 namespace {
 
-struct Allocations {
-  std::mutex mutex;
-  std::map<void*, std::shared_ptr<void>> live;
-};
+using Allocations = Guarded<std::map<void*, std::shared_ptr<void>>>;
 
 // Never freed: by the time of static destructors, CUDA may be gone.
-Allocations& allocations() {
+Allocations::Access allocations() {
   static auto* const all = new Allocations;
-  return *all;
+  return all->lock();
 }
 
 // One thread at a time has it, so that its copies wait for no other's.
@@ -43,12 +39,6 @@ class Copier {
   std::unique_ptr<Gpu> gpu_;
 };
 
-// Never freed, for the same reason.
-struct Copiers {
-  std::mutex mutex;
-  std::vector<Copier> idle;
-};
-
 }  // namespace
 
 tutti_memory_t tutti_memory_of(const void* data) {
@@ -65,42 +55,36 @@ tutti_status_t tutti_copy(const tutti_piece_t* pieces, size_t count) {
       const tutti_piece_t& piece = (&required(pieces, "pieces"))[i];
       if (piece.bytes > 0 && (!piece.to || !piece.from)) refuse("piece {} has a null address", i);
     }
-    static auto* const copiers = new Copiers;
+    static auto* const idle = new Guarded<std::vector<Copier>>;  // never freed either
     Copier copier;
-    std::unique_lock lock(copiers->mutex);
-    if (!copiers->idle.empty()) {
-      copier = std::move(copiers->idle.back());
-      copiers->idle.pop_back();
+    if (const auto spares = idle->lock(); !spares->empty()) {
+      copier = std::move(spares->back());
+      spares->pop_back();
     }
-    lock.unlock();
     for (const tutti_piece_t& piece : std::span(pieces, count)) {
       if (piece.bytes > 0) copier.copy(piece);
     }
     copier.finish();
-    lock.lock();
-    copiers->idle.push_back(std::move(copier));
+    idle->lock()->push_back(std::move(copier));
   });
 }
 
 tutti_status_t tutti_alloc(int32_t device, size_t bytes, void** data) {
   return guarded([&] {
     required(data, "data") = nullptr;
-    if (device < -1) fail(TUTTI_ERROR_ARGUMENT, "device is {}", device);
-    if (bytes == 0 || bytes > SIZE_MAX / 2) fail(TUTTI_ERROR_ARGUMENT, "bytes is {}", bytes);
+    if (device < -1) refuse("device is {}", device);
+    if (bytes == 0 || bytes > SIZE_MAX / 2) refuse("bytes is {}", bytes);
     GpuRuntime& runtime = *default_platform().runtime;
     const auto memory = runtime.allocate(device < 0 ? runtime.current_ordinal() : device, bytes);
-    const std::scoped_lock lock(allocations().mutex);
-    allocations().live.emplace(memory.get(), memory);
+    allocations()->emplace(memory.get(), memory);
     *data = memory.get();
   });
 }
 
 tutti_status_t tutti_free(void* data) {
   return guarded([&] {
-    const std::scoped_lock lock(allocations().mutex);
-    if (data && allocations().live.erase(data) == 0) {
-      fail(TUTTI_ERROR_ARGUMENT, "data is not from tutti_alloc, or was freed before");
-    }
+    if (data && allocations()->erase(data) == 0)
+      refuse("data is not from tutti_alloc, or was freed before");
   });
 }
 

@@ -7,9 +7,8 @@ namespace {
 
 OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
   constexpr size_t kMaxCalls = 65536;
-  if (count == 0 || count > kMaxCalls) {
-    fail(TUTTI_ERROR_ARGUMENT, "count is {}, and a request has 1 to {} calls", count, kMaxCalls);
-  }
+  if (count == 0 || count > kMaxCalls)
+    refuse("count is {}, and a request has 1 to {} calls", count, kMaxCalls);
   const size_t stride = required(calls, "call").struct_size;
   OwnedRequest request = team.enqueue().new_request();
   for (size_t i = 0; i < count; ++i) {
@@ -48,9 +47,8 @@ tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* calls, size
 tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream) {
   return guarded([&] {
     Request& mine = request_of(request);
-    if (!mine.colls.empty() && mine.colls.front().kind != CollOp::Kind::call) {
-      fail(TUTTI_ERROR_ARGUMENT, "a team forms once; its request cannot be started again");
-    }
+    if (!mine.colls.empty() && mine.colls.front().kind != CollOp::Kind::call)
+      refuse("a team forms once; its request cannot be started again");
     const Gate::Pass pass(mine.handle->new_work);
     if (!pass) refuse("the request's team has been destroyed");
     mine.team->enqueue().start(mine, stream);

@@ -22,8 +22,7 @@ class Gate {
       entered_ = true;
       admitted_ = !gate.shut_;
     }
-    Pass(const Pass&) = delete;
-    Pass& operator=(const Pass&) = delete;
+    Pass(Pass&&) = delete;
     ~Pass() {
       if (seat_) {
         seat_->store({}, std::memory_order_release);

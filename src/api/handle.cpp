@@ -75,8 +75,7 @@ void free_closed(const std::shared_ptr<Team>& team) {
 class Closing {
  public:
   explicit Closing(tutti_team_t& handle) : handle_(handle), team_(handle.team) {}
-  Closing(const Closing&) = delete;
-  Closing& operator=(const Closing&) = delete;
+  Closing(Closing&&) = delete;
   ~Closing() {
     become_alone();
     handle_.team.reset();

@@ -50,7 +50,7 @@ class TeamInUse {
   Team* operator->() const { return handle_.team.get(); }
 
   static const tutti_team_t& own(const tutti_team_t* handle) {
-    if (!handle) fail(TUTTI_ERROR_ARGUMENT, "team is null");
+    if (!handle) refuse("team is null");
     if (is_inherited(*handle)) refuse_inherited();
     return *handle;
   }

@@ -51,12 +51,10 @@ TeamDescription description_for(const tutti_query_t& query,
 }
 
 CallQuery call_query_in(const tutti_query_t& query) {
-  if (name_of(query.collective).empty()) {
+  if (name_of(query.collective).empty())
     refuse("query.collective is unknown ({})", int{query.collective});
-  }
-  if (name_of(query.memory).empty() || query.memory == TUTTI_MEMORY_DETECT) {
+  if (name_of(query.memory).empty() || query.memory == TUTTI_MEMORY_DETECT)
     refuse("query.memory is {}; name host or CUDA memory", int{query.memory});
-  }
   return {query.collective, query.memory, query.bytes};
 }
 
@@ -103,12 +101,12 @@ std::string team_report(const tutti_query_t& query) {
 std::string records_report(const char* const* list) {
   std::vector<std::string> paths;
   while (list && *list) paths.emplace_back(*list++);
-  if (paths.empty()) fail(TUTTI_ERROR_ARGUMENT, "query.records names no file or folder");
+  if (paths.empty()) refuse("query.records names no file or folder");
   return verdict_on(load_records(paths));
 }
 
 std::string report(const tutti_query_t& query) {
-  if (query.reserved != 0) fail(TUTTI_ERROR_ARGUMENT, "query.reserved has to be 0");
+  if (query.reserved != 0) refuse("query.reserved has to be 0");
   switch (query.topic) {
     case TUTTI_TOPIC_TOPOLOGY: return describe(topology_for(query));
     case TUTTI_TOPIC_TOPOLOGY_FILE: return to_json(topology_for(query));
@@ -120,7 +118,7 @@ std::string report(const tutti_query_t& query) {
     case TUTTI_TOPIC_CHOICE:
     case TUTTI_TOPIC_ADVICE: return team_report(query);
   }
-  fail(TUTTI_ERROR_ARGUMENT, "query.topic is unknown ({})", int{query.topic});
+  refuse("query.topic is unknown ({})", int{query.topic});
 }
 
 }  // namespace

@@ -14,24 +14,21 @@ namespace {
 Membership read_membership(const tutti_team_options_t& given, Team* parent,
                            const Settings& settings) {
   const int sources = !!given.id + !!given.bootstrap.start + !!given.parent;
-  if (sources > 1) fail(TUTTI_ERROR_ARGUMENT, "options takes one of id, bootstrap and parent");
+  if (sources > 1) refuse("options takes one of id, bootstrap and parent");
   if (sources == 0) {
     if (given.size == 0 && given.rank == 0 && !given.members)
       return membership_from_launcher(settings);
-    fail(TUTTI_ERROR_ARGUMENT,
-         "options.rank, size and members need an id, a bootstrap or a parent");
+    refuse("options.rank, size and members need an id, a bootstrap or a parent");
   }
   if (given.size < 1 || given.size > kMaxRanks) {
-    fail(TUTTI_ERROR_ARGUMENT, "options.size is {}, and a team has 1 to {} ranks", given.size,
-         kMaxRanks);
+    refuse("options.size is {}, and a team has 1 to {} ranks", given.size, kMaxRanks);
   }
   if (parent) {
     const std::span members(&required(given.members, "options.members"), given.size);
     return parent->membership_of(members, given.tag);
   }
   if (given.rank < 0 || given.rank >= given.size) {
-    fail(TUTTI_ERROR_ARGUMENT, "options.rank is {}, and the team has ranks 0 to {}", given.rank,
-         given.size - 1);
+    refuse("options.rank is {}, and the team has ranks 0 to {}", given.rank, given.size - 1);
   }
   return {given.rank, given.size, given.id ? key_of(*given.id) : 0, given.bootstrap};
 }
@@ -51,11 +48,10 @@ tutti_team_options_t options_or_defaults(const tutti_team_options_t* pointer) {
 TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   constexpr uint64_t kFlags =
       TUTTI_TEAM_REPRODUCIBLE | TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
-  if (const uint64_t unknown = given.flags & ~kFlags) {
-    fail(TUTTI_ERROR_ARGUMENT, "options.flags has unknown bits ({:#x})", unknown);
-  }
-  if (given.device < -1) fail(TUTTI_ERROR_ARGUMENT, "options.device is {}", given.device);
-  if (given.max_sms < 0) fail(TUTTI_ERROR_ARGUMENT, "options.max_sms is {}", given.max_sms);
+  if (const uint64_t unknown = given.flags & ~kFlags)
+    refuse("options.flags has unknown bits ({:#x})", unknown);
+  if (given.device < -1) refuse("options.device is {}", given.device);
+  if (given.max_sms < 0) refuse("options.max_sms is {}", given.max_sms);
 
   const std::string_view prefix = given.ucc_prefix ? given.ucc_prefix : "";
   // One host's files and variables may differ from the others', which would wait for its ranks.
@@ -96,7 +92,8 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   return options;
 }
 
-std::unique_ptr<Team> new_team(const tutti_team_options_t* options) {
+std::unique_ptr<Team> new_team(const tutti_team_options_t* options,
+                               ParentTeam::Need need = ParentTeam::kMayFail) {
   const tutti_team_options_t given = options_or_defaults(options);
   std::optional<TeamInUse> parent;
   if (given.parent) parent.emplace(given.parent, TeamInUse::kNewWork);
@@ -104,8 +101,7 @@ std::unique_ptr<Team> new_team(const tutti_team_options_t* options) {
       std::make_unique<Team>(default_platform(), read_options(given, parent ? &**parent : nullptr));
   if (parent)
     team->status().watchdog().watch_parent((*parent)->status().watchdog(),
-                                           {given.members, given.members + given.size},
-                                           ParentTeam::kMayFail);
+                                           {given.members, given.members + given.size}, need);
   return team;
 }
 
@@ -166,27 +162,22 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
   return guarded([&] {
     required(team, "team") = nullptr;
     tutti_team_options_t child = options_or_defaults(options);
-    if (child.id || child.bootstrap.start || child.parent || child.members) {
-      fail(TUTTI_ERROR_ARGUMENT, "a split takes no id, bootstrap, parent or members");
-    }
+    if (child.id || child.bootstrap.start || child.parent || child.members)
+      refuse("a split takes no id, bootstrap, parent or members");
     const TeamInUse in_use(parent, TeamInUse::kNewWork);
     const std::vector<int32_t> members = ranks_of_color(*in_use, color, key);
     if (color < 0) return;
     child.parent = parent;
     child.members = members.data();
     child.size = static_cast<int32_t>(members.size());
-    auto made = std::make_unique<Team>(default_platform(), read_options(child, &*in_use));
-    made->status().watchdog().watch_parent(in_use->status().watchdog(), members,
-                                           ParentTeam::kMustLast);
-    *team = form(std::move(made));
+    *team = form(new_team(&child, ParentTeam::kMustLast));
   });
 }
 
 tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory) {
   return guarded([&] {
-    if (name_of(memory).empty() || memory == TUTTI_MEMORY_DETECT) {
-      fail(TUTTI_ERROR_ARGUMENT, "memory is {}; name host or CUDA memory", int{memory});
-    }
+    if (name_of(memory).empty() || memory == TUTTI_MEMORY_DETECT)
+      refuse("memory is {}; name host or CUDA memory", int{memory});
     TeamInUse(team, TeamInUse::kNewWork)->enqueue().prepare(memory);
   });
 }

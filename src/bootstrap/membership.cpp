@@ -50,9 +50,7 @@ tutti_id_t make_id() {
 
 uint64_t key_of(const tutti_id_t& id) {
   const std::string_view text(reinterpret_cast<const char*>(id.bytes), sizeof id.bytes);
-  if (!text.starts_with(kIdMagic)) {
-    fail(TUTTI_ERROR_ARGUMENT, "options.id was not made by tutti_id_create");
-  }
+  if (!text.starts_with(kIdMagic)) refuse("options.id was not made by tutti_id_create");
   return key_of(text);
 }
 

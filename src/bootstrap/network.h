@@ -15,8 +15,7 @@ class Network {
   // ignored. `membership` has to outlive this, and have the address of each rank that is sent to
   // first.
   Network(const Membership& membership, std::function<std::string(int)> refusal_for);
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
+  Network(Network&&) = delete;
   ~Network();
 
   void send(int rank, std::string_view message) { connection_to(rank).send(message); }

@@ -57,8 +57,7 @@ struct Pmix {
            error_string(status), kWorkaround);
     }
   }
-  Pmix(const Pmix&) = delete;
-  Pmix& operator=(const Pmix&) = delete;
+  Pmix(Pmix&&) = delete;
   // Not before the process ends: PMIx cannot always start again, as an MPI_Init would need.
   ~Pmix() {
     if (getpid() == owner) finalize(nullptr, 0);

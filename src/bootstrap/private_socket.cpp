@@ -29,8 +29,7 @@ class LimitLifted {
     const rlimit lifted{before_.rlim_max, before_.rlim_max};
     is_lifted_ = before_.rlim_cur < before_.rlim_max && setrlimit(RLIMIT_NOFILE, &lifted) == 0;
   }
-  LimitLifted(const LimitLifted&) = delete;
-  LimitLifted& operator=(const LimitLifted&) = delete;
+  LimitLifted(LimitLifted&&) = delete;
   // What another thread of the program has set meanwhile stands.
   ~LimitLifted() {
     rlimit found{};

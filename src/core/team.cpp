@@ -120,18 +120,16 @@ void Team::record(const char* folder) {
 
 Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
   if (!has_key_ || (state_.info.membership.master && !has_addresses_))
-    fail(TUTTI_ERROR_ARGUMENT, "options.parent has not formed yet");
+    refuse("options.parent has not formed yet");
   std::vector<bool> listed(size());
   std::string list = fmt::format("{} {}:", state_.info.membership.key, tag);
   for (const int32_t member : members) {
-    if (member < 0 || member >= size() || listed[member]) {
-      fail(TUTTI_ERROR_ARGUMENT,
-           "options.members: rank {} is not in the parent, or is listed twice", member);
-    }
+    if (member < 0 || member >= size() || listed[member])
+      refuse("options.members: rank {} is not in the parent, or is listed twice", member);
     listed[member] = true;
     list += fmt::format(" {}", member);
   }
-  if (!listed[rank()]) fail(TUTTI_ERROR_ARGUMENT, "options.members lacks this rank, {}", rank());
+  if (!listed[rank()]) refuse("options.members lacks this rank, {}", rank());
   const uint64_t count = (*children_.lock())[key_of(list)]++;
   Membership child{.rank = static_cast<int>(std::ranges::find(members, rank()) - members.begin()),
                    .size = static_cast<int>(members.size()),

@@ -47,8 +47,7 @@ void check(cudaError_t result, std::string_view action);
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
+  ContextScope(ContextScope&&) = delete;
   ~ContextScope();
 
  private:
@@ -64,8 +63,7 @@ class ContextScope {
 class PrimaryContext {
  public:
   explicit PrimaryContext(int ordinal);
-  PrimaryContext(const PrimaryContext&) = delete;
-  PrimaryContext& operator=(const PrimaryContext&) = delete;
+  PrimaryContext(PrimaryContext&&) = delete;
   ~PrimaryContext();
 
   ContextScope enter() const { return ContextScope(context_); }

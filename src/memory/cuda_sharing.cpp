@@ -13,8 +13,7 @@ struct Allocation {
   CUmemGenericAllocationHandle handle = 0;
 
   Allocation() = default;
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
+  Allocation(Allocation&&) = delete;
   ~Allocation() {
     if (handle != 0) driver().cuMemRelease(handle);
   }

@@ -73,8 +73,7 @@ bool is_capturing(CUstream stream) {
 class StreamPool {
  public:
   explicit StreamPool(int ordinal) : context_(ordinal) {}
-  StreamPool(const StreamPool&) = delete;
-  StreamPool& operator=(const StreamPool&) = delete;
+  StreamPool(StreamPool&&) = delete;
   ~StreamPool() {
     const auto scope = context_.enter();
     for (cudaStream_t each : spare_) cudaStreamDestroy(each);

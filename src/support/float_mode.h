@@ -15,8 +15,7 @@ class IeeeFloatMode {
   IeeeFloatMode() : before_(read()) {
     if (differs()) write(kIeee);
   }
-  IeeeFloatMode(const IeeeFloatMode&) = delete;
-  IeeeFloatMode& operator=(const IeeeFloatMode&) = delete;
+  IeeeFloatMode(IeeeFloatMode&&) = delete;
   ~IeeeFloatMode() {
     if (differs()) write(before_);
   }

@@ -7,9 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include <atomic>
+#include <filesystem>
 
 #include "support/error.h"
 

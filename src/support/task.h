@@ -24,8 +24,7 @@ inline constexpr int kSomePeer = -4;
 class FrameScope {
  public:
   explicit FrameScope(std::pmr::memory_resource& pool) : outer_(std::exchange(current, &pool)) {}
-  FrameScope(const FrameScope&) = delete;
-  FrameScope& operator=(const FrameScope&) = delete;
+  FrameScope(FrameScope&&) = delete;
   ~FrameScope() { current = outer_; }
 
   static inline thread_local std::pmr::memory_resource* current = nullptr;

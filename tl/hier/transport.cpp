@@ -72,13 +72,11 @@ class Levels final : public Channel {
     for (size_t turn = 0; turn < plan_.chunks() + 2; ++turn) {
       const bool aside_now = forks && turn - 1 < plan_.chunks();
       if (aside_now) order(launch.stream, aside.stream);
-      try {
+      team_.status.fail_on_error([&] {
         enqueue_stage(Stage::across, turn - 1, aside);
         enqueue_stage(Stage::outward, turn - 2, launch);
         enqueue_stage(Stage::inward, turn, launch);
-      } catch (...) {
-        team_.status.fail_by_current();
-      }
+      });
       if (aside_now) order(aside.stream, launch.stream);
       if (team_.status.failed()) break;
     }

@@ -49,8 +49,7 @@ class Operation {
                                               nccl.comm),
                "make a scaled sum");
   }
-  Operation(const Operation&) = delete;
-  Operation& operator=(const Operation&) = delete;
+  Operation(Operation&&) = delete;
   ~Operation() {
     if (op_ > kAvg) nccl_.library.destroy_op(op_, nccl_.comm);
   }

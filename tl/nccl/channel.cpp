@@ -48,12 +48,10 @@ class NcclChannel final : public Channel {
 
   Need serve() override {
     if (!interval_.due()) return Need::watch;
-    try {
+    team_.status.fail_on_error([&] {
       backlog_.look(team_.status);
       replays_.look(*reinterpret_cast<StreamWatch::Words*>(page_.get()), team_.status);
-    } catch (...) {
-      team_.status.fail_by_current();
-    }
+    });
     communicator_.watch();
     return Need::watch;
   }

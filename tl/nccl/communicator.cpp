@@ -94,8 +94,7 @@ struct Communicator::State {
   // While one lives, an end that was not wished for before waits.
   struct Inside {
     explicit Inside(State& state) : state(state) { ++state.calls_inside; }
-    Inside(const Inside&) = delete;
-    Inside& operator=(const Inside&) = delete;
+    Inside(Inside&&) = delete;
     ~Inside() { --state.calls_inside; }
     State& state;
   };
@@ -321,12 +320,10 @@ void Communicator::use_by_reference(bool captured,
 
 void Communicator::watch() {
   team_.status.listen();
-  try {
+  team_.status.fail_on_error([&] {
     const State::Inside inside(*state_);
     if (state_->command == State::Command::go_on) state_->check_async_error();
-  } catch (...) {
-    team_.status.fail_by_current();
-  }
+  });
   if (team_.status.failed()) close();
 }
 

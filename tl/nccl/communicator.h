@@ -50,8 +50,7 @@ struct WarmUp {
 class Communicator {
  public:
   Communicator(const TeamView& team, int rank, int size, int max_blocks);
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
+  Communicator(Communicator&&) = delete;
   ~Communicator();
 
   // Collective over the ranks that `gather` reaches. Throws SetUpFailed on all or on none.

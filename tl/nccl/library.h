@@ -80,8 +80,7 @@ struct Library {
 class NoGraphRegistration {
  public:
   NoGraphRegistration();
-  NoGraphRegistration(const NoGraphRegistration&) = delete;
-  NoGraphRegistration& operator=(const NoGraphRegistration&) = delete;
+  NoGraphRegistration(NoGraphRegistration&&) = delete;
   ~NoGraphRegistration();
 };
 

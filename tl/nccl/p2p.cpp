@@ -110,12 +110,10 @@ class OneWay {
 
   Need serve() {
     if (!team_.status.failed() && !interval_.due()) return Need::watch;
-    try {
+    team_.status.fail_on_error([&] {
       if (!sends_) compare_stamps();
       stream_watch_.look(board().stream_watch, team_.status, peer_);
-    } catch (...) {
-      team_.status.fail_by_current();
-    }
+    });
     communicator_.watch();
     if (!team_.status.failed()) return Need::watch;
     release();
@@ -308,8 +306,7 @@ class NcclP2p final : public P2pTransport {
       const std::scoped_lock lock(p2p.mutex_);
       p2p.unqueued_.push_back(&op);
     }
-    Listed(const Listed&) = delete;
-    Listed& operator=(const Listed&) = delete;
+    Listed(Listed&&) = delete;
     ~Listed() {
       const std::scoped_lock lock(p2p.mutex_);
       std::erase(p2p.unqueued_, &op);

@@ -138,8 +138,7 @@ class Endpoints::Posting {
       endpoints.link(each.peer).in = {true, {signature, each.whole}, each.extent};
     }
   }
-  Posting(const Posting&) = delete;
-  Posting& operator=(const Posting&) = delete;
+  Posting(Posting&&) = delete;
   ~Posting() {
     const std::scoped_lock lock(endpoints_.shared_worker_.mutex);
     for (const Transfer& each : receives_) endpoints_.link(each.peer).in.active = false;

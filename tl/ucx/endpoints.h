@@ -18,8 +18,7 @@ class Endpoints {
  public:
   // For the `peers` ranks from `first` on. Throws where UCX cannot be used.
   Endpoints(const TeamView& team, int first, int peers);
-  Endpoints(const Endpoints&) = delete;
-  Endpoints& operator=(const Endpoints&) = delete;
+  Endpoints(Endpoints&&) = delete;
   ~Endpoints();
 
   // What a peer has to be introduced to.

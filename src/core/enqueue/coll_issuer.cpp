@@ -325,11 +325,9 @@ bool CollIssuer::advance_set_up() {
 }
 
 uint64_t CollIssuer::announce() {
-  try {
+  team_.status.fail_on_error([&] {
     if (order_) order_->announce();
-  } catch (...) {
-    team_.status.fail(current_error());
-  }
+  });
   return completion_.last_device_ticket();
 }
 

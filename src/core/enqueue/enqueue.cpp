@@ -72,14 +72,12 @@ OwnedRequest Enqueue::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
 
 void Enqueue::submit(Request& request, CallMode mode) {
   // Without its threads a request would not move, and the peers would wait for their deadlines.
-  try {
+  team_.status.fail_on_error([&] {
     if (mode != CallMode::blocking) {
       proxy_thread().start();
       setup_thread().start();
     }
-  } catch (...) {
-    team_.status.fail(current_error());
-  }
+  });
   team_.status.check();
   request.mode = mode;
   if (!request.on_stream()) request.context = {};
@@ -178,7 +176,7 @@ void Enqueue::start(Request& request, tutti_stream_t stream) {
   if (request.running && has_stream && request.on_stream()) {
     spin_until(request, [&] { return request.in_queues == 0; });
   } else if (request.running && !test(request)) {
-    fail(TUTTI_ERROR_ARGUMENT, "the request is still running; wait for it before the next start");
+    refuse("the request is still running; wait for it before the next start");
   }
   request.stream = stream;
   if (!has_stream) {
@@ -302,7 +300,7 @@ bool Enqueue::close(const std::function<void()>& become_alone) {
   const P2pIssuer::Wait wait_until = waiter(*request);
   wait_until([&] { return p2p_.idle(); });
   // The progress threads end work that is stuck.
-  try {
+  team_.status.fail_on_error([&] {
     if (has_unordered_graphs_) team_.device.gpu().finish_all();
     if (has_unticketed_work_ || (team_.device.has_p2p() && team_.status.failed())) {
       wait_until([&] {
@@ -310,9 +308,7 @@ bool Enqueue::close(const std::function<void()>& become_alone) {
                (!team_.device.has_p2p() || team_.device.p2p_gpu().idle());
       });
     }
-  } catch (...) {
-    team_.status.fail(current_error());
-  }
+  });
   request->device_ticket = 0;
   request->mode = CallMode::blocking;
   collectives_.lock()->submit(*request);

@@ -23,8 +23,7 @@ class Issuing {
   explicit Issuing(std::span<P2pOp> ops) : ops_(ops) {
     for (const P2pOp& op : ops_) direction_of(op).issuing.lock();
   }
-  Issuing(const Issuing&) = delete;
-  Issuing& operator=(const Issuing&) = delete;
+  Issuing(Issuing&&) = delete;
   ~Issuing() {
     for (const P2pOp& op : ops_) direction_of(op).issuing.unlock();
   }
@@ -77,11 +76,7 @@ void P2pIssuer::submit(Request& request, const Wait& wait) {
       request.stream = direction.hold->stream();
   }
   // Later ops count on these ops' tickets, so an error here fails the team.
-  try {
-    on_stream ? enqueue(request, wait) : push(request);
-  } catch (...) {
-    team_.status.fail(current_error());
-  }
+  team_.status.fail_on_error([&] { on_stream ? enqueue(request, wait) : push(request); });
 }
 
 void P2pIssuer::push(Request& request) {

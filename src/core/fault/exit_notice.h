@@ -9,8 +9,7 @@ namespace tutti {
 class ExitNotice {
  public:
   ExitNotice(FlightRecorder& recorder, Oob& oob);
-  ExitNotice(const ExitNotice&) = delete;
-  ExitNotice& operator=(const ExitNotice&) = delete;
+  ExitNotice(ExitNotice&&) = delete;
   ~ExitNotice();
 
   void leave(RankRecord::State how);

@@ -2,7 +2,6 @@
 // they can be read while the rank is stopped, and after it has died.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <bit>
 #include <optional>

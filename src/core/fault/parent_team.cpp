@@ -34,7 +34,7 @@ void ParentTeam::check(const std::string& what, Oob& own, std::optional<int> los
     }
   }
   if (const std::optional<int> absent = find_absent(*parent, own)) lost = absent;
-  if (!lost || !parent->oob_.has_left(members_[*lost])) return;
+  if (!lost) return;
   fail(TUTTI_ERROR_PEER, "{} needs its parent's {}", what,
        parent->hang_report_.describe_lost(members_[*lost]));
 }

@@ -63,6 +63,13 @@ class Status {
   virtual void fail(const Error& error) = 0;
   // By the exception that is being handled.
   virtual void fail_by_current() = 0;
+  // For a step that the peers count on.
+  template <class Step>
+  void fail_on_error(Step step) try {
+    step();
+  } catch (...) {
+    fail_by_current();
+  }
 
   virtual bool failed() const = 0;
   // Throws the team's failure, which may be one that a kernel has just found.

@@ -146,12 +146,10 @@ void TeamStatus::check_closely() {
 
 void TeamStatus::watch_kernels() {
   with_each_part([](TeamStatus& part) {
-    try {
+    part.fail_on_error([&] {
       part.note_mismatch();
       Watchdog::check_stalls(part, part.device_status_);
-    } catch (...) {
-      part.fail(current_error());
-    }
+    });
   });
 }
 

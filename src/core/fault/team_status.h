@@ -15,8 +15,7 @@ class TeamStatus final : public Status {
  public:
   TeamStatus(std::string_view team, int rank, int size, const Settings& settings, const Log& log,
              Oob& oob, FlightRecorder& recorder, DeviceStatus& device_status);
-  TeamStatus(const TeamStatus&) = delete;
-  TeamStatus& operator=(const TeamStatus&) = delete;
+  TeamStatus(TeamStatus&&) = delete;
   ~TeamStatus();
 
   // Before any other use. It runs before anything that waits for the failure is let go.

@@ -24,8 +24,7 @@ class CompletionEvent {
     explicit Issuing(CompletionEvent& end) : end_(end) {
       end_.issuing_.store(true, std::memory_order_relaxed);
     }
-    Issuing(const Issuing&) = delete;
-    Issuing& operator=(const Issuing&) = delete;
+    Issuing(Issuing&&) = delete;
     ~Issuing() { end_.issuing_.store(false, std::memory_order_release); }
 
    private:

@@ -2,43 +2,11 @@
 #pragma once
 
 #include <memory_resource>
-#include <vector>
 
 #include "core/fault/status.h"
 #include "support/task.h"
 
 namespace tutti {
-
-// Keeps each block for the next of its very size, of which there are few.
-class FramePool final : public std::pmr::memory_resource {
-  struct Spare {
-    Spare* next;
-  };
-  struct Shelf {
-    size_t bytes;
-    Spare* top = nullptr;
-  };
-
-  Spare*& top_of(size_t bytes) {
-    for (Shelf& each : shelves_) {
-      if (each.bytes == bytes) return each.top;
-    }
-    shelves_.push_back({bytes});
-    return shelves_.back().top;
-  }
-  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
-    Spare*& top = top_of(bytes);
-    return top ? std::exchange(top, top->next) : memory_.allocate(bytes);
-  }
-  void do_deallocate(void* block, size_t bytes, size_t /*alignment*/) override {
-    Spare*& top = top_of(bytes);
-    top = new (block) Spare{top};
-  }
-  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
-
-  std::pmr::monotonic_buffer_resource memory_;
-  std::vector<Shelf> shelves_;
-};
 
 class TaskRunner {
  public:
@@ -102,7 +70,7 @@ class TaskRunner {
   }
 
   Status& status_;
-  FramePool frames_;
+  std::pmr::unsynchronized_pool_resource frames_{{.largest_required_pool_block = 1 << 16}};
   Task task_;
   Label label_;
   WaitTimer wait_timer_;

@@ -18,8 +18,7 @@ class NvtxRange {
   NvtxRange(Kind kind, std::string_view what, uint64_t bytes, std::string_view route);
   // For messages that go together, by one route.
   NvtxRange(Kind kind, std::span<const P2pOp* const> ops);
-  NvtxRange(const NvtxRange&) = delete;
-  NvtxRange& operator=(const NvtxRange&) = delete;
+  NvtxRange(NvtxRange&&) = delete;
   ~NvtxRange();
 
  private:
