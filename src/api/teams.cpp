@@ -93,7 +93,7 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
 }
 
 std::unique_ptr<Team> new_team(const tutti_team_options_t* options,
-                               ParentTeam::Need need = ParentTeam::kMayFail) {
+                               ParentTeam::Lifetime lifetime = ParentTeam::kMayFail) {
   const tutti_team_options_t given = options_or_defaults(options);
   std::optional<TeamInUse> parent;
   if (given.parent) parent.emplace(given.parent, TeamInUse::kNewWork);
@@ -101,7 +101,7 @@ std::unique_ptr<Team> new_team(const tutti_team_options_t* options,
       std::make_unique<Team>(default_platform(), read_options(given, parent ? &**parent : nullptr));
   if (parent)
     team->status().watchdog().watch_parent((*parent)->status().watchdog(),
-                                           {given.members, given.members + given.size}, need);
+                                           {given.members, given.members + given.size}, lifetime);
   return team;
 }
 

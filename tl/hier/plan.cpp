@@ -20,9 +20,9 @@ bool is_even(std::span<const Extent> blocks) {
 }
 
 // Inputs are scaled as they first meet. That also keeps a small float's average from overflowing.
-tutti_op_t op_in(Stage stage, tutti_op_t op) {
+tutti_op_t op_in(Phase phase, tutti_op_t op) {
   if (op != TUTTI_AVG && op != TUTTI_SCALED_SUM) return op;
-  return stage == Stage::across ? TUTTI_SUM : TUTTI_SCALED_SUM;
+  return phase == Phase::across ? TUTTI_SUM : TUTTI_SCALED_SUM;
 }
 
 }  // namespace
@@ -63,8 +63,8 @@ EnumSet Plan::node_collectives() const {
 ReduceSet Plan::reductions_from(const ReduceSet& within, const ReduceSet& across) {
   ReduceSet both;
   for (const auto [type, op, scale] : kAllReductions.list()) {
-    if (within.has({type, op_in(Stage::inward, op)}) &&
-        across.has({type, op_in(Stage::across, op)}))
+    if (within.has({type, op_in(Phase::inward, op)}) &&
+        across.has({type, op_in(Phase::across, op)}))
       both.ops[type] |= set_of(op);
   }
   return both;
@@ -84,12 +84,12 @@ void Plan::begin(const Exchange& call, std::byte* scratch) {
   chunks_ = std::max<size_t>(1, divide_up(bytes, chunk_));
 }
 
-int Plan::steps(Stage stage) const {
+int Plan::steps(Phase phase) const {
   const int collective = call_->signature.collective;
   const bool gathers = collective == TUTTI_ALLGATHER;
   const bool has_blocks = gathers || collective == TUTTI_REDUCE_SCATTER;
-  if (stage == Stage::across) return local_ >= rails_ ? 0 : has_blocks ? rows_.back().layer + 1 : 1;
-  return has_blocks && gathers == (stage == Stage::outward) ? static_cast<int>(rows_.size()) : 1;
+  if (phase == Phase::across) return local_ >= rails_ ? 0 : has_blocks ? rows_.back().layer + 1 : 1;
+  return has_blocks && gathers == (phase == Phase::outward) ? static_cast<int>(rows_.size()) : 1;
 }
 
 int Plan::owner(Row row, int rail) const {
@@ -123,10 +123,10 @@ void Plan::sign(Exchange& step, tutti_collective_t collective, int root) const {
       step_of(call_->signature, collective, root, step.reduction ? step.reduction->op : TUTTI_SUM);
 }
 
-void Plan::add_reduction(Exchange& step, Stage stage) const {
+void Plan::add_reduction(Exchange& step, Phase phase) const {
   const auto [type, op, scale] = *call_->reduction;
   step.reduction = {
-      type, op_in(stage, op),
+      type, op_in(phase, op),
       op == TUTTI_AVG ? scale_of_average(static_cast<int>(node_by_rank_.size())) : scale};
 }
 
@@ -139,10 +139,10 @@ void Plan::allgather(Exchange& step, int own, Extent input, BlockOf block_of) co
 }
 
 template <class BlockOf>
-void Plan::reduce_scatter(Exchange& step, Stage stage, Extent output, BlockOf block_of) const {
+void Plan::reduce_scatter(Exchange& step, Phase phase, Extent output, BlockOf block_of) const {
   for (int i = 0; i < std::ssize(step.sends); ++i) step.sends[i] = block_of(i);
   std::ranges::fill(step.receives, output);
-  add_reduction(step, stage);
+  add_reduction(step, phase);
   sign(step, is_even(step.sends) ? TUTTI_REDUCE_SCATTER : TUTTI_REDUCE_SCATTERV);
 }
 
@@ -153,30 +153,30 @@ void Plan::bcast(Exchange& step, int own, int root, Extent input, Extent output)
 }
 
 // Each node gathers its own blocks, the rails swap them, and each node shares what came.
-bool Plan::step_of_allgather(Stage stage, size_t chunk, int index, Exchange& step) const {
+bool Plan::step_of_allgather(Phase phase, size_t chunk, int index, Exchange& step) const {
   const std::span<const Extent> out = call_->receives;
-  if (stage == Stage::inward) {
+  if (phase == Phase::inward) {
     allgather(step, local_, part(call_->sends[rank_], chunk),
               [&](int i) { return part(out[node()[i]], chunk); });
-  } else if (stage == Stage::across) {
+  } else if (phase == Phase::across) {
     allgather(step, node_, {}, [&](int k) { return block(out, {k, index}, local_, chunk); });
   } else {
     allgather(step, local_, {}, [&](int j) { return block(out, rows_[index], j, chunk); });
   }
-  return stage != Stage::outward || rows_[index].node != node_;
+  return phase != Phase::outward || rows_[index].node != node_;
 }
 
 // Each node reduces a share for each rail, the rails reduce those, and each node shares the
 // results.
-bool Plan::step_of_allreduce(Stage stage, size_t chunk, Exchange& step) const {
+bool Plan::step_of_allreduce(Phase phase, size_t chunk, Exchange& step) const {
   const auto in = [&](int j) { return share(call_->sends[0], chunk, j); };
   const auto out = [&](int j) { return share(call_->receives[0], chunk, j); };
-  if (stage == Stage::inward) {
-    reduce_scatter(step, stage, out(local_), in);
-  } else if (stage == Stage::across) {
+  if (phase == Phase::inward) {
+    reduce_scatter(step, phase, out(local_), in);
+  } else if (phase == Phase::across) {
     std::ranges::fill(step.sends, out(local_));
     std::ranges::fill(step.receives, out(local_));
-    add_reduction(step, stage);
+    add_reduction(step, phase);
     sign(step, TUTTI_ALLREDUCE);
   } else {
     allgather(step, local_, {}, out);
@@ -185,19 +185,19 @@ bool Plan::step_of_allreduce(Stage stage, size_t chunk, Exchange& step) const {
 }
 
 // The root's node gets all, each rail takes a share from there, and the other nodes share those.
-bool Plan::step_of_bcast(Stage stage, size_t chunk, Exchange& step) const {
+bool Plan::step_of_bcast(Phase phase, size_t chunk, Exchange& step) const {
   const int root = call_->signature.root;
   const int home = node_by_rank_[root];
   const auto out = [&](int j) { return share(call_->receives[root], chunk, j); };
-  if (stage == Stage::across) {
+  if (phase == Phase::across) {
     bcast(step, node_, home, out(local_), out(local_));
-  } else if (stage == Stage::inward && home != node_) {
+  } else if (phase == Phase::inward && home != node_) {
     // Its ranks compare their calls before they choose rails by them.
     sign(step, TUTTI_BARRIER);
     return chunk == 0;
-  } else if (stage == Stage::outward && home == node_) {
+  } else if (phase == Phase::outward && home == node_) {
     return false;
-  } else if (stage == Stage::inward) {
+  } else if (phase == Phase::inward) {
     bcast(step, local_, static_cast<int>(std::ranges::find(node(), root) - node().begin()),
           part(call_->sends[root], chunk), part(call_->receives[root], chunk));
   } else {
@@ -208,13 +208,13 @@ bool Plan::step_of_bcast(Stage stage, size_t chunk, Exchange& step) const {
 
 // Each node reduces every block, and the rails reduce those sums. The first layer then has its
 // results, and hands the other layers theirs.
-bool Plan::step_of_reduce_scatter(Stage stage, size_t chunk, int index, Exchange& step) const {
+bool Plan::step_of_reduce_scatter(Phase phase, size_t chunk, int index, Exchange& step) const {
   const Extent output = part(call_->receives[rank_], chunk);
-  if (stage == Stage::inward) {
-    reduce_scatter(step, stage, slot(rows_[index], chunk),
+  if (phase == Phase::inward) {
+    reduce_scatter(step, phase, slot(rows_[index], chunk),
                    [&](int j) { return block(call_->sends, rows_[index], j, chunk); });
-  } else if (stage == Stage::across) {
-    reduce_scatter(step, stage, index == 0 ? output : slot({node_, index}, chunk),
+  } else if (phase == Phase::across) {
+    reduce_scatter(step, phase, index == 0 ? output : slot({node_, index}, chunk),
                    [&](int k) { return slot({k, index}, chunk); });
   } else {
     for (int i = rails_ + local_; local_ < rails_ && i < std::ssize(node()); i += rails_) {
@@ -227,25 +227,25 @@ bool Plan::step_of_reduce_scatter(Stage stage, size_t chunk, int index, Exchange
   return true;
 }
 
-bool Plan::describe(Stage stage, size_t chunk, int index, Exchange& step) const {
-  const size_t size = stage == Stage::across ? nodes_.size() : node().size();
+bool Plan::describe(Phase phase, size_t chunk, int index, Exchange& step) const {
+  const size_t size = phase == Phase::across ? nodes_.size() : node().size();
   step.sends.assign(size, {});
   step.receives.assign(size, {});
   step.reduction.reset();
   bool takes_part = false;
   switch (call_->signature.collective) {
-    case TUTTI_ALLGATHER: takes_part = step_of_allgather(stage, chunk, index, step); break;
-    case TUTTI_ALLREDUCE: takes_part = step_of_allreduce(stage, chunk, step); break;
-    case TUTTI_BCAST: takes_part = step_of_bcast(stage, chunk, step); break;
+    case TUTTI_ALLGATHER: takes_part = step_of_allgather(phase, chunk, index, step); break;
+    case TUTTI_ALLREDUCE: takes_part = step_of_allreduce(phase, chunk, step); break;
+    case TUTTI_BCAST: takes_part = step_of_bcast(phase, chunk, step); break;
     case TUTTI_REDUCE_SCATTER:
-      takes_part = step_of_reduce_scatter(stage, chunk, index, step);
+      takes_part = step_of_reduce_scatter(phase, chunk, index, step);
       break;
     default:
       sign(step, TUTTI_BARRIER);
-      return stage != Stage::outward || std::ssize(node()) > rails_;
+      return phase != Phase::outward || std::ssize(node()) > rails_;
   }
   // The first rail runs even with no data, so that the nodes compare their calls.
-  return takes_part && (stage != Stage::across || step.longest() > 0 || local_ + index == 0);
+  return takes_part && (phase != Phase::across || step.longest() > 0 || local_ + index == 0);
 }
 
 }  // namespace tutti::hier

@@ -17,7 +17,7 @@ inline constexpr EnumSet kCollectives =
 inline constexpr size_t kScratchBytes = 4 * kMiB;
 
 // Each chunk of a call passes all three. The first and last are within its node.
-enum class Stage { inward, across, outward };
+enum class Phase { inward, across, outward };
 
 class Plan {
  public:
@@ -36,9 +36,9 @@ class Plan {
   // the halves, so a chunk's inward stage follows the outward stage of the chunk two before it.
   void begin(const Exchange& call, std::byte* scratch);
   size_t chunks() const { return chunks_; }
-  int steps(Stage stage) const;
+  int steps(Phase phase) const;
   // False if this rank's node or rail has nothing to do in that step.
-  bool describe(Stage stage, size_t chunk, int index, Exchange& step) const;
+  bool describe(Phase phase, size_t chunk, int index, Exchange& step) const;
 
  private:
   // One layer of one node.
@@ -56,15 +56,15 @@ class Plan {
   template <class BlockOf>
   void allgather(Exchange& step, int own, Extent input, BlockOf block_of) const;
   template <class BlockOf>
-  void reduce_scatter(Exchange& step, Stage stage, Extent output, BlockOf block_of) const;
+  void reduce_scatter(Exchange& step, Phase phase, Extent output, BlockOf block_of) const;
   void bcast(Exchange& step, int own, int root, Extent input, Extent output) const;
   void sign(Exchange& step, tutti_collective_t collective, int root = 0) const;
-  void add_reduction(Exchange& step, Stage stage) const;
+  void add_reduction(Exchange& step, Phase phase) const;
 
-  bool step_of_allgather(Stage stage, size_t chunk, int index, Exchange& step) const;
-  bool step_of_allreduce(Stage stage, size_t chunk, Exchange& step) const;
-  bool step_of_bcast(Stage stage, size_t chunk, Exchange& step) const;
-  bool step_of_reduce_scatter(Stage stage, size_t chunk, int index, Exchange& step) const;
+  bool step_of_allgather(Phase phase, size_t chunk, int index, Exchange& step) const;
+  bool step_of_allreduce(Phase phase, size_t chunk, Exchange& step) const;
+  bool step_of_bcast(Phase phase, size_t chunk, Exchange& step) const;
+  bool step_of_reduce_scatter(Phase phase, size_t chunk, int index, Exchange& step) const;
 
   std::vector<std::vector<int>> nodes_;
   std::vector<int> node_by_rank_;

@@ -57,7 +57,7 @@ class Levels final : public Channel {
   Task run(const Exchange& call) {
     plan_.begin(call, scratch());
     for (size_t turn = 0; turn < plan_.chunks() + 2; ++turn) {
-      Task both = together(run_within(turn), run_stage(Stage::across, turn - 1));
+      Task both = together(run_within(turn), run_phase(Phase::across, turn - 1));
       co_await both;
     }
   }
@@ -73,9 +73,9 @@ class Levels final : public Channel {
       const bool aside_now = forks && turn - 1 < plan_.chunks();
       if (aside_now) order(launch.stream, aside.stream);
       team_.status.fail_on_error([&] {
-        enqueue_stage(Stage::across, turn - 1, aside);
-        enqueue_stage(Stage::outward, turn - 2, launch);
-        enqueue_stage(Stage::inward, turn, launch);
+        enqueue_phase(Phase::across, turn - 1, aside);
+        enqueue_phase(Phase::outward, turn - 2, launch);
+        enqueue_phase(Phase::inward, turn, launch);
       });
       if (aside_now) order(aside.stream, launch.stream);
       if (team_.status.failed()) break;
@@ -122,29 +122,29 @@ class Levels final : public Channel {
   }
   std::byte* scratch() const { return static_cast<std::byte*>(scratch_.get()); }
 
-  SubTeam& level_of(Stage stage) { return stage == Stage::across ? *rail_ : node_; }
-  Exchange& step_of(Stage stage) { return steps_[stage == Stage::across ? 1 : 0]; }
+  SubTeam& level_of(Phase phase) { return phase == Phase::across ? *rail_ : node_; }
+  Exchange& step_of(Phase phase) { return steps_[phase == Phase::across ? 1 : 0]; }
   // In the first turns, `chunk` has wrapped round.
-  int steps(Stage stage, size_t chunk) const {
-    return chunk < plan_.chunks() ? plan_.steps(stage) : 0;
+  int steps(Phase phase, size_t chunk) const {
+    return chunk < plan_.chunks() ? plan_.steps(phase) : 0;
   }
 
-  Task run_stage(Stage stage, size_t chunk) {
-    for (int i = 0; i < steps(stage, chunk); ++i) {
-      if (!plan_.describe(stage, chunk, i, step_of(stage))) continue;
-      co_await level_of(stage).run(step_of(stage));
+  Task run_phase(Phase phase, size_t chunk) {
+    for (int i = 0; i < steps(phase, chunk); ++i) {
+      if (!plan_.describe(phase, chunk, i, step_of(phase))) continue;
+      co_await level_of(phase).run(step_of(phase));
     }
   }
 
   Task run_within(size_t turn) {
-    co_await run_stage(Stage::outward, turn - 2);
-    co_await run_stage(Stage::inward, turn);
+    co_await run_phase(Phase::outward, turn - 2);
+    co_await run_phase(Phase::inward, turn);
   }
 
-  void enqueue_stage(Stage stage, size_t chunk, const Launch& launch) {
-    for (int i = 0; i < steps(stage, chunk); ++i) {
-      if (plan_.describe(stage, chunk, i, step_of(stage)))
-        level_of(stage).enqueue(step_of(stage), launch);
+  void enqueue_phase(Phase phase, size_t chunk, const Launch& launch) {
+    for (int i = 0; i < steps(phase, chunk); ++i) {
+      if (plan_.describe(phase, chunk, i, step_of(phase)))
+        level_of(phase).enqueue(step_of(phase), launch);
     }
   }
 

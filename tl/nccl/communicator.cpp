@@ -49,7 +49,7 @@ void check_threads(const Library& library) {
   const char* const disabled = std::getenv("NCCL_P2P_DIRECT_DISABLE");
   if (library.version >= 22300 || (disabled && std::string_view(disabled) == "1")) return;
   fail(TUTTI_ERROR_SYSTEM,
-       "between threads of one process, NCCL before 2.23 writes straight into the peer's buffer; "
+       "between threads of one process, NCCL before 2.23 writes directly into the peer's buffer; "
        "install a later one, or set NCCL_P2P_DIRECT_DISABLE=1");
 }
 

@@ -27,7 +27,7 @@ Stamp stamp_of(const Message& message) {
 int32_t tag_in(uint64_t stamp) { return static_cast<int32_t>(stamp >> 32 & INT32_MAX); }
 
 // In pinned memory.
-struct Board {
+struct PinnedWords {
   StreamWatch::Words stream_watch;
   uint64_t done;                         // the latest op's ticket
   uint64_t aborted[kMaxDeviceMessages];  // the sender's abort word, once it has come
@@ -66,9 +66,9 @@ class Batch {
 };
 
 // One peer and direction.
-class OneWay {
+class NcclDirection {
  public:
-  OneWay(const TeamView& team, int peer, bool sends)
+  NcclDirection(const TeamView& team, int peer, bool sends)
       : team_(team),
         peer_(peer),
         sends_(sends),
@@ -76,7 +76,7 @@ class OneWay {
         capturing_(team.device.reopen()),
         joint_(eager_->event()),
         end_(CompletionEvent::make(*eager_, team.device.owner())),
-        pin_(eager_->pin(page_.get(), sizeof(Board))),
+        pin_(eager_->pin(page_.get(), sizeof(PinnedWords))),
         communicator_(
             team, team.info.rank < peer ? 0 : 1, 2,
             std::min(kMaxBlocks,
@@ -99,7 +99,7 @@ class OneWay {
   }
 
   bool is_due(const P2pOp& op) const { return queued_ + 1 >= op.ticket; }
-  uint64_t done() const { return std::atomic_ref(board().done).load(); }
+  uint64_t done() const { return std::atomic_ref(words().done).load(); }
 
   void fork(const P2pOp& op, tutti_stream_t stream) {
     joint_->record(stream);
@@ -112,7 +112,7 @@ class OneWay {
     if (!team_.status.failed() && !interval_.due()) return Need::watch;
     team_.status.fail_on_error([&] {
       if (!sends_) compare_stamps();
-      stream_watch_.look(board().stream_watch, team_.status, peer_);
+      stream_watch_.look(words().stream_watch, team_.status, peer_);
     });
     communicator_.watch();
     if (!team_.status.failed()) return Need::watch;
@@ -125,19 +125,19 @@ class OneWay {
     communicator_.close();
     for (size_t i = 0; i < kMaxDeviceMessages; ++i) {
       for (size_t word = 0; word < Stamp().size(); ++word)
-        std::atomic_ref(board().arrived[i][word]) = std::atomic_ref(board().stamps[i][word]).load();
-      std::atomic_ref(board().aborted[i]) = 0;
+        std::atomic_ref(words().arrived[i][word]) = std::atomic_ref(words().stamps[i][word]).load();
+      std::atomic_ref(words().aborted[i]) = 0;
     }
   }
 
  private:
-  Board& board() const { return *reinterpret_cast<Board*>(page_.get()); }
+  PinnedWords& words() const { return *reinterpret_cast<PinnedWords*>(page_.get()); }
   // A stream that has joined a capture takes nothing else until that ends.
   Gpu& hold_for(const P2pOp& op) const { return op.ticket == 0 ? *capturing_ : *eager_; }
 
   void queue(const P2pOp& op) {
     Gpu& gpu = hold_for(op);
-    Board& shared = *static_cast<Board*>(pin_.get());
+    PinnedWords& shared = *static_cast<PinnedWords*>(pin_.get());
     const std::span<const Message> messages = op.messages;
     Batch batch(gpu);
     const auto each_word = [&](auto visit) {
@@ -192,11 +192,11 @@ class OneWay {
       return Stamp{std::atomic_ref(stamp[0]).load(), std::atomic_ref(stamp[1]).load()};
     };
     const Stamp seen_before = std::exchange(suspect_, {});
-    for (size_t i = 0; i < kMaxDeviceMessages && StreamWatch::lasts(board().stream_watch); ++i) {
-      const Stamp own = load(board().stamps[i]);
-      const Stamp theirs = load(board().arrived[i]);
+    for (size_t i = 0; i < kMaxDeviceMessages && StreamWatch::lasts(words().stream_watch); ++i) {
+      const Stamp own = load(words().stamps[i]);
+      const Stamp theirs = load(words().arrived[i]);
       if (theirs[0] == 0 || theirs[1] == 0 || theirs == own ||
-          !StreamWatch::lasts(board().stream_watch))
+          !StreamWatch::lasts(words().stream_watch))
         continue;
       suspect_ = theirs;
       if (theirs != seen_before) return;
@@ -222,7 +222,7 @@ class OneWay {
   std::unique_ptr<Gpu> capturing_;
   std::unique_ptr<Event> joint_;  // where the one op that is going onto a stream forks or joins
   std::shared_ptr<CompletionEvent> end_;  // of the ops that have no stream
-  Mapping page_ = map_pages(sizeof(Board));
+  Mapping page_ = map_pages(sizeof(PinnedWords));
   HostRegistration pin_;
   StreamWatch stream_watch_;
   Stamp suspect_{};
@@ -235,31 +235,31 @@ class OneWay {
 
 class NcclP2p final : public P2pTransport {
  public:
-  explicit NcclP2p(const TeamView& team) : team_(team), ways_(2 * team.info.size) {}
+  explicit NcclP2p(const TeamView& team) : team_(team), directions_(2 * team.info.size) {}
 
   Task connect(const Pair& pair) override {
     // They stay after a failure too, since freeing them would wait for the GPU.
-    std::unique_ptr<OneWay>& out = slot(pair.peer, true);
-    std::unique_ptr<OneWay>& in = slot(pair.peer, false);
+    std::unique_ptr<NcclDirection>& out = slot(pair.peer, true);
+    std::unique_ptr<NcclDirection>& in = slot(pair.peer, false);
     const OobMessage made = attempt([&] {
-      out = std::make_unique<OneWay>(team_, pair.peer, true);
-      in = std::make_unique<OneWay>(team_, pair.peer, false);
+      out = std::make_unique<NcclDirection>(team_, pair.peer, true);
+      in = std::make_unique<NcclDirection>(team_, pair.peer, false);
     });
     OobMessage theirs;
     co_await pair.swap(made, theirs);
     const Gather gather = pair.gather();
     for (const bool upwards : {true, false}) {
-      OneWay& way = upwards == (team_.info.rank < pair.peer) ? *out : *in;
-      co_await way.open(gather, pair.may_put_off);
+      NcclDirection& direction = upwards == (team_.info.rank < pair.peer) ? *out : *in;
+      co_await direction.open(gather, pair.may_put_off);
     }
   }
 
   Task carry(const P2pOp& op) override {
-    OneWay& way = way_of(op);
-    const auto progress = [&] { return way.done(); };
-    co_await behind_own_work([&] { return way.is_due(op); }, progress);
-    const Listed listed(*this, op);
-    co_await behind_own_work([&] { return way.done() >= op.ticket; }, progress);
+    NcclDirection& direction = direction_of(op);
+    const auto progress = [&] { return direction.done(); };
+    co_await behind_own_work([&] { return direction.is_due(op); }, progress);
+    const QueueEntry listed(*this, op);
+    co_await behind_own_work([&] { return direction.done() >= op.ticket; }, progress);
     team_.status.check();
   }
 
@@ -270,10 +270,10 @@ class NcclP2p final : public P2pTransport {
     unqueued_.clear();
   }
 
-  void hasten(const P2pOp& op) override { way_of(op).queue_once(op, false); }
-  bool has_let_go(const P2pOp& op) override { return way_of(op).idle(); }
+  void hasten(const P2pOp& op) override { direction_of(op).queue_once(op, false); }
+  bool has_let_go(const P2pOp& op) override { return direction_of(op).idle(); }
 
-  void begin(const P2pOp& op, tutti_stream_t stream) override { way_of(op).fork(op, stream); }
+  void begin(const P2pOp& op, tutti_stream_t stream) override { direction_of(op).fork(op, stream); }
 
   // These kernels wait whatever `may_wait` says, but on streams of their own.
   void launch(std::span<const P2pOp* const> ops, const P2pLaunch& /*launch*/) override {
@@ -282,7 +282,7 @@ class NcclP2p final : public P2pTransport {
     queue_in_order(copy, true);
   }
 
-  void end(const P2pOp& op, tutti_stream_t stream) override { way_of(op).join(stream); }
+  void end(const P2pOp& op, tutti_stream_t stream) override { direction_of(op).join(stream); }
 
   Need serve(int peer) override {
     return std::max(slot(peer, true)->serve(), slot(peer, false)->serve());
@@ -293,21 +293,21 @@ class NcclP2p final : public P2pTransport {
   }
 
   Task close() override {
-    for (const auto& way : ways_) {
-      if (way) way->close();
+    for (const auto& direction : directions_) {
+      if (direction) direction->close();
     }
     co_return;
   }
 
  private:
   // Has the next pump queue an op, unless a failure ends its task first.
-  struct Listed {
-    Listed(NcclP2p& p2p, const P2pOp& op) : p2p(p2p), op(op) {
+  struct QueueEntry {
+    QueueEntry(NcclP2p& p2p, const P2pOp& op) : p2p(p2p), op(op) {
       const std::scoped_lock lock(p2p.mutex_);
       p2p.unqueued_.push_back(&op);
     }
-    Listed(Listed&&) = delete;
-    ~Listed() {
+    QueueEntry(QueueEntry&&) = delete;
+    ~QueueEntry() {
       const std::scoped_lock lock(p2p.mutex_);
       std::erase(p2p.unqueued_, &op);
     }
@@ -323,14 +323,16 @@ class NcclP2p final : public P2pTransport {
       return op->sends ? std::pair(team_.info.rank, op->peer)
                        : std::pair(op->peer, team_.info.rank);
     });
-    for (const P2pOp* op : ops) way_of(*op).queue_once(*op, joins);
+    for (const P2pOp* op : ops) direction_of(*op).queue_once(*op, joins);
   }
 
-  std::unique_ptr<OneWay>& slot(int peer, bool sends) { return ways_[2 * peer + (sends ? 1 : 0)]; }
-  OneWay& way_of(const P2pOp& op) { return *slot(op.peer, op.sends); }
+  std::unique_ptr<NcclDirection>& slot(int peer, bool sends) {
+    return directions_[2 * peer + (sends ? 1 : 0)];
+  }
+  NcclDirection& direction_of(const P2pOp& op) { return *slot(op.peer, op.sends); }
 
   const TeamView& team_;
-  std::vector<std::unique_ptr<OneWay>> ways_;
+  std::vector<std::unique_ptr<NcclDirection>> directions_;
   std::mutex mutex_;
   std::vector<const P2pOp*> unqueued_;
 };

@@ -52,7 +52,7 @@ void ShmChannel::claim_next_slots(const Exchange& exchange, bool in_common) cons
     if (bytes > Slot::kSmall) fetch_to_write(slot.data(bytes), bytes);
   };
   if (in_common) return claim(common_.slot(next_place_), exchange.sends[0].bytes);
-  for (const Peer& peer : peers_) {
+  for (const PeerFifos& peer : peers_) {
     const size_t bytes = exchange.sends[peer.rank].bytes;
     if (peer.to.wants_lines(bytes)) claim(peer.to.slot(), bytes);
   }
@@ -60,7 +60,8 @@ void ShmChannel::claim_next_slots(const Exchange& exchange, bool in_common) cons
 
 // Lengths always come from this rank's own call, and any place is within the FIFO, so a peer cannot
 // cause a read or write past a buffer.
-const std::byte* ShmChannel::piece_from(Peer& peer, const Header& expected, size_t bytes) const {
+const std::byte* ShmChannel::piece_from(PeerFifos& peer, const Header& expected,
+                                        size_t bytes) const {
   Slot& slot = peer.from.slot();
   if (slot.header != expected) throw Mismatch(rank_, expected, peer.rank, slot.header);
   peer.to.take_receipt(slot.receipt);
@@ -85,12 +86,12 @@ Task ShmChannel::run(const Exchange& exchange, size_t output_bytes) {
     const Extent kept = exchange.sends[rank_].slice(at, piece_);
     uint8_t place = Slot::kHere;
     if (spreads && kept.bytes > Slot::kSmall) {
-      for (Peer& peer : peers_) {
+      for (PeerFifos& peer : peers_) {
         co_await until(peer.rank, [&] { return peer.to.has_room(); });
       }
       place = put_in_common(kept);
     }
-    for (Peer& peer : peers_) {
+    for (PeerFifos& peer : peers_) {
       const Extent whole = exchange.sends[peer.rank];
       if (!involves(whole)) continue;
       co_await until(peer.rank, [&] { return peer.to.has_room(); });
@@ -102,7 +103,7 @@ Task ShmChannel::run(const Exchange& exchange, size_t output_bytes) {
     const Extent own = exchange.receives[rank_].slice(at, piece_);
     inputs_[rank_] = kept.data;
     if (!exchange.reduction) deliver(own, kept.data);
-    for (Peer& peer : peers_ | std::views::reverse) {
+    for (PeerFifos& peer : peers_ | std::views::reverse) {
       const Extent whole = exchange.receives[peer.rank];
       if (!involves(whole)) continue;
       co_await until(peer.rank, [&] { return peer.from.has_piece(); });
@@ -118,7 +119,7 @@ Task ShmChannel::run(const Exchange& exchange, size_t output_bytes) {
 
     if (!exchange.reduction || !involves(exchange.receives[rank_])) continue;
     host_reduce(*exchange.reduction, inputs_, own.data, own.bytes);
-    for (Peer& peer : peers_) peer.from.free();
+    for (PeerFifos& peer : peers_) peer.from.free();
   }
 }
 

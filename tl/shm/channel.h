@@ -30,7 +30,7 @@ class ShmChannel final : public HostChannel {
   std::atomic_ref<uint16_t> has_given_up(int rank) const { return fifo(rank, rank).freed(); }
 
  private:
-  struct Peer {
+  struct PeerFifos {
     int rank;
     Fifo to;
     Fifo from;
@@ -40,13 +40,13 @@ class ShmChannel final : public HostChannel {
   Fifo fifo(int from, int to) const;
   uint8_t put_in_common(Extent piece);
   void claim_next_slots(const Exchange& exchange, bool in_common) const;
-  const std::byte* piece_from(Peer& peer, const Header& expected, size_t bytes) const;
+  const std::byte* piece_from(PeerFifos& peer, const Header& expected, size_t bytes) const;
 
   int rank_;
   int size_;
   std::vector<Mapping> segments_;
   size_t piece_;
-  std::vector<Peer> peers_;  // the others, from the next rank on
+  std::vector<PeerFifos> peers_;  // the others, from the next rank on
   Fifo common_;
   uint8_t next_place_ = 0;  // in it
   std::vector<const std::byte*> inputs_;

@@ -15,7 +15,7 @@ constexpr uint64_t kFrameCost = 256;
 constexpr int kMaxPacketsInUcp = 4;
 // The control channel gets this long to give a better reason for a broken connection.
 constexpr std::chrono::seconds kTimeForNews{2};
-// With its port's id, it has to fit a message.
+// With the id of its Endpoints, it has to fit a message.
 constexpr size_t kMaxAddressBytes = 15'000;
 
 template <class T>
@@ -25,13 +25,14 @@ Bytes bytes_of(const T& value) {
 
 }  // namespace
 
-// The process's worker and its ports. It is never freed: a peer may still have a question for it.
+// The process's worker and the Endpoints that use it. It is never freed: a peer may still have a
+// question for it.
 class Endpoints::SharedWorker {
  public:
   static SharedWorker& of(const std::string& interface) {
     static std::mutex opening;
     const std::scoped_lock lock(opening);
-    // A child has no use for a hub that its parent could not open.
+    // A child has no use for a worker that its parent could not open.
     if (!instance || (!instance->worker && instance->process_ != getpid()))
       instance = new SharedWorker;
     if (instance->process_ != getpid()) {
@@ -51,8 +52,8 @@ class Endpoints::SharedWorker {
     worker->progress();
   }
 
-  std::mutex mutex;  // for the worker, and for the state of all ports
-  std::unordered_map<uint64_t, Endpoints*> ports;
+  std::mutex mutex;  // for the worker, and for the state of all its users
+  std::unordered_map<uint64_t, Endpoints*> users;
   Worker* worker = nullptr;
 
  private:
@@ -87,27 +88,27 @@ class Endpoints::SharedWorker {
   }
 
   static void on_packet(void* context, Bytes packet, Endpoint* sender) {
-    static_assert(sizeof(Envelope) <= Worker::kMaxHeadBytes);
+    static_assert(sizeof(PacketHeader) <= Worker::kMaxHeadBytes);
     SharedWorker& shared_worker = *static_cast<SharedWorker*>(context);
-    Envelope envelope;
-    if (packet.size() < sizeof envelope) return;
-    std::memcpy(&envelope, packet.data(), sizeof envelope);
-    const auto found = shared_worker.ports.find(envelope.to_port);
-    Endpoints* endpoints = found == shared_worker.ports.end() ? nullptr : found->second;
-    if (endpoints && (envelope.from < endpoints->first_ ||
-                      envelope.from >= endpoints->first_ + std::ssize(endpoints->links_))) {
+    PacketHeader packet_header;
+    if (packet.size() < sizeof packet_header) return;
+    std::memcpy(&packet_header, packet.data(), sizeof packet_header);
+    const auto found = shared_worker.users.find(packet_header.to_id);
+    Endpoints* endpoints = found == shared_worker.users.end() ? nullptr : found->second;
+    if (endpoints && (packet_header.from < endpoints->first_ ||
+                      packet_header.from >= endpoints->first_ + std::ssize(endpoints->links_))) {
       return;
     }
     try {
-      if (envelope.kind != Envelope::Kind::question) {
-        if (endpoints) endpoints->arrive(envelope, packet.subspan(sizeof envelope));
+      if (packet_header.kind != PacketHeader::Kind::question) {
+        if (endpoints) endpoints->arrive(packet_header, packet.subspan(sizeof packet_header));
       } else if (sender) {
-        // A port that is gone needs nothing more. The question says whom it was meant for.
-        const Link* link = endpoints ? &endpoints->link(envelope.from) : nullptr;
-        const Envelope answer{.kind = Envelope::Kind::answer,
-                              .from = static_cast<int32_t>(envelope.number),
-                              .to_port = envelope.from_port,
-                              .number = link ? link->taken + link->early.size() : UINT64_MAX};
+        // Endpoints that are gone need nothing more. The question says whom it was meant for.
+        const Link* link = endpoints ? &endpoints->link(packet_header.from) : nullptr;
+        const PacketHeader answer{.kind = PacketHeader::Kind::answer,
+                                  .from = static_cast<int32_t>(packet_header.number),
+                                  .to_id = packet_header.from_id,
+                                  .number = link ? link->taken + link->early.size() : UINT64_MAX};
         shared_worker.worker->send(*sender, bytes_of(answer), {}, nullptr, false);
       }
     } catch (const std::bad_alloc&) {  // it cannot pass through UCP
@@ -159,12 +160,12 @@ Endpoints::Endpoints(const TeamView& team, int first, int peers)
     fail(TUTTI_ERROR_SYSTEM, "UCX's address is too long; name fewer devices in UCX_NET_DEVICES");
   }
   const std::scoped_lock lock(shared_worker_.mutex);
-  shared_worker_.ports[id_] = this;
+  shared_worker_.users[id_] = this;
 }
 
 Endpoints::~Endpoints() {
   const std::scoped_lock lock(shared_worker_.mutex);
-  shared_worker_.ports.erase(id_);
+  shared_worker_.users.erase(id_);
 }
 
 OobMessage Endpoints::card() const {
@@ -182,23 +183,24 @@ void Endpoints::begin_call(const Signature& signature) {
   ++call_;
   signature_ = signature;
   for (const Link& each : links_) {
-    if (!each.early.empty()) compare_call(each.early.begin()->second.envelope);
+    if (!each.early.empty()) compare_call(each.early.begin()->second.packet_header);
   }
 }
 
 // Ranks that differ may have chosen different algorithms, and so never look at each other's frames.
-void Endpoints::compare_call(const Envelope& envelope) {
-  if (call_ == 0 || envelope.call != call_ || envelope.header.signature == signature_) return;
-  if (!mismatch_) mismatch_ = {envelope.from, {signature_}, envelope.header};
+void Endpoints::compare_call(const PacketHeader& packet_header) {
+  if (call_ == 0 || packet_header.call != call_ || packet_header.header.signature == signature_)
+    return;
+  if (!mismatch_) mismatch_ = {packet_header.from, {signature_}, packet_header.header};
 }
 
-void Endpoints::tell(Link& link, Envelope::Kind kind, uint64_t number, Bytes body) {
-  const bool frame = kind == Envelope::Kind::frame;
+void Endpoints::tell(Link& link, PacketHeader::Kind kind, uint64_t number, Bytes body) {
+  const bool frame = kind == PacketHeader::Kind::frame;
   if (frame && !link.outbox) link.outbox = std::make_shared<Outbox>();
-  const Envelope envelope{kind,  team_.info.rank, id_, link.endpoints, number,
-                          call_, link.out.header};
-  shared_worker_.worker->send(*link.endpoint, bytes_of(envelope), body,
-                              frame ? link.outbox : nullptr, kind == Envelope::Kind::question);
+  const PacketHeader packet_header{kind,  team_.info.rank, id_, link.endpoints, number,
+                                   call_, link.out.header};
+  shared_worker_.worker->send(*link.endpoint, bytes_of(packet_header), body,
+                              frame ? link.outbox : nullptr, kind == PacketHeader::Kind::question);
 }
 
 void Endpoints::push(Link& link) {
@@ -206,7 +208,7 @@ void Endpoints::push(Link& link) {
   while (out.active && link.sent_cost - link.credit < window_ &&
          (!link.outbox || link.outbox->packets < kMaxPacketsInUcp)) {
     const Extent body = out.rest.slice(0, Worker::kMaxBodyBytes);
-    tell(link, Envelope::Kind::frame, link.sent++, {body.data, body.bytes});
+    tell(link, PacketHeader::Kind::frame, link.sent++, {body.data, body.bytes});
     link.sent_cost += body.bytes + kFrameCost;
     out.rest = out.rest.slice(body.bytes, SIZE_MAX);
     out.active = out.rest.bytes > 0;
@@ -215,15 +217,16 @@ void Endpoints::push(Link& link) {
 
 // False unless it is this frame's turn. Lengths come from this rank's own call, so a peer cannot
 // cause a write past a buffer.
-bool Endpoints::take(Link& link, const Envelope& envelope, Bytes body) {
+bool Endpoints::take(Link& link, const PacketHeader& packet_header, Bytes body) {
   Flow& in = link.in;
-  if (!in.active || envelope.number != link.taken || mismatch_) return false;
+  if (!in.active || packet_header.number != link.taken || mismatch_) return false;
   const Extent place = in.rest.slice(0, Worker::kMaxBodyBytes);
-  if (envelope.header != in.header || envelope.call != call_ || body.size() != place.bytes) {
-    mismatch_ = {envelope.from, in.header, envelope.header};
+  if (packet_header.header != in.header || packet_header.call != call_ ||
+      body.size() != place.bytes) {
+    mismatch_ = {packet_header.from, in.header, packet_header.header};
     // That makes the error message point to the call before, which left the frame or went without
     // it.
-    if (envelope.call != call_) mismatch_->sent.signature.protocol = 1;
+    if (packet_header.call != call_) mismatch_->sent.signature.protocol = 1;
     return false;
   }
   copy(place, body.data());
@@ -238,24 +241,24 @@ bool Endpoints::take(Link& link, const Envelope& envelope, Bytes body) {
 void Endpoints::pull(Link& link) {
   while (!link.early.empty()) {
     const Frame& first = link.early.begin()->second;
-    if (!take(link, first.envelope, first.body)) break;
+    if (!take(link, first.packet_header, first.body)) break;
     link.early.erase(link.early.begin());
   }
   if (link.taken_cost - link.credited < window_ / 2) return;
   link.credited = link.taken_cost;
-  tell(link, Envelope::Kind::credit, link.credited);
+  tell(link, PacketHeader::Kind::credit, link.credited);
 }
 
-void Endpoints::arrive(const Envelope& envelope, Bytes body) {
-  Link& from = link(envelope.from);
-  if (envelope.kind == Envelope::Kind::credit) {
-    from.credit = std::max(from.credit, envelope.number);
-  } else if (envelope.kind == Envelope::Kind::answer) {
-    from.confirmed = std::max(from.confirmed, envelope.number);
+void Endpoints::arrive(const PacketHeader& packet_header, Bytes body) {
+  Link& from = link(packet_header.from);
+  if (packet_header.kind == PacketHeader::Kind::credit) {
+    from.credit = std::max(from.credit, packet_header.number);
+  } else if (packet_header.kind == PacketHeader::Kind::answer) {
+    from.confirmed = std::max(from.confirmed, packet_header.number);
     from.asking = false;
-  } else if (!take(from, envelope, body)) {
-    compare_call(envelope);
-    from.early.emplace(envelope.number, Frame{envelope, {body.begin(), body.end()}});
+  } else if (!take(from, packet_header, body)) {
+    compare_call(packet_header);
+    from.early.emplace(packet_header.number, Frame{packet_header, {body.begin(), body.end()}});
   }
 }
 
@@ -275,15 +278,15 @@ void Endpoints::check(int peer) {
 
 // A send ends once UCP is rid of it, because after the call nobody may drive the worker for a
 // while.
-Endpoints::Standing Endpoints::advance(Transfers sends, Transfers receives) {
+Endpoints::TransferState Endpoints::advance(Transfers sends, Transfers receives) {
   const std::scoped_lock lock(shared_worker_.mutex);
   for (const Transfer& each : sends) push(link(each.peer));
   for (const Transfer& each : receives) pull(link(each.peer));
   const auto look = [&] {
-    Standing standing;
+    TransferState state;
     const auto waits = [&](int peer, uint64_t left) {
-      if (standing.awaited < 0) standing.awaited = peer;
-      standing.left += left;
+      if (state.awaited < 0) state.awaited = peer;
+      state.left += left;
     };
     for (const Transfer& each : receives) {
       if (const Flow& in = link(each.peer).in; in.active) waits(each.peer, in.rest.bytes + 1);
@@ -294,21 +297,21 @@ Endpoints::Standing Endpoints::advance(Transfers sends, Transfers receives) {
         waits(each.peer, to.out.rest.bytes + 1);
       }
     }
-    return standing;
+    return state;
   };
   if (look().awaited < 0) return {};
   shared_worker_.progress();
   for (const Transfer& each : receives) pull(link(each.peer));
-  const Standing standing = look();
-  if (standing.awaited >= 0) check(standing.awaited);
-  return standing;
+  const TransferState state = look();
+  if (state.awaited >= 0) check(state.awaited);
+  return state;
 }
 
 // The deadline starts again whenever something moves.
 Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
   const Posting posting(*this, signature, sends, receives);
-  for (Standing now = advance(sends, receives); now.awaited >= 0;) {
-    const Standing before = now;
+  for (TransferState now = advance(sends, receives); now.awaited >= 0;) {
+    const TransferState before = now;
     co_await until(before.awaited, [&] {
       now = advance(sends, receives);
       return now != before;
@@ -326,7 +329,7 @@ Task Endpoints::peek(int peer, Header& header) {
       check(peer);
       return false;
     }
-    header = next->second.envelope.header;
+    header = next->second.packet_header.header;
     return true;
   });
 }
@@ -336,7 +339,7 @@ bool Endpoints::has_drained(int peer) {
   const std::scoped_lock lock(shared_worker_.mutex);
   Link& to = link(peer);
   if (to.confirmed >= to.sent || to.endpoint->failure) return true;
-  if (!std::exchange(to.asking, true)) tell(to, Envelope::Kind::question, peer);
+  if (!std::exchange(to.asking, true)) tell(to, PacketHeader::Kind::question, peer);
   shared_worker_.progress();
   return false;
 }

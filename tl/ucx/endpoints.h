@@ -1,4 +1,4 @@
-// One channel's or wire's share of the process's worker: ordered messages of any size to and from
+// One channel's or pair's share of the process's worker: ordered messages of any size to and from
 // each of its peers, with their headers checked and a bound on what waits to be received.
 #pragma once
 
@@ -38,21 +38,21 @@ class Endpoints {
   class SharedWorker;
   class Posting;
 
-  struct Envelope {
+  struct PacketHeader {
     // In this order, `number` is the frame's place, the cost of all frames taken, the rank that is
     // asked, and how many frames have arrived.
     enum class Kind : uint32_t { frame, credit, question, answer };
     Kind kind;
     int32_t from;
-    uint64_t from_port;
-    uint64_t to_port;
+    uint64_t from_id;
+    uint64_t to_id;
     uint64_t number;
     uint64_t call;
     Header header;
   };
   // A piece of a message that has come before its turn.
   struct Frame {
-    Envelope envelope;
+    PacketHeader packet_header;
     std::vector<std::byte> body;
   };
   // A message under way.
@@ -84,23 +84,23 @@ class Endpoints {
     Header expected;
     Header sent;
   };
-  struct Standing {
+  struct TransferState {
     int awaited = -1;  // none, once the step has ended
     uint64_t left = 0;
-    bool operator==(const Standing&) const = default;
+    bool operator==(const TransferState&) const = default;
   };
 
   Link& link(int peer) { return links_[peer - first_]; }
-  Standing advance(Transfers sends, Transfers receives);
+  TransferState advance(Transfers sends, Transfers receives);
   bool has_drained(int peer);
 
-  // These need the hub's mutex.
-  void tell(Link& link, Envelope::Kind kind, uint64_t number, Bytes body = {});
+  // These need the shared worker's mutex.
+  void tell(Link& link, PacketHeader::Kind kind, uint64_t number, Bytes body = {});
   void push(Link& link);
   void pull(Link& link);
-  bool take(Link& link, const Envelope& envelope, Bytes body);
-  void compare_call(const Envelope& envelope);
-  void arrive(const Envelope& envelope, Bytes body);
+  bool take(Link& link, const PacketHeader& packet_header, Bytes body);
+  void compare_call(const PacketHeader& packet_header);
+  void arrive(const PacketHeader& packet_header, Bytes body);
   void check(int peer);
 
   const TeamView& team_;
@@ -109,7 +109,7 @@ class Endpoints {
   int first_;
   std::vector<Link> links_;
   uint64_t window_;
-  uint64_t call_ = 0;  // stays 0 on a wire
+  uint64_t call_ = 0;  // stays 0 for send/recv
   Signature signature_;
   std::optional<Conflict> mismatch_;
   bool out_of_memory_ = false;

@@ -1,4 +1,4 @@
-// Messages between two ranks, through a port that is theirs alone.
+// Messages between two ranks, through endpoints that are theirs alone.
 #include "core/transport/tag_matcher.h"
 #include "tl/ucx/channel.h"
 #include "tl/ucx/endpoints.h"

@@ -1,5 +1,5 @@
-// A reduction in stages. Partial results stay in the type that `fold` accumulates in, so they are
-// scaled, divided and rounded once, however many ranks they pass through.
+// A reduction in stages. Partial results stay in the type that `host_reduce` accumulates in, so
+// they are scaled, divided and rounded once, however many ranks they pass through.
 #pragma once
 
 #include "core/ops/exchange.h"

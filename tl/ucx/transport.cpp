@@ -49,13 +49,13 @@ std::unique_ptr<P2pTransport> make_staged_ucx_p2p(const TeamView& team) {
 
 constexpr EnumSet kAllgathers = set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV);
 
-struct Twins {
+struct HostAndDevice {
   Algorithm on_host;
   Algorithm on_device;  // the same, by way of pinned memory
 };
 
 template <Method kMethod>
-constexpr Twins twins(AlgorithmTraits traits) {
+constexpr HostAndDevice both_memories(AlgorithmTraits traits) {
   traits.memories = kHostMemory;
   Algorithm on_host{.traits = traits, .open = open_channel, .run = run_method<kMethod>};
   if (contains(traits.collectives, TUTTI_SEND)) on_host.make_p2p = make_staged_ucx_p2p;
@@ -72,38 +72,39 @@ constexpr Twins twins(AlgorithmTraits traits) {
 
 // docs/reference/ucx.md gives the reasons for the defaults. All are below those of the other
 // transports.
-constexpr Twins kTwins[] = {
-    twins<pairwise>({.name = "pairwise", .collectives = kAllRouted, .tune = "20"}),
-    twins<knomial>({.name = "knomial",
-                    .collectives = set_of(TUTTI_BCAST, TUTTI_GATHER, TUTTI_REDUCE, TUTTI_SCATTER),
-                    .tune = "[5-inf]:0-64k:30",
-                    .reproducible = false}),
-    twins<recursive_doubling>({.name = "recursive_doubling",
-                               .collectives = set_of(TUTTI_ALLREDUCE),
-                               .tune = "[4-inf]:0-16k:30",
-                               .reproducible = false}),
-    twins<recursive_halving>(
+constexpr HostAndDevice kTwins[] = {
+    both_memories<pairwise>({.name = "pairwise", .collectives = kAllRouted, .tune = "20"}),
+    both_memories<knomial>(
+        {.name = "knomial",
+         .collectives = set_of(TUTTI_BCAST, TUTTI_GATHER, TUTTI_REDUCE, TUTTI_SCATTER),
+         .tune = "[5-inf]:0-64k:30",
+         .reproducible = false}),
+    both_memories<recursive_doubling>({.name = "recursive_doubling",
+                                       .collectives = set_of(TUTTI_ALLREDUCE),
+                                       .tune = "[4-inf]:0-16k:30",
+                                       .reproducible = false}),
+    both_memories<recursive_halving>(
         {.name = "recursive_halving",
          .aliases = "sra_knomial",
          .collectives = kReductions,
          .tune = "allreduce,reduce_scatterv:[4-inf]:0-4m:28#reduce_scatter:[4-inf]:0-64k:28#"
                  "reduce:[4-inf]:64k-4m:28",
          .reproducible = false}),
-    twins<bruck>(
+    both_memories<bruck>(
         {.name = "bruck",
          .collectives = kAllgathers | set_of(TUTTI_ALLTOALL, TUTTI_BARRIER),
          .tune = "allgather,allgatherv,barrier:[4-inf]:0-1m:30#alltoall:[8-inf]:0-32k:30"}),
-    twins<ring>({.name = "ring",
-                 .collectives = kAllgathers | kReductions,
-                 .tune = "[4-inf]:64k-inf:26",
-                 .reproducible = false}),
-    twins<scatter_allgather>({.name = "scatter_allgather",
-                              .aliases = "sag_knomial",
-                              .collectives = set_of(TUTTI_BCAST),
-                              .tune = "[4-inf]:64k-inf:26"}),
-    twins<split>({.name = "split",
-                  .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
-                  .tune = "[3-inf]:64k-inf:24"}),
+    both_memories<ring>({.name = "ring",
+                         .collectives = kAllgathers | kReductions,
+                         .tune = "[4-inf]:64k-inf:26",
+                         .reproducible = false}),
+    both_memories<scatter_allgather>({.name = "scatter_allgather",
+                                      .aliases = "sag_knomial",
+                                      .collectives = set_of(TUTTI_BCAST),
+                                      .tune = "[4-inf]:64k-inf:26"}),
+    both_memories<split>({.name = "split",
+                          .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
+                          .tune = "[3-inf]:64k-inf:24"}),
 };
 
 constexpr auto kUcxAlgorithms = [] {
@@ -117,7 +118,8 @@ constexpr auto kUcxAlgorithms = [] {
 
 }  // namespace
 
-// A peer's first frames may come before this rank has all the cards; they wait in the port.
+// A peer's first frames may come before this rank has all the addresses; they wait in the
+// endpoints.
 Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
   std::unique_ptr<UcxChannel> opened;
   const OobMessage mine = attempt([&] {

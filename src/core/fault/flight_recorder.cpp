@@ -54,7 +54,7 @@ void FlightRecorder::answer_for(Oob& oob) {
 }
 
 // The first rank of each host makes it.
-Task FlightRecorder::map_board(Oob& oob) {
+Task FlightRecorder::open_segment(Oob& oob) {
   for (int rank = 0; rank < size_; ++rank) {
     if (!oob.is_remote(rank)) neighbours_.push_back(rank);
   }
@@ -65,16 +65,16 @@ Task FlightRecorder::map_board(Oob& oob) {
   if (rank_ == neighbours_[0]) {
     attempt([&] { oob_message.descriptor = create_segment(bytes); });
     for (size_t i = 1; i < neighbours_.size(); ++i) {
-      co_await oob.give(neighbours_[i], "the journal", oob_message);
+      co_await oob.give(neighbours_[i], "the flight recorder", oob_message);
     }
   } else {
-    co_await oob.accept(neighbours_[0], "the journal", oob_message);
+    co_await oob.accept(neighbours_[0], "the flight recorder", oob_message);
   }
-  attempt([&] { board_ = map_segment(oob_message.received_descriptor(), bytes); });
-  if (!board_) co_return;
+  attempt([&] { segment_ = map_segment(oob_message.received_descriptor(), bytes); });
+  if (!segment_) co_return;
 
   RankRecord& record = reinterpret_cast<RankRecord*>(
-      board_.get())[std::ranges::find(neighbours_, rank_) - neighbours_.begin()];
+      segment_.get())[std::ranges::find(neighbours_, rank_) - neighbours_.begin()];
   const RankRecord so_far = *read(rank_);
   for (uint64_t number = so_far.first; number <= so_far.last; ++number) {
     store(record.calls[number % RankRecord::kKept], so_far.calls[number % RankRecord::kKept]);
@@ -88,13 +88,13 @@ Task FlightRecorder::map_board(Oob& oob) {
 
 // No rank ends its forming, and so none leaves, before all can see that it has.
 Task FlightRecorder::share(Oob& oob) {
-  co_await map_board(oob);
+  co_await open_segment(oob);
   if (!shared_ && neighbours_.size() > 1) has_gaps_ = true;
   Entrance entrance{.id = random_word(), .pid = getpid(), .shares = shared_};
   host_name().copy(entrance.host, sizeof entrance.host);
   const OobMessage mine = OobMessage::of(entrance);
   std::vector<OobMessage> all;
-  co_await oob.gather("the journal", mine, all);
+  co_await oob.gather("the flight recorder", mine, all);
   for (const OobMessage& each : all) {
     const auto [id, pid, shares, host] = each.as<Entrance>();
     if (shares == 0 && !oob.is_remote(static_cast<int>(places_.size()))) has_gaps_ = true;
@@ -134,7 +134,7 @@ std::optional<RankRecord> FlightRecorder::read(int rank) {
     if (!shared_) return std::nullopt;
     const auto found = std::ranges::lower_bound(neighbours_, rank);
     if (found == neighbours_.end() || *found != rank) return std::nullopt;
-    from = reinterpret_cast<RankRecord*>(board_.get()) + (found - neighbours_.begin());
+    from = reinterpret_cast<RankRecord*>(segment_.get()) + (found - neighbours_.begin());
   }
   RankRecord copy{.state = load_word(from->state), .last = load_word(from->last)};
   if (copy.state == RankRecord::kAbsent) return std::nullopt;
@@ -165,8 +165,9 @@ std::string_view FlightRecorder::place_of(int rank) const {
 
 bool FlightRecorder::claims_warning(int rank, uint64_t mark) {
   uint64_t* const words =
-      shared_ ? reinterpret_cast<uint64_t*>(board_.get() + neighbours_.size() * sizeof(RankRecord))
-              : own_warnings_.data();
+      shared_
+          ? reinterpret_cast<uint64_t*>(segment_.get() + neighbours_.size() * sizeof(RankRecord))
+          : own_warnings_.data();
   const std::atomic_ref word(words[rank >= 0 ? rank : size_]);
   // Waits that have no number, as of messages and replays, share one warning.
   constexpr uint64_t kUnnumbered = uint64_t{1} << 63;

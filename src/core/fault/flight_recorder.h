@@ -85,7 +85,7 @@ class FlightRecorder {
     for (size_t i = 0; i < words.size(); ++i) store(words[i], values[i]);
   }
   RankRecord& mine() { return *mine_.load(std::memory_order_acquire); }
-  Task map_board(Oob& oob);
+  Task open_segment(Oob& oob);
 
   int rank_;
   int size_;
@@ -94,7 +94,7 @@ class FlightRecorder {
   std::atomic<RankRecord*> mine_ = &own_;
 
   // A record for each rank on this host, then a word of warnings for each of the team and for none.
-  Mapping board_;
+  Mapping segment_;
   std::vector<int> neighbours_;
   std::atomic<bool> shared_ = false;
   std::atomic<bool> has_gaps_ = false;

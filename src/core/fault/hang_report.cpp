@@ -118,31 +118,31 @@ int HangReport::find_idle(uint64_t number) {
                                                                         : std::get<int>(best);
 }
 
-HangReport::Trail HangReport::follow_waits(int first) {
+HangReport::WaitChain HangReport::follow_waits(int first) {
   const bool forming = recorder_.id() == 0;
-  Trail trail;
+  WaitChain chain;
   for (int next = first, hops = 0; next >= 0 && next < size_; ++hops) {
-    trail.is_circle = next == rank_ || hops == size_;
-    if (trail.is_circle) break;
+    chain.is_circle = next == rank_ || hops == size_;
+    if (chain.is_circle) break;
     const std::optional<RankRecord> record = ask_after(next);
     // This rank may have the flight recorder's board before that one writes to it.
     const bool notes = record && record->waited_at != 0;
     const int told = forming ? oob_.awaited_by(next) : -1;
     if (!notes && told < 0) return {.idle = next};
-    if (notes && record->in_message != 0 && trail.first_in_message < 0)
-      trail.first_in_message = next;
+    if (notes && record->in_message != 0 && chain.first_in_message < 0)
+      chain.first_in_message = next;
     next = notes ? static_cast<int>(record->awaits) : told;
   }
-  return trail;
+  return chain;
 }
 
 int HangReport::find_late(int peer, uint64_t number, bool for_message) {
   if (peer < 0 && peer != kSomePeer) return peer;
   if (recorder_.id() == 0 && peer >= 0) oob_.say_awaited(peer);
-  const Trail trail = follow_waits(peer);
-  int late = trail.idle;
+  const WaitChain chain = follow_waits(peer);
+  int late = chain.idle;
   // In a deadlock, the rank to look at is one that does something other than this rank does.
-  if (trail.is_circle) late = for_message ? peer : trail.first_in_message;
+  if (chain.is_circle) late = for_message ? peer : chain.first_in_message;
   if (late < 0) {
     const int absent = find_idle(number);
     const int behind_it = follow_waits(absent).idle;

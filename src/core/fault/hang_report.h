@@ -44,19 +44,19 @@ class HangReport {
   std::vector<int> survivors();
 
  private:
-  struct Peer {
+  struct PeerQuery {
     Clock::time_point asked_at;
     std::optional<Clock::time_point> gone_since;
   };
 
   // Where the waits lead from some rank on.
-  struct Trail {
+  struct WaitChain {
     int idle = -1;  // the rank at its end, which waits for nobody
     bool is_circle = false;
     int first_in_message = -1;  // of the ranks on it
   };
 
-  Trail follow_waits(int first);
+  WaitChain follow_waits(int first);
   std::optional<RankRecord> record_of(int rank, bool even_stale);
   bool is_lost(int rank, int awaited, uint64_t number);
   bool is_mute(int rank);
@@ -69,7 +69,7 @@ class HangReport {
   FlightRecorder& recorder_;
   StopLog& stops_;
   std::mutex mutex_;  // for `peers_`
-  std::vector<Peer> peers_;
+  std::vector<PeerQuery> peers_;
   std::atomic<int> blamed_ = -1;
 };
 

@@ -25,7 +25,7 @@ void ParentTeam::check(const std::string& what, Oob& own, std::optional<int> los
   const std::scoped_lock lock(parent_->mutex);
   Watchdog* const parent = parent_->watchdog;
   if (!parent) return;
-  if (need_ == kMustLast) {
+  if (lifetime_ == kMustLast) {
     try {
       parent->status_.listen();
       parent->status_.check();

@@ -19,7 +19,7 @@ class ParentTeam {
  public:
   // A split is a call of the parent's, and ends with it. The survivors of a failure make their team
   // from a list.
-  enum Need { kMustLast, kMayFail };
+  enum Lifetime { kMustLast, kMayFail };
 
   // The parent may be destroyed first.
   struct Anchor {
@@ -33,10 +33,10 @@ class ParentTeam {
     Watchdog* watchdog;
   };
 
-  ParentTeam(std::shared_ptr<Anchor> parent, std::vector<int32_t> members, Need need)
+  ParentTeam(std::shared_ptr<Anchor> parent, std::vector<int32_t> members, Lifetime lifetime)
       : parent_(std::move(parent)),
         members_(std::move(members)),
-        need_(need),
+        lifetime_(lifetime),
         absences_(members_.size()) {}
 
   // For the wait that `what` describes. Throws if the parent shows that the team will never form,
@@ -48,7 +48,7 @@ class ParentTeam {
 
   std::shared_ptr<Anchor> parent_;  // its mutex also guards the rest
   std::vector<int32_t> members_;
-  Need need_;
+  Lifetime lifetime_;
   std::vector<int> absences_;  // by rank: the looks in a row that found it gone
 };
 

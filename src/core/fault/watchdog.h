@@ -41,8 +41,8 @@ class Watchdog {
   void note_caller_waits_for(int peer) { peers_[peer].awaited_at = Clock::now(); }
 
   // Before the team forms from `members` of `parent`, which then tells of those that never come.
-  void watch_parent(Watchdog& parent, std::vector<int32_t> members, ParentTeam::Need need) {
-    parent_.emplace(parent.as_parent_, std::move(members), need);
+  void watch_parent(Watchdog& parent, std::vector<int32_t> members, ParentTeam::Lifetime lifetime) {
+    parent_.emplace(parent.as_parent_, std::move(members), lifetime);
   }
   // Before the team goes.
   void leave_children() { as_parent_->let_go(); }

@@ -33,7 +33,7 @@ class AbortPolling {
 
   // These two are for the one thread that is issuing collectives.
   bool of_collective(uint64_t capture) const {
-    return of_all() || (row_ != capture && may_follow_step(capture != kEager));
+    return of_all() || (run_ != capture && may_follow_step(capture != kEager));
   }
   void note_collective(uint64_t capture, uint64_t ticket, bool is_step) {
     if (is_step) {
@@ -41,11 +41,11 @@ class AbortPolling {
       if (last_step_ != kReplayed) last_step_ = capture == kEager ? ticket : kReplayed;
     }
     const bool unseen_replays = capture == kEager && last_step_ == kReplayed;
-    row_ = is_step || unseen_replays ? kNoRow : capture;
+    run_ = is_step || unseen_replays ? kNoRun : capture;
   }
 
  private:
-  static constexpr uint64_t kNoRow = kEager - 1;
+  static constexpr uint64_t kNoRun = kEager - 1;
   // A step in a graph may come again at any time, so its ticket is never reached.
   static constexpr uint64_t kReplayed = UINT64_MAX;
 
@@ -59,7 +59,7 @@ class AbortPolling {
   std::atomic<bool> has_captured_kernels_ = false;
   std::atomic<int> messages_ = 0;
   std::atomic<uint64_t> last_step_ = 0;  // its ticket
-  uint64_t row_ = kNoRow;                // the capture in which the latest collective was a kernel
+  uint64_t run_ = kNoRun;                // the capture in which the latest collective was a kernel
 };
 
 }  // namespace tutti

@@ -17,8 +17,8 @@ struct Queued {
 
 // One peer and direction. An op is staged whole: in rounds, one op of a request could hold up
 // another.
-struct Direction {
-  explicit Direction(Status& status) : stage(status) {}
+struct StagedDirection {
+  explicit StagedDirection(Status& status) : stage(status) {}
 
   // Lists the op's messages as the network is to see them. False if none is on the device.
   bool place(const Device& device, const P2pOp& op, Messages& staged) {
@@ -63,7 +63,7 @@ class StagedP2p final : public P2pTransport {
   RecvQueue* recv_queue(int peer) override { return &peers_[peer]->receives; }
 
   Task carry(const P2pOp& op) override {
-    Direction& direction = direction_of(op);
+    StagedDirection& direction = direction_of(op);
     co_await behind_own_work([&] { return direction.stage.done() + 1 >= op.ticket; },
                              [&] { return direction.stage.done(); });
     // Later receives need only be matched after these, and must not wait for their messages.
@@ -85,7 +85,7 @@ class StagedP2p final : public P2pTransport {
   }
 
   void begin(const P2pOp& op, tutti_stream_t stream) override {
-    Direction& direction = direction_of(op);
+    StagedDirection& direction = direction_of(op);
     Gpu& gpu = team_.device.p2p_gpu();
     direction.stage.pin(gpu);
     direction.place(team_.device, op, direction.begun.messages);
@@ -102,7 +102,7 @@ class StagedP2p final : public P2pTransport {
   }
 
   void end(const P2pOp& op, tutti_stream_t stream) override {
-    Direction& direction = direction_of(op);
+    StagedDirection& direction = direction_of(op);
     Gpu& gpu = team_.device.p2p_gpu();
     const StreamMemOp served[] = {direction.stage.await(), direction.stage.clear()};
     const StreamMemOp done{StreamMemOp::write, direction.stage.done_on_device(), op.ticket};
@@ -116,7 +116,7 @@ class StagedP2p final : public P2pTransport {
   Need serve(int peer) override {
     Need need = Need::nothing;
     for (const bool sends : {true, false}) {
-      Direction& direction = peers_[peer]->direction(sends);
+      StagedDirection& direction = peers_[peer]->direction(sends);
       if (!direction.streams) continue;
       if (team_.status.failed()) {
         if (!sends) peers_[peer]->receives.cancel();
@@ -139,7 +139,7 @@ class StagedP2p final : public P2pTransport {
 
   void release_streams(int peer) override {
     for (const bool sends : {true, false}) {
-      if (Direction& direction = peers_[peer]->direction(sends); direction.streams)
+      if (StagedDirection& direction = peers_[peer]->direction(sends); direction.streams)
         release(direction, sends, /*at_once=*/true);
     }
   }
@@ -158,15 +158,15 @@ class StagedP2p final : public P2pTransport {
           receives(pair.team.status, *host_p2p, pair.team.info.rank, pair.peer),
           out(pair.team.status),
           in(pair.team.status) {}
-    Direction& direction(bool sends) { return sends ? out : in; }
+    StagedDirection& direction(bool sends) { return sends ? out : in; }
 
     std::unique_ptr<HostP2p> host_p2p;
     RecvQueue receives;
-    Direction out;
-    Direction in;
+    StagedDirection out;
+    StagedDirection in;
   };
 
-  Direction& direction_of(const P2pOp& op) { return peers_[op.peer]->direction(op.sends); }
+  StagedDirection& direction_of(const P2pOp& op) { return peers_[op.peer]->direction(op.sends); }
 
   Task pass(int peer, bool sends, const Messages& messages) {
     return sends ? peers_[peer]->host_p2p->send(messages)
@@ -188,14 +188,14 @@ class StagedP2p final : public P2pTransport {
     }
   }
 
-  Task copy_and_wait(const P2pOp& op, Direction& direction) {
+  Task copy_and_wait(const P2pOp& op, StagedDirection& direction) {
     return with_cleanup(copy_on_own_stream(op, direction), [&] { return end_copy(direction); });
   }
-  Task end_copy(Direction& direction) const {
+  Task end_copy(StagedDirection& direction) const {
     co_await drain_stream(team_.device.p2p_gpu(), Clock::now() + kDrainTime);
     direction.uploading = 0;
   }
-  Task copy_on_own_stream(const P2pOp& op, Direction& direction) {
+  Task copy_on_own_stream(const P2pOp& op, StagedDirection& direction) {
     Gpu& gpu = team_.device.p2p_gpu();
     if (!direction.copied) direction.copied = gpu.event();
     copy(op, direction.running, gpu.stream());
@@ -211,7 +211,7 @@ class StagedP2p final : public P2pTransport {
 
   // For a failed team, again and again. An op that has arrived well is left to finish its upload
   // before the stage is poisoned, unless the watchdog cannot wait.
-  static void release(Direction& direction, bool sends, bool at_once) {
+  static void release(StagedDirection& direction, bool sends, bool at_once) {
     HostStage<Queued>& stage = direction.stage;
     if (!at_once && stage.done() < direction.uploading) return;
     stage.set_done(uint64_t{1} << 62);  // a failed op may never publish its ticket

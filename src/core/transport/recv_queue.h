@@ -1,6 +1,6 @@
-// The receives that are posted on one HostP2p. They end as their messages come, in any order of
-// tags, and a look costs the same however many wait. Callers' threads and both progress threads use
-// it.
+// The receives that are posted for one peer on host memory. They end as their messages come, in any
+// order of tags, and a look costs the same however many wait. Callers' threads and both progress
+// threads use it.
 #pragma once
 
 #include <atomic>
