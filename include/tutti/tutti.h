@@ -429,7 +429,8 @@ TUTTI_API tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call
  * and of their arrays in host memory, and involves no other rank.
  *
  * A request is what a group is in NCCL. Its collectives run in order. Its sends and receives run
- * together, so they cannot deadlock with each other. */
+ * together, so they cannot deadlock with each other. It may hold both; then they must not use each
+ * other's results, and a stream runs the collectives first. */
 TUTTI_API tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* calls, size_t count,
                                        tutti_request_t** request);
 
