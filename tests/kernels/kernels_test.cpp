@@ -9,7 +9,7 @@
 #include "tests/harness/test_case.h"
 #include "tests/kernels/cpu_block.h"
 #include "tests/kernels/fake_host.h"
-#include "tl/cuda/device/run.h"
+#include "tl/cuda/device/entry.h"
 
 namespace tutti::cuda_tl {
 namespace {

@@ -1,6 +1,6 @@
 // The kernels that move even blocks as they are, those for messages, and the probe.
+#include "tl/cuda/device/entry.h"
 #include "tl/cuda/device/gpu_block.cuh"
-#include "tl/cuda/device/run.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/p2p/send_recv.h"
 

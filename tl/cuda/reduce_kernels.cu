@@ -1,6 +1,6 @@
 // The kernels that hold the code for every type and op. It is slow to compile, so they are two.
+#include "tl/cuda/device/entry.h"
 #include "tl/cuda/device/gpu_block.cuh"
-#include "tl/cuda/device/run.h"
 #include "tl/cuda/kernels.h"
 
 namespace tutti::cuda_tl {

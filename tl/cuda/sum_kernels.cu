@@ -1,7 +1,7 @@
 // The kernels for the sums and averages that training uses. With the type fixed, the reduction is
 // inline and the kernel short, which a small call notices.
+#include "tl/cuda/device/entry.h"
 #include "tl/cuda/device/gpu_block.cuh"
-#include "tl/cuda/device/run.h"
 #include "tl/cuda/kernels.h"
 
 namespace tutti::cuda_tl {

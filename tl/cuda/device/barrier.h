@@ -1,8 +1,8 @@
 // A block's barriers with the same block of every peer, for `direct` and `split`.
 #pragma once
 
+#include "tl/cuda/device/collective.h"
 #include "tl/cuda/device/copy.h"
-#include "tl/cuda/device/turn.h"
 
 namespace tutti::cuda_tl {
 

@@ -1,7 +1,7 @@
 // How a kernel finds what it sends to each peer, and receives from it.
 #pragma once
 
-#include "tl/cuda/device/turn.h"
+#include "tl/cuda/device/collective.h"
 
 namespace tutti::cuda_tl {
 

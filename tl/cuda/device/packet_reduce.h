@@ -4,7 +4,7 @@
 #pragma once
 
 #include "tl/cuda/device/extents.h"
-#include "tl/cuda/device/packet.h"
+#include "tl/cuda/device/packet_exchange.h"
 #include "tl/cuda/device/reduce.h"
 
 namespace tutti::cuda_tl {

@@ -2,8 +2,8 @@
 // piece for all that are ready. Nothing waits for one op, so no cycle of waits can form.
 #pragma once
 
+#include "tl/cuda/device/collective.h"
 #include "tl/cuda/device/copy.h"
-#include "tl/cuda/device/turn.h"
 #include "tl/cuda/p2p/buffers.h"
 
 namespace tutti::cuda_tl {

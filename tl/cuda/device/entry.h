@@ -1,10 +1,10 @@
 // The kernels' bodies.
 #pragma once
 
-#include "tl/cuda/device/direct.h"
+#include "tl/cuda/algorithms/direct.h"
+#include "tl/cuda/algorithms/ring.h"
 #include "tl/cuda/device/extents.h"
 #include "tl/cuda/device/packet_reduce.h"
-#include "tl/cuda/device/ring.h"
 
 namespace tutti::cuda_tl {
 

@@ -2,8 +2,8 @@
 // fence and no barrier. The receiver zeroes what it has read, so no flag can be stale or wrap.
 #pragma once
 
+#include "tl/cuda/device/collective.h"
 #include "tl/cuda/device/copy.h"
-#include "tl/cuda/device/turn.h"
 
 namespace tutti::cuda_tl {
 

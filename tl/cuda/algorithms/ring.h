@@ -3,8 +3,8 @@
 // pipelines a large call.
 #pragma once
 
+#include "tl/cuda/device/collective.h"
 #include "tl/cuda/device/copy.h"
-#include "tl/cuda/device/turn.h"
 
 namespace tutti::cuda_tl {
 
