@@ -2,6 +2,7 @@
 // a send wait for its receive, and needs aligned elements.
 #include <pthread.h>
 
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -9,7 +10,7 @@
 #include <set>
 #include <thread>
 
-#include "memory/host_reduce.h"
+#include "support/vocabulary.h"
 #include "tests/device/model.h"
 #include "tests/harness/ranks.h"
 
@@ -26,7 +27,6 @@ constexpr auto kFailure = static_cast<Result>(2);
 constexpr tutti_type_t kTypes[] = {TUTTI_INT8,    TUTTI_UINT8,   TUTTI_INT32,   TUTTI_UINT32,
                                    TUTTI_INT64,   TUTTI_UINT64,  TUTTI_FLOAT16, TUTTI_FLOAT32,
                                    TUTTI_FLOAT64, TUTTI_BFLOAT16};
-constexpr tutti_op_t kOps[] = {TUTTI_SUM, TUTTI_PROD, TUTTI_MAX, TUTTI_MIN, TUTTI_AVG};
 
 using Bytes = std::vector<std::byte>;
 
@@ -164,19 +164,78 @@ Result meet(Comm comm, const void* input, size_t bytes, tutti_stream_t stream,
   return group_depth > 0 ? kSuccess : outcome(*member_of(comm));
 }
 
+// A 16-bit float with so many bits of mantissa. None of this arithmetic is Tutti's, or a fault in
+// that would pass for NCCL's result.
+template <int kMantissa>
+struct Half {
+  static constexpr int kLeastExponent = 2 - (1 << (14 - kMantissa));
+  static constexpr int kInfinity = 0x7fff >> kMantissa << kMantissa;
+
+  Half() = default;
+  explicit Half(double value) {
+    const double size = std::fabs(value);
+    if (std::isfinite(value)) {
+      const int exponent = std::max(std::ilogb(size), kLeastExponent);
+      const auto mantissa =
+          static_cast<int>(std::nearbyint(std::ldexp(size, kMantissa - exponent)));
+      bits = std::min(((exponent - kLeastExponent) << kMantissa) + mantissa, kInfinity);
+    } else {
+      bits = std::isnan(value) ? 0x7fff : kInfinity;
+    }
+    if (std::signbit(value)) bits |= 0x8000;
+  }
+  explicit operator double() const {
+    const int magnitude = bits & 0x7fff;
+    const int above_least = std::max((magnitude >> kMantissa) - 1, 0);
+    double size = std::ldexp(magnitude - (above_least << kMantissa),
+                             above_least + kLeastExponent - kMantissa);
+    if (magnitude >= kInfinity) size = magnitude == kInfinity ? INFINITY : NAN;
+    return bits == magnitude ? size : -size;
+  }
+
+  uint16_t bits;
+};
+
+// One element. As in NCCL's rings, each step rounds to the type, and the order is not the ranks'.
+template <class T>
+void reduce_element(Op op, double scale, const std::vector<const std::byte*>& inputs, size_t at,
+                    std::byte* output) {
+  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;  // integers wrap
+  using Number = std::conditional_t<std::is_integral_v<T>, T, double>;
+  T result{};
+  for (size_t rank = inputs.size(); rank-- > 0;) {
+    T next;
+    std::memcpy(&next, inputs[rank] + at, sizeof next);
+    if (op > nccl::kAvg) next = T(static_cast<double>(next) * scale);
+    const auto a = Number(result);
+    const auto b = Number(next);
+    result = rank + 1 == inputs.size() ? next
+             : op == nccl::kProd       ? T(Wide(a) * Wide(b))
+             : op == nccl::kMax        ? T(std::max(a, b))
+             : op == nccl::kMin        ? T(std::min(a, b))
+                                       : T(Wide(a) + Wide(b));
+  }
+  if (op == nccl::kAvg) result = T(Number(result) / Number(inputs.size()));
+  std::memcpy(output, &result, sizeof result);
+}
+
+constexpr decltype(&reduce_element<float>) kReducers[] = {
+    reduce_element<int8_t>,   reduce_element<uint8_t>, reduce_element<int32_t>,
+    reduce_element<uint32_t>, reduce_element<int64_t>, reduce_element<uint64_t>,
+    reduce_element<Half<10>>, reduce_element<float>,   reduce_element<double>,
+    reduce_element<Half<7>>};
+
 // This rank takes block `block` of `blocks`, or nothing if that is -1.
 Result reduce(const void* input, void* output, size_t count, Type type, Op op, int block,
               int blocks, Comm comm, tutti_stream_t stream) {
   const size_t element = kTypeSizes[kTypes[type]];
   EXPECT_EQ((reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output)) % element,
             0);
-  const ReduceSpec how{kTypes[type], op > nccl::kAvg ? TUTTI_SCALED_SUM : kOps[op],
-                       member_of(comm)->scale};
+  const double scale = member_of(comm)->scale;
   const size_t bytes = count * element;
-  return meet(comm, input, bytes * blocks, stream, [=](std::vector<const std::byte*> all) {
-    if (block < 0) return;
-    for (const std::byte*& each : all) each += block * bytes;
-    host_reduce(how, all, static_cast<std::byte*>(output), bytes);
+  return meet(comm, input, bytes * blocks, stream, [=](const std::vector<const std::byte*>& all) {
+    for (size_t at = 0; block >= 0 && at < bytes; at += element)
+      kReducers[type](op, scale, all, block * bytes + at, static_cast<std::byte*>(output) + at);
   });
 }
 
