@@ -97,10 +97,11 @@ set_target_properties(old_libraries PROPERTIES C_VISIBILITY_PRESET default UNITY
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
 if(TUTTI_WITH_CUDA)
-  tutti_test(kernels SOURCES kernels/kernels_test.cpp kernels/messages_test.cpp LIBRARIES harness)
+  add_subdirectory(kernels)
   add_library(cuda_device OBJECT EXCLUDE_FROM_ALL gpu/cuda_device.cpp)
   target_link_libraries(cuda_device PUBLIC harness)
   tutti_test(gpu_library LABEL gpu LIBRARIES cuda_device device_cases ucx_device_cases counted_new
+    user_kernel
     SOURCES gpu/faults_test.cpp gpu/memory_test.cpp gpu/registered_test.cpp gpu/set_up_test.cpp
     gpu/contexts_test.cu gpu/soak.cu docs/gpu_examples_test.cpp)
   add_dependencies(gpu_library_test tutti_run tutti_examples)

@@ -19,7 +19,7 @@ TEST_F(DeviceCopyEngine, ACallOfMoreThanTheStageGoesRoundAgain) {
     const TeamPtr team = team_of_copies(rank);
     const auto stream = new_stream();
     TestCase problem({.collective = TUTTI_ALLTOALL,
-                      .count = cuda_tl::CopyEngine::kStageBytes / 2 / 8 + 1,
+                      .count = cuda_tl::CopyEngine::kStagingBytes / 2 / 8 + 1,
                       .type = TUTTI_UINT64,
                       .in_place = true},
                      rank.rank, rank.size, device_memory());

@@ -12,6 +12,21 @@
 #include "tests/device/model.h"
 #include "tl/cuda/algorithms/copy_engine.h"
 
+// The model runs the epilogue kernel as a block of one thread.
+namespace tutti::device {
+
+uint32_t thread_index() { return 0; }
+uint32_t block_threads() { return 1; }
+bool sync_any(bool mine) { return mine; }
+void spin_pause() { std::this_thread::yield(); }
+uint64_t nanoseconds() { return Clock::now().time_since_epoch().count(); }
+uint64_t SystemAtomic::load(std::memory_order /*order*/) const { return std::atomic_ref(word); }
+void SystemAtomic::store(uint64_t value, std::memory_order /*order*/) const {
+  std::atomic_ref(word).store(value);
+}
+
+}  // namespace tutti::device
+
 namespace tutti::test {
 namespace {
 
@@ -307,14 +322,8 @@ void enqueue_marked(Channel& channel, const Exchange& exchange, const Launch& la
 }
 
 void launch_epilogue(const TeamView& /*team*/, tutti_stream_t stream, const Epilogue& epilogue) {
-  struct OneThread {
-    int thread = 0;
-    int threads = 1;
-    static bool any(bool mine) { return mine; }
-    static uint64_t nanoseconds() { return Clock::now().time_since_epoch().count(); }
-  };
   abort_reads += 'e';
-  ModelStream::of(stream).push([epilogue] { EpilogueRun(OneThread{}, epilogue).run(); });
+  ModelStream::of(stream).push([epilogue] { EpilogueRun(epilogue).run(); });
 }
 
 // The ranks are threads, so a pointer is enough to share memory. The latest owner frees it.

@@ -3,20 +3,18 @@
 
 #include "memory/host_reduce.h"
 #include "tests/device/forms.h"
+#include "tl/list.h"
 
 namespace tutti::test {
 namespace {
 
 using DeviceResults = DeviceTest;
 
-EnumSet collectives_of(const std::string& algorithm) {
-  if (algorithm == "packet") return kAllCollectives & ~kOpenEnded;
-  if (algorithm == "split") return set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE);
-  if (algorithm == "packet_split") return set_of(TUTTI_ALLREDUCE, TUTTI_BCAST, TUTTI_REDUCE);
-  if (algorithm == "copy_engine") return set_of(TUTTI_ALLGATHER, TUTTI_ALLTOALL, TUTTI_BCAST);
-  if (algorithm == "ring")
-    return set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV, TUTTI_BARRIER, TUTTI_BCAST);
-  return kAllCollectives;
+AlgorithmTraits traits_of(const std::string& algorithm) {
+  for (const Algorithm& each : cuda_transport().algorithms) {
+    if (each.traits.name == algorithm) return each.traits;
+  }
+  return {.collectives = kAllCollectives};  // the model's own
 }
 
 class EveryAlgorithm : public DeviceTest, public testing::WithParamInterface<int> {};
@@ -34,10 +32,12 @@ TEST_P(EveryAlgorithm, SolvesRandomCallsAtAnyAlignmentInAnyForm) {
           for (size_t round = 0; round < 3 * kCollectiveCount && !HasFailure(); ++round) {
             tutti_collective_t collective = TUTTI_ALLGATHER;
             for (size_t each = round;
-                 each == round || !contains(collectives_of(algorithm), collective); each += 3) {
+                 each == round || !contains(traits_of(algorithm).collectives, collective);
+                 each += 3) {
               collective = static_cast<tutti_collective_t>(each % kCollectiveCount);
             }
-            const bool large = !algorithm.starts_with("packet") && round % 5 == 0;
+            const bool large =
+                traits_of(algorithm).max_bytes_per_rank > 9'000'000 && round % 5 == 0;
             const int64_t most = large ? 9'000'000 / rank.size / rank.size : 65'000 / rank.size;
             TestCase problem(random_spec(random, collective, rank.rank, rank.size, most), rank.rank,
                              rank.size, device_memory());

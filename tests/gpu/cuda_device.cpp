@@ -4,6 +4,7 @@
 
 #include "tests/harness/environment.h"
 #include "tests/harness/process.h"
+#include "tl/cuda/algorithms/table.h"
 #include "tl/nccl/library.h"
 
 namespace tutti::test {
@@ -165,9 +166,11 @@ std::string why_no_nccl() {
 }
 
 std::vector<std::string> device_algorithms(bool all) {
-  std::vector<std::string> names = {"packet", "direct", "direct_push",
-                                    "ring",   "bounce", "copy_engine"};
-  if (all) names.insert(names.end(), {"split", "packet_split"});
+  std::vector<std::string> names;
+  for (const AlgorithmTraits& each : cuda_tl::kTraits) {
+    if (all || contains(each.collectives, TUTTI_ALLGATHER)) names.emplace_back(each.name);
+  }
+  names.insert(names.end(), {"bounce", "copy_engine"});
   return names;
 }
 

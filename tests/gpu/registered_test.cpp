@@ -2,6 +2,7 @@
 #include "support/arithmetic.h"
 #include "support/vocabulary.h"
 #include "tests/gpu/cuda_device.h"
+#include "tests/kernels/user_kernel.cuh"
 
 namespace tutti::test {
 namespace {
@@ -86,6 +87,41 @@ TEST_F(GpuRegistered, APeersPointerLeadsToItsRange) {
       EXPECT_EQ(theirs, 10 + peer);
     }
     EXPECT_EQ(tutti_peer_pointer(registrations[1], 3), nullptr);
+  });
+}
+
+TEST_F(GpuRegistered, AUsersKernelRunsThePrimitivesOnThePeersPointers) {
+  constexpr int kSize = 3;
+  on_devices(kSize, [](Rank& rank) {
+    struct Words {
+      uint64_t abort;  // never set, so it need not be in pinned memory
+      uint64_t failed;
+      uint64_t epoch;
+      uint64_t sums[3];
+      void* windows[kSize];
+    } words{};
+    const Arena arena(true);
+    must(cudaMemset(arena.data(), 0, user::window_bytes(kSize)));
+    must(cudaDeviceSynchronize());
+    const TeamPtr team = rank.team();
+    tutti_registration_t* registration = nullptr;
+    ASSERT_OK(tutti_register(team.get(), arena.data(), user::window_bytes(kSize), &registration));
+    for (int peer = 0; peer < kSize; ++peer)
+      words.windows[peer] = tutti_peer_pointer(registration, peer);
+    const auto memory = device_memory().allocate(sizeof words);
+    device_memory().copy(memory.get(), &words, sizeof words);
+    auto& there = *reinterpret_cast<Words*>(memory.get());
+    for (uint64_t pass = 0; pass < 20; ++pass) {
+      user::Arguments args{rank.rank,     kSize,
+                           there.windows, {&there.abort, &there.failed},
+                           &there.epoch,  pass << (16 * rank.rank),
+                           there.sums};
+      void* argument = &args;
+      must(cudaLaunchKernel(user::sum_kernel(), 1, 64, &argument, 0, nullptr));
+      must(cudaDeviceSynchronize());
+      device_memory().copy(&words, &there, sizeof words);
+      EXPECT_THAT(words.sums, testing::Each(pass * 0x1'0001'0001));
+    }
   });
 }
 

@@ -1,34 +1,16 @@
 #include "tl/cuda/channel.h"
 
-#include <algorithm>
 #include <array>
-#include <vector>
 
 #include "tl/cuda/kernel_launcher.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/plan.h"
 #include "tl/cuda/registry.h"
+#include "tl/cuda/setup/mapped_buffers.h"
 #include "tl/cuda/setup/probe.h"
 
 namespace tutti::cuda_tl {
 namespace {
-
-const void* kernel_for(Protocol protocol, const Exchange& exchange) {
-  const int collective = exchange.signature.collective;
-  if (contains(kUneven, collective)) return uneven_kernel();
-  if (exchange.reduction) {
-    const bool sums = contains(set_of(TUTTI_SUM, TUTTI_AVG), exchange.reduction->op);
-    const bool whole = protocol == Protocol::packet && collective == TUTTI_ALLREDUCE;
-    const Summing how = whole                  ? Summing::packet_allreduce
-                        : by_packets(protocol) ? Summing::packets
-                                               : Summing::chunks;
-    const void* own = sums ? summing_kernel(exchange.reduction->type, how) : nullptr;
-    return own ? own : reducing_kernel();
-  }
-  if (protocol == Protocol::packet && collective == TUTTI_ALLGATHER)
-    return packet_allgather_kernel();
-  return moving_kernel(protocol);
-}
 
 class WindowChannel final : public Channel {
  public:
@@ -41,67 +23,86 @@ class WindowChannel final : public Channel {
   }
 
   Task open() {
+    const GpuLayout& gpus = *team_.info.facts.gpus;
     std::vector<OobMessage> all;
     co_await setup_.step("its window", all, [&] {
       own_ = allocate_shareable(sharing_, setup_.context.device(), sizeof(Window));
-      check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, stage), team_.device.gpu().stream()),
+      check(cudaMemsetAsync(own_.get(), 0, offsetof(Window, staging), team_.device.gpu().stream()),
             "clear the window");
-      return OobMessage::of(
-          launcher_.load(*team_.info.facts.gpus, team_.info.facts.gpus->max_on_one_gpu));
+      return OobMessage::of(launcher_.load(gpus, gpus.max_on_one_gpu));
     });
     int blocks = kMaxBlocks;
     for (const OobMessage& each : all) blocks = std::min(blocks, each.as<int>());
-    const GpuLayout& gpus = *team_.info.facts.gpus;
-    peers_ = plan_team(team_.info.rank, team_.info.size, blocks, gpus.max_on_one_gpu, gpus.ring);
-    peers_.device_status = team_.device.status_on_device();
+    team_args_ =
+        plan_team(team_.info.rank, team_.info.size, blocks, gpus.max_on_one_gpu, gpus.ring);
+    team_args_.device_status = team_.device.status_on_device();
 
     mapped_.emplace(setup_, Extent{static_cast<std::byte*>(own_.get()), sizeof(Window)});
     Addresses shifts{};
     co_await mapped_->map(shifts);
-    for (int peer = 0; peer < team_.info.size; ++peer)
-      peers_.windows[peer] = static_cast<Window*>(mapped_->peers[peer]);
-    ProbeLinks links{.rank = team_.info.rank};
-    for (int peer = 0; peer < team_.info.size; ++peer) {
-      if (Window* const window = peers_.windows[peer]) links.probes[peer] = &window->probes;
+    ProbeArgs links{.rank = team_args_.rank};
+    for (int peer = 0; peer < team_args_.size; ++peer) {
+      team_args_.windows[peer] = mapped_->peers[peer];
+      if (team_args_.windows[peer]) links.probes[peer] = &team_args_.window(peer).probes;
     }
     for (const ProbeStep step : kProbeSteps) {
       co_await setup_.step("the links' probe", all,
                            [&] { probe(step, team_.device.gpu(), links); });
     }
-    std::atomic_ref(team_.device.status().failed_words[0]) =
-        &peers_.windows[team_.info.rank]->failed;
+    std::atomic_ref(team_.device.status().failed_words[0]) = &team_args_.own().failed;
   }
 
   // A peer may still be reading this rank's window after this rank's kernel has ended.
   Task close() override {
-    co_await registry_.remove(nullptr);
-    if (sharing_ == Sharing::ipc_handle) {
-      co_await mapped_->unmap();
-    }
+    co_await unshare(nullptr);
+    if (sharing_ == Sharing::ipc_handle) co_await mapped_->unmap();
   }
 
   Task share(Extent buffer, Registration*& shared) override {
-    return registry_.add(buffer, peers_.windows[team_.info.rank], shared);
+    const size_t index = registry_.next_index();
+    if (index == kMaxRegistrations)
+      throw SetUpFailed(fmt::format("a team holds at most {} registrations", kMaxRegistrations));
+    auto mapped = std::make_unique<MappedBuffers>(setup_, buffer);
+    Addresses shifts{};
+    co_await mapped->map(shifts);
+    std::vector<OobMessage> all;
+    Gpu& gpu = team_.device.gpu();
+    co_await setup_.step("a registration", all, [&] {
+      gpu.copy(gpu.stream(), team_args_.own().shifts[index], shifts.data(), sizeof shifts);
+    });
+    shared = mapped.get();
+    registered_[index] = std::move(mapped);
+    registry_.add(buffer);
   }
-  Task unshare(const Registration* shared) override { return registry_.remove(shared); }
 
-  void launch(Protocol protocol, const Exchange& exchange, const Launch& launch) {
-    KernelArgs work{.timeout = static_cast<float>(launch.label.timeout),
+  // Null ends all.
+  Task unshare(const Registration* shared) override {
+    for (size_t index = 0; index < registered_.size(); ++index) {
+      if (!registered_[index] || (shared && registered_[index].get() != shared)) continue;
+      // The step's name holds the index, so ranks that end different registrations are told.
+      const std::string step = fmt::format("the end of registration {}", index);
+      const OobMessage nothing;
+      co_await team_.oob.agree(step, nothing);
+      co_await registered_[index]->unmap();
+      registered_[index].reset();
+      registry_.remove(index);
+    }
+  }
+
+  void launch(size_t row, const Exchange& exchange, const Launch& launch) {
+    KernelArgs args{.timeout = static_cast<float>(launch.label.timeout),
                     .ticket = launch.announces ? launch.ticket : 0,
                     .number = launch.label.number,
                     .polls_abort = launch.polls_abort};
-    const Grid grid = plan_call(peers_, protocol, exchange, work);
-    registry_.look_up(exchange, work);
-    const void* const kernel = kernel_for(protocol, exchange);
-    if (kernel == uneven_kernel()) tables_ = tables_of(exchange);
-    std::array<void*, 3> arguments = {&work, &peers_, &tables_};
+    const Grid grid = plan_call(row, team_args_, exchange, args);
+    registry_.look_up(team_args_.rank, exchange, args);
+    if (contains(kUneven, args.signature.collective)) tables_ = tables_of(exchange);
+    const void* const kernel = collective_kernel(args.signature);
+    std::array<void*, 3> arguments = {&args, &team_args_, &tables_};
     const auto in_waves = [&](uint32_t most) {
-      for (uint32_t first = 0; first < grid.blocks; first += most) {
-        work.first_block = first;
-        work.last_wave = first + most >= grid.blocks;
-        launcher_.launch(kernel, {std::min(most, grid.blocks - first), grid.threads},
-                         arguments.data(), launch.stream);
-      }
+      for_each_wave(args, grid, most, [&](Grid wave) {
+        launcher_.launch(kernel, wave, arguments.data(), launch.stream);
+      });
     };
     const int room = launcher_.lease(launch.end, launch.context, launch.ticket == 0,
                                      static_cast<int>(grid.blocks));
@@ -116,8 +117,9 @@ class WindowChannel final : public Channel {
   KernelLauncher launcher_{team_, setup_.context};
   DeviceMemory own_;
   std::optional<MappedBuffers> mapped_;
-  Registry registry_{setup_};
-  Peers peers_{};
+  std::array<std::unique_ptr<MappedBuffers>, kMaxRegistrations> registered_;  // as in `registry_`
+  Registry registry_;
+  TeamArgs team_args_{};
   Tables tables_{};
 };
 
@@ -140,9 +142,8 @@ Task open_windows(const TeamView& team, std::unique_ptr<Channel>& channel) {
   throw SetUpFailed(first_failure);
 }
 
-void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
-                   const Launch& launch) {
-  static_cast<WindowChannel&>(channel).launch(protocol, exchange, launch);
+void launch_kernel(Channel& channel, size_t row, const Exchange& exchange, const Launch& launch) {
+  static_cast<WindowChannel&>(channel).launch(row, exchange, launch);
 }
 
 }  // namespace tutti::cuda_tl

@@ -1,8 +1,8 @@
-// The ranks' windows, mapped into each other, and the launch of a kernel on them.
+// The ranks' windows, mapped into each other, and the launch of a kernel on them. The core calls
+// these through the transport's table and the Platform.
 #pragma once
 
 #include "core/transport/transport.h"
-#include "tl/cuda/window.h"
 
 namespace tutti::cuda_tl {
 
@@ -10,12 +10,12 @@ namespace tutti::cuda_tl {
 
 Task open_windows(const TeamView& team, std::unique_ptr<Channel>& channel);
 std::unique_ptr<P2pTransport> make_p2p(const TeamView& team);
-void launch_kernel(Channel& channel, Protocol protocol, const Exchange& exchange,
-                   const Launch& launch);
+// For the algorithm in `row` of algorithms/table.h.
+void launch_kernel(Channel& channel, size_t row, const Exchange& exchange, const Launch& launch);
 
-template <Protocol kProtocol>
+template <size_t kRow>
 void enqueue(Channel& channel, const Exchange& exchange, const Launch& launch) {
-  launch_kernel(channel, kProtocol, exchange, launch);
+  launch_kernel(channel, kRow, exchange, launch);
 }
 
 // For the Platform.
@@ -28,7 +28,7 @@ Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMe
 // No team finds a GPU, so nothing is opened. The table still serves tune strings and tutti_info.
 inline constexpr OpenChannel open_windows = nullptr;
 inline constexpr decltype(Algorithm::make_p2p) make_p2p = nullptr;
-template <Protocol>
+template <size_t>
 inline constexpr decltype(Algorithm::enqueue) enqueue = nullptr;
 inline constexpr decltype(Platform::load_kernels) load_kernels = nullptr;
 inline constexpr decltype(Platform::launch_epilogue) launch_epilogue = nullptr;

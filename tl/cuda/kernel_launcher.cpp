@@ -1,36 +1,14 @@
 #include "tl/cuda/kernel_launcher.h"
 
-#include <limits>
-#include <set>
-#include <vector>
-
 #include "core/transport/epilogue.h"
 #include "core/transport/team_topology.h"
 #include "support/error.h"
 #include "tl/cuda/channel.h"
 #include "tl/cuda/kernels.h"
-#include "tl/cuda/p2p/buffers.h"
 
 namespace tutti::cuda_tl {
 
 namespace {
-
-std::vector<const void*> all_kernels() {
-  std::vector<const void*> all = {packet_allgather_kernel(), reducing_kernel(), uneven_kernel(),
-                                  probe_kernel(), epilogue_kernel()};
-  for (const Protocol each :
-       {Protocol::packet, Protocol::packet_split, Protocol::pull, Protocol::ring}) {
-    all.push_back(moving_kernel(each));
-  }
-  for (int type = 0; type < std::ssize(kTypeNames); ++type) {
-    for (const Summing each : {Summing::packet_allreduce, Summing::packets, Summing::chunks}) {
-      all.push_back(summing_kernel(type, each));
-    }
-  }
-  for (size_t size = 0; size < std::size(kRoundSizes); ++size) all.push_back(message_kernel(size));
-  std::erase(all, nullptr);
-  return all;
-}
 
 CUfunction function_of(const void* kernel) {
   CUfunction function = nullptr;
@@ -43,42 +21,9 @@ CUfunction function_of(const void* kernel) {
 void start(CUfunction function, Grid grid, void** arguments, tutti_stream_t stream, bool is_early) {
   CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                           .value = {.programmaticStreamSerializationAllowed = 1}};
-  const CUlaunchConfig config{.gridDimX = grid.blocks,
-                              .gridDimY = 1,
-                              .gridDimZ = 1,
-                              .blockDimX = grid.threads,
-                              .blockDimY = 1,
-                              .blockDimZ = 1,
-                              .hStream = stream,
-                              .attrs = &early,
-                              .numAttrs = is_early ? 1U : 0U};
+  const CUlaunchConfig config{grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream, &early, is_early};
   check(driver().cuLaunchKernelEx(&config, function, arguments, nullptr),
         "launch a kernel on the stream");
-}
-
-// Loads them into the current context. Code for an older GPU, also where the driver has compiled it
-// for this one, would not wait after an early launch.
-bool all_can_start_early() {
-  int driver_version = 0;
-  check(cudaDriverGetVersion(&driver_version), "read the driver's version");
-  bool early = driver_version >= 12030;  // the first that can capture such a launch
-  for (const void* kernel : all_kernels()) {
-    cudaFuncAttributes attributes{};
-    check(cudaFuncGetAttributes(&attributes, kernel), "load Tutti's kernels");
-    early &= attributes.ptxVersion >= 90;
-  }
-  return early;
-}
-
-int blocks_on_one_sm() {
-  int least = std::numeric_limits<int>::max();
-  for (const void* kernel : all_kernels()) {
-    int fit = 0;
-    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kMaxThreads, 0),
-          "size the grid");
-    least = std::min(least, fit);
-  }
-  return least;
 }
 
 // Under MPS the ranks of the job's other teams share the GPU too.
@@ -92,9 +37,19 @@ int mps_clients(const GpuLayout& gpus) {
 
 }  // namespace
 
+// Code for an older GPU, also where the driver has compiled it for this one, would not wait after
+// an early launch.
 bool load_kernels(Gpu& gpu) {
-  bool early = false;
-  gpu.with_current([&] { early = all_can_start_early(); });
+  int driver_version = 0;
+  check(cudaDriverGetVersion(&driver_version), "read the driver's version");
+  bool early = driver_version >= 12030;  // the first that can capture such a launch
+  gpu.with_current([&] {
+    for (const void* kernel : all_kernels()) {
+      cudaFuncAttributes attributes{};
+      check(cudaFuncGetAttributes(&attributes, kernel), "load Tutti's kernels");
+      early &= attributes.ptxVersion >= 90;
+    }
+  });
   return early;
 }
 
@@ -113,8 +68,13 @@ int KernelLauncher::load(const GpuLayout& gpus, int ranks_on_gpu) {
   const std::string uuid = team_.device.gpu().uuid();
   if (!budget_) {
     sms_ = context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    for (const void* kernel : all_kernels()) functions_[kernel] = function_of(kernel);
-    on_one_sm_ = blocks_on_one_sm();
+    for (const void* kernel : all_kernels()) {
+      functions_[kernel] = function_of(kernel);
+      int fit = 0;
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kMaxThreads, 0),
+            "size the grid");
+      on_one_sm_ = std::min(on_one_sm_, fit);
+    }
     is_thread_ = std::ranges::count_if(gpus.placements, [&](const RankPlacement& each) {
                    return each.process == process_key() && each.gpu == uuid;
                  }) > 1;

@@ -1,4 +1,5 @@
-// Kernels that wait for each other have to be loaded, and to fit on the GPU together.
+// Loads and launches the kernels. Those that wait for each other have to fit on the GPU together,
+// so it also sizes and leases their grids. Any thread may launch.
 #pragma once
 
 #include <atomic>
@@ -7,7 +8,7 @@
 #include "core/progress/block_budget.h"
 #include "core/transport/transport.h"
 #include "memory/cuda_driver.h"
-#include "tl/cuda/plan.h"
+#include "tl/cuda/kernel_args.h"
 
 namespace tutti::cuda_tl {
 
@@ -32,7 +33,7 @@ class KernelLauncher {
     budget_->in_last_block(team_.device.gpu(), stream, launches);
   }
 
-  // For a kernel that begins with GpuBlock::begin.
+  // For a kernel that begins with Block::begin.
   void launch(const void* kernel, Grid grid, void** arguments, tutti_stream_t stream) const;
 
  private:
@@ -43,7 +44,7 @@ class KernelLauncher {
   bool is_thread_ = false;  // another rank of its process is on this GPU
   std::map<const void*, CUfunction> functions_;
   int sms_ = 0;
-  int on_one_sm_ = 0;
+  int on_one_sm_ = kMaxBlocks;    // blocks of the kernel that fits least
   std::atomic<int> sharers_ = 1;  // a pair's set-up loads while other pairs launch
 };
 

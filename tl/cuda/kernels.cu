@@ -1,69 +1,101 @@
-// The kernels that move even blocks as they are, those for messages, and the probe.
-#include "tl/cuda/device/entry.h"
-#include "tl/cuda/device/gpu_block.cuh"
+// Instantiates the kernels for each row of algorithms/table.h, and chooses among them. Also the
+// kernels for send/recv, the probe and the epilogue.
+#include "tl/cuda/algorithms/table.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/p2p/send_recv.h"
 
 namespace tutti::cuda_tl {
 namespace {
 
-TUTTI_KERNEL tutti_packet(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
-  run_packet(GpuBlock::begin(work), peers, work, EvenExtents{work});
+template <class Kernel, class Reducer, class Shape>
+TUTTI_KERNEL tutti_collective(TUTTI_PARAMETER(KernelArgs) args, TUTTI_PARAMETER(TeamArgs) team) {
+  run_collective<Kernel, Reducer>(Block::begin(args.first_block, args.blocks), team, args,
+                                  Shape{args});
 }
 
-TUTTI_KERNEL tutti_packet_allgather(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
-  run_packet(GpuBlock::begin(work), peers, work, GatherExtents{work});
-}
-
-TUTTI_KERNEL tutti_packet_bcast(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
-  run_packet_reduce<NoReducer>(GpuBlock::begin(work), peers, work, EvenExtents{work});
-}
-
-TUTTI_KERNEL tutti_direct(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
-  run_direct<NoReducer>(GpuBlock::begin(work), peers, work, EvenExtents{work});
-}
-
-TUTTI_KERNEL tutti_ring(TUTTI_PARAMETER KernelArgs work, TUTTI_PARAMETER Peers peers) {
-  run_ring(GpuBlock::begin(work), peers, work, EvenExtents{work});
-}
-
-template <size_t kSize>
-TUTTI_KERNEL tutti_messages(TUTTI_PARAMETER RoundOf<kRoundSizes[kSize]> all) {
-  run_messages(GpuBlock::begin(), all.round, all.ops, all.messages);
+template <size_t kIndex>
+TUTTI_KERNEL tutti_send_recv(TUTTI_PARAMETER(P2pParameter<kP2pCapacities[kIndex]>) all) {
+  run_send_recv(Block::begin(), all.args, all.ops, all.messages);
 }
 
 // It never spins, so it is as quick on a time-sliced GPU as anywhere.
-__global__ void tutti_probe(TUTTI_PARAMETER ProbeLinks links, bool checks) {
+TUTTI_KERNEL tutti_probe(TUTTI_PARAMETER(ProbeArgs) args) {
   constexpr uint64_t kMark = 0x7475747469000000;
-  const int peer = static_cast<int>(threadIdx.x);
-  Probes* const theirs = links.probes[peer];
+  const uint32_t peer = thread_index();
+  Probes* const theirs = args.probes[peer];
   if (!theirs) return;
-  if (!checks) return Shared(theirs->marks[links.rank]).store(kMark + links.rank, kRelease);
-  Probes& own = *links.probes[links.rank];
-  own.dead[peer] = Shared(own.marks[peer]).load(kAcquire) != kMark + peer ||
-                   Shared(theirs->marks[peer]).load(kAcquire) != kMark + peer;
+  if (!args.checks)
+    return SystemAtomic(theirs->marks[args.rank]).store(kMark + args.rank, kRelaxed);
+  Probes& own = *args.probes[args.rank];
+  own.dead[peer] = SystemAtomic(own.marks[peer]).load(kRelaxed) != kMark + peer ||
+                   SystemAtomic(theirs->marks[peer]).load(kRelaxed) != kMark + peer;
+}
+
+TUTTI_KERNEL tutti_epilogue(TUTTI_PARAMETER(Epilogue) call) {
+  wait_for_previous_kernel();
+  EpilogueRun(call).run();
+}
+
+template <class Kernel, class Reducer>
+const void* instance(int collective) {
+  if constexpr (requires { Kernel::kHasShortcuts; }) {
+    using Shortcut = WholeExtents<!kReduces<Reducer>>;
+    if (collective == TUTTI_ALLREDUCE || collective == TUTTI_ALLGATHER)
+      return reinterpret_cast<const void*>(tutti_collective<Kernel, Reducer, Shortcut>);
+  }
+  return reinterpret_cast<const void*>(tutti_collective<Kernel, Reducer, EvenExtents>);
+}
+
+// The sums and averages that training uses have kernels of their own. With the type fixed, the
+// reduction is inline and the kernel short, which a small call notices.
+template <size_t kRow = 0>
+const void* even_kernel(const Signature& call) {
+  if constexpr (kRow + 1 < kRows) {
+    if (call.protocol != kRow + 1) return even_kernel<kRow + 1>(call);
+  }
+  using Kernel = KernelOf<kRow>;
+  constexpr EnumSet kEven = kTraits[kRow].collectives & ~kUneven;
+  if constexpr ((kEven & ~kReductions) != 0) {
+    if (!contains(kReductions, call.collective))
+      return instance<Kernel, NoReducer>(call.collective);
+  }
+  if constexpr ((kEven & kReductions) != 0) {
+    switch (call.op == TUTTI_SUM || call.op == TUTTI_AVG ? call.type : -1) {
+      case TUTTI_FLOAT16: return instance<Kernel, Sums<TUTTI_FLOAT16>>(call.collective);
+      case TUTTI_BFLOAT16: return instance<Kernel, Sums<TUTTI_BFLOAT16>>(call.collective);
+      case TUTTI_FLOAT32: return instance<Kernel, Sums<TUTTI_FLOAT32>>(call.collective);
+      default: break;
+    }
+  }
+  return reduce_kernel();
 }
 
 }  // namespace
 
-const void* moving_kernel(Protocol protocol) {
-  if (protocol == Protocol::packet) return reinterpret_cast<const void*>(tutti_packet);
-  if (protocol == Protocol::packet_split) return reinterpret_cast<const void*>(tutti_packet_bcast);
-  return reinterpret_cast<const void*>(protocol == Protocol::ring ? tutti_ring : tutti_direct);
+const void* collective_kernel(const Signature& signature) {
+  return contains(kUneven, signature.collective) ? uneven_kernel() : even_kernel(signature);
 }
 
-const void* packet_allgather_kernel() {
-  return reinterpret_cast<const void*>(tutti_packet_allgather);
-}
-
-const void* message_kernel(size_t size) {
-  const std::array<const void*, std::size(kRoundSizes)> all = {
-      reinterpret_cast<const void*>(tutti_messages<0>),
-      reinterpret_cast<const void*>(tutti_messages<1>),
-      reinterpret_cast<const void*>(tutti_messages<2>)};
-  return all.at(size);
+const void* p2p_kernel(size_t index) {
+  const std::array<const void*, std::size(kP2pCapacities)> all = {
+      reinterpret_cast<const void*>(tutti_send_recv<0>),
+      reinterpret_cast<const void*>(tutti_send_recv<1>),
+      reinterpret_cast<const void*>(tutti_send_recv<2>)};
+  return all.at(index);
 }
 
 const void* probe_kernel() { return reinterpret_cast<const void*>(tutti_probe); }
+const void* epilogue_kernel() { return reinterpret_cast<const void*>(tutti_epilogue); }
+
+std::set<const void*> all_kernels() {
+  std::set all{reduce_kernel(), probe_kernel(), epilogue_kernel()};
+  for (size_t index = 0; index < std::size(kP2pCapacities); ++index) all.insert(p2p_kernel(index));
+  for (Signature call{.op = TUTTI_SUM, .protocol = 1}; call.protocol <= kRows; ++call.protocol) {
+    for (call.collective = 0; call.collective < kCollectiveCount; ++call.collective) {
+      for (call.type = 0; call.type < kTypeCount; ++call.type) all.insert(collective_kernel(call));
+    }
+  }
+  return all;
+}
 
 }  // namespace tutti::cuda_tl

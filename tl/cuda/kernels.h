@@ -1,28 +1,44 @@
 // The kernels' addresses, for the CUDA runtime.
 #pragma once
 
-#include "tl/cuda/window.h"
+#include <set>
+
+#include "tl/cuda/kernel_args.h"
+
+// Two blocks fit on an SM, so two teams' grids can be resident together. A plain C++ compiler makes
+// each kernel a function, which tests/kernels runs.
+#ifdef __CUDACC__
+#define TUTTI_KERNEL __global__ void __launch_bounds__(kMaxThreads, 2)
+#define TUTTI_PARAMETER(Type) const __grid_constant__ Type
+#else
+#define TUTTI_KERNEL void
+#define TUTTI_PARAMETER(Type) const Type&
+#endif
 
 namespace tutti::cuda_tl {
 
-// These take a KernelArgs and a Peers.
-const void* moving_kernel(Protocol protocol);
-const void* packet_allgather_kernel();
-const void* reducing_kernel();
-// For sum and avg. Null for a type that has none.
-enum class Summing : uint8_t { packet_allreduce, packets, chunks };
-const void* summing_kernel(int type, Summing how);
-// For every v-collective. Takes a Tables after those.
+// The one for a planned call's signature. It takes a KernelArgs and a TeamArgs, and for a
+// v-collective also a Tables.
+const void* collective_kernel(const Signature& signature);
+// Two of those, which run any algorithm, type and op.
+const void* reduce_kernel();
 const void* uneven_kernel();
 
-// Takes a RoundOf<kRoundSizes[size]>.
-const void* message_kernel(size_t size);
+// Takes a P2pParameter<kP2pCapacities[index]>.
+const void* p2p_kernel(size_t index);
 
-// Takes a ProbeLinks and a bool, and runs with kMaxGpuRanks threads. With false it writes a mark
-// over each link. With true, once all ranks have done so, it fills `dead`.
+struct ProbeArgs {
+  Probes* probes[kMaxGpuRanks];  // null where there is no link to try
+  int rank;
+  // Without, it writes a mark over each link. With, once all ranks have done so, it fills `dead`.
+  bool checks;
+};
+// Takes a ProbeArgs, and runs with a thread for each of its `probes`.
 const void* probe_kernel();
 
 // Takes an Epilogue.
 const void* epilogue_kernel();
+
+std::set<const void*> all_kernels();
 
 }  // namespace tutti::cuda_tl

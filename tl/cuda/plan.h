@@ -1,39 +1,47 @@
-// How a window is shared among blocks, and how a call is. The same on all ranks.
+// How a window is shared among blocks, and how a call is. Pure functions, for the thread that
+// enqueues a call. All ranks arrive at the same chunks and blocks.
 #pragma once
 
 #include <span>
 
-#include "core/transport/p2p_op.h"
-#include "tl/cuda/p2p/buffers.h"
-#include "tl/cuda/window.h"
+#include "tl/cuda/kernel_args.h"
 
 namespace tutti::cuda_tl {
 
 // All but the pointers. `ring` lists the ranks in the ring's order, and may be empty.
-Peers plan_team(int rank, int size, int blocks, int ranks_on_gpu, std::span<const int> ring);
+TeamArgs plan_team(int rank, int size, int blocks, int ranks_on_gpu, std::span<const int> ring);
 
-struct Grid {
-  uint32_t blocks;
-  uint32_t threads;
-};
-
-// Fills `work`, but for what concerns the launch and registration.
-Grid plan_call(const Peers& peers, Protocol protocol, const Exchange& exchange, KernelArgs& work);
-
+// Fills `args` for the algorithm in `row` of the table, but for the launch and registration.
+Grid plan_call(size_t row, const TeamArgs& team, const Exchange& exchange, KernelArgs& args);
 // For a v-collective.
 Tables tables_of(const Exchange& exchange);
 
-// Whether this rank's buffers, if they are registered, let its peers do without the stage.
-bool can_zero_copy(int rank, Protocol protocol, const Exchange& exchange);
+// Calls `launch(Grid)` for each wave of at most `most` blocks, with `args` set for it.
+template <class Launch>
+void for_each_wave(KernelArgs& args, Grid grid, uint32_t most, Launch launch) {
+  for (uint32_t first = 0; first < grid.blocks; first += most) {
+    args.first_block = first;
+    args.last_wave = first + most >= grid.blocks;
+    launch(Grid{std::min(most, grid.blocks - first), grid.threads});
+  }
+}
 
-// What all ops to or from `peer` have in common.
-KernelOp plan_op(int size, int peer, int stripes, P2pBuffers* theirs);
+// An algorithm's part of plan_call. It finds the call described in `args`, sets `chunk` and what
+// else its kernel reads, and gives the grid. Those below are plans, or their parts.
+using Plan = Grid (*)(const TeamArgs& team, KernelArgs& args);
 
-// Lists `ops` for a kernel, each by its peer's plan, and gives the most stripes that one has.
-int plan_round(std::span<const P2pOp* const> ops, std::span<const KernelOp> plans, Round& round,
-               KernelOp* listed, KernelMessage* messages);
-// Deals those to at most `room` blocks, and gives their number. It exceeds `room` only so far that
-// no op has more than one block to itself.
-int deal_stripes(Round& round, int stripes, int room);
+// One chunk for each block, which fits its slice of Window::packets.
+Grid plan_packets(const TeamArgs& team, KernelArgs& args);
+// Chunks of at most `most` bytes.
+Grid plan_chunks(const TeamArgs& team, KernelArgs& args, size_t most);
+// Chunks that fit Staging, and so many times the block's part of L2.
+Grid plan_staging(const TeamArgs& team, KernelArgs& args, size_t l2_parts = 1);
+// Makes each rank's extents its share of the one vector, in the input and in the output.
+void split_into_shares(const TeamArgs& team, KernelArgs& args);
+
+// A reduction reads nothing less.
+inline bool in_whole_vectors(Extent extent) {
+  return (reinterpret_cast<uintptr_t>(extent.data) | extent.bytes) % kVectorBytes == 0;
+}
 
 }  // namespace tutti::cuda_tl

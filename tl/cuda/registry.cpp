@@ -5,57 +5,55 @@
 #include "tl/cuda/plan.h"
 
 namespace tutti::cuda_tl {
+namespace {
 
-Task Registry::add(Extent buffer, Window* window, Registration*& added) {
-  const size_t index = std::find(entries_.begin(), entries_.end(), nullptr) - entries_.begin();
-  if (index == kMaxRegistrations) {
-    throw SetUpFailed(fmt::format("a team holds at most {} registrations", kMaxRegistrations));
+bool layout_allows_zero_copy(int rank, const Exchange& exchange, ZeroCopy how) {
+  for (int peer = 0; peer < std::ssize(exchange.sends); ++peer) {
+    const Extent send = exchange.sends[peer];
+    if (exchange.reduction && !in_whole_vectors(send)) return false;
+    // This rank would overwrite what the peer is reading. With `both`, it is the peer that writes.
+    if (how != ZeroCopy::both && peer != rank && send.bytes > 0 && send == exchange.receives[peer])
+      return false;
   }
-  auto entry = std::make_unique<MappedBuffers>(setup_, buffer);
-  Addresses shifts{};
-  co_await entry->map(shifts);
-  std::vector<OobMessage> all;
-  Gpu& gpu = setup_.team.device.gpu();
-  co_await setup_.step("a registration", all, [&] {
-    gpu.copy(gpu.stream(), window->shifts[index], shifts.data(), sizeof shifts);
-  });
-  added = entry.get();
-  entries_.resize(std::max(entries_.size(), index + 1));
-  entries_[index] = std::move(entry);
+  return true;
 }
 
-Task Registry::remove(const Registration* registration) {
-  for (size_t index = 0; index < entries_.size(); ++index) {
-    if (!entries_[index] || (registration && entries_[index].get() != registration)) continue;
-    // The step's name holds the index, so ranks that end different registrations are told.
-    const std::string step = fmt::format("the end of registration {}", index);
-    const OobMessage nothing;
-    co_await setup_.team.oob.agree(step, nothing);
-    co_await entries_[index]->unmap();
-    entries_[index].reset();
-  }
+}  // namespace
+
+size_t Registry::next_index() const {
+  return std::find(buffers_.begin(), buffers_.end(), std::nullopt) - buffers_.begin();
 }
 
-int Registry::find(Extent all) const {
-  for (size_t index = 0; all.bytes > 0 && index < entries_.size(); ++index) {
-    if (entries_[index] && entries_[index]->holds(all)) return static_cast<int>(index);
+void Registry::add(Extent buffer) {
+  const size_t index = next_index();
+  buffers_.resize(std::max(buffers_.size(), index + 1));
+  buffers_[index] = buffer;
+}
+
+int Registry::find(Extent part) const {
+  for (size_t index = 0; part.bytes > 0 && index < buffers_.size(); ++index) {
+    const std::optional<Extent>& each = buffers_[index];
+    if (each && part.data >= each->data && part.data + part.bytes <= each->data + each->bytes)
+      return static_cast<int>(index);
   }
   return -1;
 }
 
 // A rank that has none of what the peers use has to guess what they do, and goes by its other
 // buffer.
-void Registry::look_up(const Exchange& exchange, KernelArgs& work) const {
-  if (entries_.empty() || !can_zero_copy(setup_.team.info.rank, work.protocol(), exchange)) return;
-  const int input = find(bounds(exchange.sends));
-  const int output = find(bounds(exchange.receives));
-  const bool has_output = work.receives.bytes > 0;
-  const bool needs_input = work.protocol() == Protocol::split ||
-                           (work.writes_peers ? !has_output : work.sends.bytes > 0);
-  const bool needs_output = work.writes_peers ? has_output : !needs_input;
-  work.registered = (!needs_input || input >= 0) && (!needs_output || output >= 0);
-  work.input_registration = std::max(input, 0);
-  work.output_registration = std::max(output, 0);
+void Registry::look_up(int rank, const Exchange& exchange, KernelArgs& args) const {
+  if (buffers_.empty() || args.zero_copy == ZeroCopy::never) return;
+  if (!layout_allows_zero_copy(rank, exchange, args.zero_copy)) return;
+  const int input = find(args.input);
+  const int output = find(args.output);
+  const bool writes = args.zero_copy != ZeroCopy::reads_inputs;
+  const bool has_output = args.output.bytes > 0;
+  const bool needs_input =
+      args.zero_copy == ZeroCopy::both || (writes ? !has_output : args.input.bytes > 0);
+  const bool needs_output = writes ? has_output : !needs_input;
+  args.registered = (!needs_input || input >= 0) && (!needs_output || output >= 0);
+  args.input_registration = std::max(input, 0);
+  args.output_registration = std::max(output, 0);
 }
 
 }  // namespace tutti::cuda_tl

@@ -1,31 +1,30 @@
-// The buffers that users have registered with a team, which kernels read and write in place.
+// The buffers that a rank has registered with its team, and whether a call can use them without a
+// copy. It changes only while no call is under way.
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <vector>
 
-#include "tl/cuda/setup/mapped_buffers.h"
-#include "tl/cuda/window.h"
+#include "tl/cuda/kernel_args.h"
 
 namespace tutti::cuda_tl {
 
+// A buffer's index is the same on all ranks, and is its place in Window::shifts.
 class Registry {
  public:
-  explicit Registry(GpuSetup& setup) : setup_(setup) {}
+  // The one that `add` will give. At kMaxRegistrations there is no room.
+  size_t next_index() const;
+  void add(Extent buffer);
+  void remove(size_t index) { buffers_[index].reset(); }
 
-  Task add(Extent buffer, Window* window, Registration*& added);
-  // Null removes all.
-  Task remove(const Registration* registration);
-
-  // Sets `work.registered`, and where its buffers are in the window's `shifts`.
-  void look_up(const Exchange& exchange, KernelArgs& work) const;
+  // For a planned call of `rank`: sets `args.registered`, and the buffers' indices.
+  void look_up(int rank, const Exchange& exchange, KernelArgs& args) const;
 
  private:
   // -1 where no registered buffer holds it.
-  int find(Extent all) const;
+  int find(Extent part) const;
 
-  GpuSetup& setup_;
-  std::vector<std::unique_ptr<MappedBuffers>> entries_;  // the same on all ranks; null where free
+  std::vector<std::optional<Extent>> buffers_;
 };
 
 }  // namespace tutti::cuda_tl

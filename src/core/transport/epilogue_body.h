@@ -1,61 +1,51 @@
-// The epilogue kernel's body, and what it shares with the other kernels. It also compiles for a
-// CPU, where a model of the GPU runs it as one thread.
+// The epilogue kernel's body, and how any kernel reports to the host through DeviceStatus. It also
+// compiles for a CPU, where the tests run it.
 #pragma once
 
-#include <atomic>
 #include <bit>
-#include <thread>
+#include <tutti/device.cuh>
 
 #include "core/transport/epilogue.h"
-#include "support/portable.h"
 
 namespace tutti {
 
 // Relaxed accesses to a word that the host or a peer also uses.
-template <class Word>
-TUTTI_ANYWHERE Word load_shared(Word& word) {
-#ifdef __CUDA_ARCH__
-  return static_cast<volatile Word&>(word);
-#else
-  return std::atomic_ref(word).load();
-#endif
+TUTTI_DEVICE uint64_t load_shared(uint64_t& word) {
+  return device::SystemAtomic(word).load(device::kRelaxed);
+}
+TUTTI_DEVICE void store_shared(uint64_t& word, uint64_t value) {
+  device::SystemAtomic(word).store(value, device::kRelaxed);
 }
 
-TUTTI_ANYWHERE void store_shared(uint64_t& word, uint64_t value) {
-#ifdef __CUDA_ARCH__
-  static_cast<volatile uint64_t&>(word) = value;
-#else
-  std::atomic_ref(word).store(value);
-#endif
-}
+// These four are for one thread.
+TUTTI_DEVICE bool is_aborted(DeviceStatus& status) { return load_shared(status.abort) != 0; }
 
-// Between two looks at such a word.
-TUTTI_ANYWHERE void spin_once() {
-#ifndef __CUDA_ARCH__
-  std::this_thread::yield();
-#endif
-}
-
-// For one thread. Makes the team's later kernels store nothing.
-TUTTI_ANYWHERE void mark_failed(DeviceStatus& device_status) {
-  for (uint64_t*& each : device_status.failed_words) {
-    if (uint64_t* const word = load_shared(each)) store_shared(*word, 1);
+// Makes the team's later kernels store nothing.
+TUTTI_DEVICE void mark_failed(DeviceStatus& status) {
+  for (size_t index = 0; index < std::size(status.failed_words); ++index) {
+    const uint64_t address = load_shared(reinterpret_cast<uint64_t*>(status.failed_words)[index]);
+    if (address != 0) store_shared(*std::bit_cast<uint64_t*>(address), 1);
   }
 }
 
-// For one thread; `why` is for DeviceStatus::mismatched. It returns once the host has failed the
-// team, so that no stream gets past a failure that the host has not acted on.
-TUTTI_ANYWHERE void report_failure(DeviceStatus& device_status, uint64_t why) {
-#ifdef __CUDA_ARCH__
-  __threadfence_system();
-#endif
-  store_shared(device_status.mismatched, why);
-  while (load_shared(device_status.abort) == 0) spin_once();
-  mark_failed(device_status);
+// `why` is for DeviceStatus::mismatched. It returns once the host has failed the team, so that no
+// stream gets past a failure that the host has not acted on. The host has then read the report.
+TUTTI_DEVICE void report_failure(DeviceStatus& status, uint64_t why) {
+  device::Signal(status.mismatched).post(why);
+  while (device::Signal(status.abort).read() == 0) device::spin_pause();
+  mark_failed(status);
 }
 
-// One of so many `threads`' part in filling `extent` with ones, which are NaN in every float type.
-TUTTI_ANYWHERE void poison(Extent extent, size_t thread, size_t threads) {
+TUTTI_DEVICE void report_stall(DeviceStatus& status, int peer, uint64_t number, int collective,
+                               DeviceStatus::Stall stall) {
+  store_shared(status.stalled_call, number * 256 + collective);
+  store_shared(status.stalls[peer], std::bit_cast<uint64_t>(stall));
+}
+
+// For all threads of a block. Fills `extent` with ones, which are NaN in every float type.
+TUTTI_DEVICE void block_poison(Extent extent) {
+  const size_t thread = device::thread_index();
+  const size_t threads = device::block_threads();
   const size_t odd = -reinterpret_cast<uintptr_t>(extent.data) % sizeof(uint64_t);
   const size_t head = odd < extent.bytes ? odd : extent.bytes;
   const size_t tail = head + round_down(extent.bytes - head, sizeof(uint64_t));
@@ -66,86 +56,83 @@ TUTTI_ANYWHERE void poison(Extent extent, size_t thread, size_t threads) {
     extent.data[at] = std::byte{0xff};
 }
 
-// `Block` has `thread`, `threads`, `nanoseconds()` and `any(bool)`, which is a barrier.
-template <class Block>
+// One thread's part.
 class EpilogueRun {
  public:
-  TUTTI_ANYWHERE EpilogueRun(Block block, const Epilogue& call)
-      : block_(block), call_(call), check_(call.check) {}
+  TUTTI_DEVICE explicit EpilogueRun(const Epilogue& call) : call_(call), check_(call.check) {}
 
-  TUTTI_ANYWHERE void run() {
+  TUTTI_DEVICE void run() {
     if (check_.state) round_ = load_shared(check_.state->rounds) + 1;
     if (check_.copy_count > 0) half_ = round_ % 2 * check_.size * kWords;
-    bool failed = block_.any(block_.thread == 0 && has_failed());
+    bool failed = device::sync_any(thread_ == 0 && has_failed());
     if (check_.posts) post(failed);
     if (check_.compares && !failed) failed = !agrees();
-    if (block_.thread == 0 && check_.compares) store_shared(check_.state->rounds, round_);
+    if (thread_ == 0 && check_.compares) store_shared(check_.state->rounds, round_);
     if (!failed) return;
-    if (block_.thread == 0) mark_failed(*call_.device_status);
-    for (int i = 0; i < call_.count; ++i) poison(call_.outputs[i], block_.thread, block_.threads);
+    if (thread_ == 0) mark_failed(*call_.device_status);
+    for (int i = 0; i < call_.count; ++i) block_poison(call_.outputs[i]);
   }
 
  private:
   static constexpr int kWords = RankCheck::kWords;
   static constexpr uint32_t kSpinsBetweenLooks = 4096;
 
-  TUTTI_ANYWHERE bool is_aborted() const { return load_shared(call_.device_status->abort) != 0; }
-  TUTTI_ANYWHERE bool has_failed() const {
+  TUTTI_DEVICE bool has_failed() const {
     if (call_.alarm && load_shared(*call_.alarm) != 0) {
-      while (!is_aborted()) spin_once();
+      while (!is_aborted(*call_.device_status)) device::spin_pause();
     }
-    if (!check_.state) return is_aborted();
+    if (!check_.state) return is_aborted(*call_.device_status);
     const uint64_t failed = load_shared(check_.state->failed);
     const uint64_t clean_at = load_shared(check_.state->clean_at);
-    const uint64_t now = block_.nanoseconds();
+    const uint64_t now = device::nanoseconds();
     if (now - clean_at < check_.look_lasts) return failed != 0;
-    if (is_aborted()) return true;
+    if (is_aborted(*call_.device_status)) return true;
     store_shared(check_.state->clean_at, now);
     return false;
   }
-  TUTTI_ANYWHERE uint64_t& word(int index) const { return check_.table[half_ + index]; }
-  TUTTI_ANYWHERE uint64_t wide_word(int rank, int index) const {
+  TUTTI_DEVICE uint64_t& word(int index) const { return check_.table[half_ + index]; }
+  TUTTI_DEVICE uint64_t wide_word(int rank, int index) const {
     return (load_shared(word(rank * kWords + 2 * index)) & UINT32_MAX) |
            load_shared(word(rank * kWords + 2 * index + 1)) << 32;
   }
 
   // A rank that has failed posts nothing, so that no peer takes what it sent for good.
-  TUTTI_ANYWHERE void post(bool failed) const {
+  TUTTI_DEVICE void post(bool failed) const {
     const int own = check_.rank * kWords;
     const auto tagged = [&](int index) { return round_ << 32 | check_.record[index]; };
-    for (int i = block_.thread; !failed && i < check_.copy_count * kWords; i += block_.threads)
+    for (int i = thread_; !failed && i < check_.copy_count * kWords; i += threads_)
       store_shared(check_.copies[i / kWords][half_ + own + i % kWords], tagged(i % kWords));
     if (check_.copy_count > 0) return;
-    for (int i = block_.thread; i < check_.size * kWords; i += block_.threads)
+    for (int i = thread_; i < check_.size * kWords; i += threads_)
       store_shared(word(i), !failed && i / kWords == check_.rank ? tagged(i % kWords) : 0);
   }
 
   // Each word has the round in its upper half, so it needs no fence.
-  TUTTI_ANYWHERE bool agrees() const {
+  TUTTI_DEVICE bool agrees() const {
     bool differs = false;
     bool aborted = false;
-    for (int i = block_.thread; i < check_.size * kWords && !aborted; i += block_.threads) {
+    for (int i = thread_; i < check_.size * kWords && !aborted; i += threads_) {
       uint64_t value = 0;
       for (uint32_t spins = 1; (value = load_shared(word(i))) >> 32 != (round_ & UINT32_MAX);
            ++spins) {
-        spin_once();
-        aborted = spins % kSpinsBetweenLooks == 0 && is_aborted();
+        device::spin_pause();
+        aborted = spins % kSpinsBetweenLooks == 0 && is_aborted(*call_.device_status);
         if (aborted) break;
       }
       differs |= i % kWords < RankCheck::kSignatureWords &&
                  static_cast<uint32_t>(value) != check_.record[i % kWords];
     }
-    if (block_.any(aborted)) return false;
-    if (!block_.any(differs) && !check_.balances) return true;
-    return !block_.any(block_.thread == 0 && reports_a_mismatch());
+    if (device::sync_any(aborted)) return false;
+    if (!device::sync_any(differs) && !check_.balances) return true;
+    return !device::sync_any(thread_ == 0 && reports_a_mismatch());
   }
 
-  TUTTI_ANYWHERE Signature signature_of(int rank) const {
+  TUTTI_DEVICE Signature signature_of(int rank) const {
     return std::bit_cast<Signature>(
         SignatureWords{wide_word(rank, 0), wide_word(rank, 1), wide_word(rank, 2)});
   }
 
-  TUTTI_ANYWHERE bool reports_a_mismatch() const {
+  TUTTI_DEVICE bool reports_a_mismatch() const {
     const Signature own = signature_of(check_.rank);
     uint64_t balance = 0;
     for (int peer = 0; peer < check_.size; ++peer) {
@@ -160,7 +147,8 @@ class EpilogueRun {
     return balance != 0;
   }
 
-  Block block_;
+  int thread_ = static_cast<int>(device::thread_index());
+  int threads_ = static_cast<int>(device::block_threads());
   const Epilogue& call_;
   const RankCheck& check_;
   uint64_t round_ = 1;

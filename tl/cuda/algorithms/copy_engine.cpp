@@ -30,36 +30,34 @@ std::byte* CopyEngine::slot(int rank, size_t round) const {
 
 Task CopyEngine::share_table() {
   const OobMessage mine = attempt([&] {
-    return team_.info.rank == 0 ? OobMessage{.descriptor = create_segment(sizeof(Table))}
-                                : OobMessage{};
+    return rank_ == 0 ? OobMessage{.descriptor = create_segment(sizeof(Table))} : OobMessage{};
   });
   std::vector<OobMessage> all;
   co_await team_.oob.gather("shared flags", mine, all);
   const OobMessage pinned = attempt([&] {
-    table_ =
-        map_segment((team_.info.rank == 0 ? mine : all[0]).received_descriptor(), sizeof(Table));
+    table_ = map_segment((rank_ == 0 ? mine : all[0]).received_descriptor(), sizeof(Table));
     pin_ = team_.device.gpu().pin(table_.get(), sizeof(Table));
   });
   co_await team_.oob.agree("shared flags", pinned);
 }
 
-// Each rank marks its stage, and fetches all marks as it would data.
+// Each rank marks its staging memory, and fetches all marks as it would data.
 Task CopyEngine::probe() {
   constexpr uint64_t kMark = 0x7475747469000000;
   Gpu& gpu = team_.device.gpu();
-  std::array<uint64_t, kMaxGpuRanks> marks{kMark + team_.info.rank};
-  const OobMessage marked = attempt(
-      [&] { gpu.copy(gpu.stream(), slot(team_.info.rank, 0), marks.data(), sizeof kMark); });
+  std::array<uint64_t, kMaxGpuRanks> marks{kMark + rank_};
+  const OobMessage marked =
+      attempt([&] { gpu.copy(gpu.stream(), slot(rank_, 0), marks.data(), sizeof kMark); });
   co_await until_idle(gpu);
   co_await team_.oob.agree("the links' probe", marked);
-  std::byte* const fetched = slot(team_.info.rank, 1);
+  std::byte* const fetched = slot(rank_, 1);
   OobMessage probed = attempt([&] {
-    for (int peer = 0; peer < team_.info.size; ++peer)
+    for (int peer = 0; peer < size_; ++peer)
       gpu.copy(gpu.stream(), fetched + peer * sizeof kMark, slot(peer, 0), sizeof kMark);
-    gpu.copy(gpu.stream(), marks.data(), fetched, team_.info.size * sizeof kMark);
+    gpu.copy(gpu.stream(), marks.data(), fetched, size_ * sizeof kMark);
   });
   co_await until_idle(gpu);
-  for (int peer = 0; peer < team_.info.size && !probed.failed; ++peer) {
+  for (int peer = 0; peer < size_ && !probed.failed; ++peer) {
     if (marks[peer] == kMark + peer) continue;
     probed = {.body = fmt::format("copies from the GPU of rank {} do not arrive", peer),
               .failed = true};
@@ -68,7 +66,7 @@ Task CopyEngine::probe() {
 }
 
 Task CopyEngine::open() {
-  co_await team_.info.platform.open_peer_memory(team_, kStageBytes, staging_);
+  co_await team_.info.platform.open_peer_memory(team_, kStagingBytes, staging_);
   co_await probe();
   co_await share_table();
   // A stream that is released goes on with garbage, also on a rank that has yet to hear why.
@@ -76,7 +74,7 @@ Task CopyEngine::open() {
 }
 
 void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
-  RankFlags& own = on_device(team_.info.rank);
+  RankFlags& own = on_device(rank_);
   const auto raised = StreamWatch::raise(own.stream_watch, launch.label);
   const auto signature = std::bit_cast<SignatureWords>(exchange.signature);
   const Bounds bounds = bounds_of(exchange.signature);
@@ -94,7 +92,7 @@ void CopyEngine::begin(const Exchange& exchange, const Launch& launch) const {
 
 // All peers have come to the round before, so none still waits on the flag of the one before that.
 void CopyEngine::arrive(tutti_stream_t stream, size_t round) const {
-  RankFlags& own = on_device(team_.info.rank);
+  RankFlags& own = on_device(rank_);
   const StreamMemOp ops[] = {{StreamMemOp::write, &own.arrived[(round + 1) % kCycle], 0},
                              {StreamMemOp::write, &own.arrived[round % kCycle], 1}};
   team_.device.gpu().signal(stream, ops);
@@ -103,19 +101,16 @@ void CopyEngine::arrive(tutti_stream_t stream, size_t round) const {
 template <class Word>
 void CopyEngine::await_peers(tutti_stream_t stream, Word word, uint64_t least) const {
   std::array<StreamMemOp, kMaxGpuRanks> ops{};
-  for (int step = 1; step < team_.info.size; ++step) {
-    ops[step - 1] = {StreamMemOp::wait, word(on_device((team_.info.rank + step) % team_.info.size)),
-                     least};
-  }
-  team_.device.gpu().signal(stream, std::span(ops).first(team_.info.size - 1));
+  for (int step = 1; step < size_; ++step)
+    ops[step - 1] = {StreamMemOp::wait, word(on_device((rank_ + step) % size_)), least};
+  team_.device.gpu().signal(stream, std::span(ops).first(size_ - 1));
 }
 
 // A round is staged before the one before it is fetched, which hides its barrier. Its slot is free
 // by then: a rank arrives at a round after it has fetched the last but one.
 void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
-  const int rank = team_.info.rank;
   const bool one_input = exchange.signature.collective != TUTTI_ALLTOALL;
-  const size_t room = one_input ? kSlotBytes : round_down(kSlotBytes / team_.info.size, 4 * kKiB);
+  const size_t room = one_input ? kSlotBytes : round_down(kSlotBytes / size_, 4 * kKiB);
   const size_t rounds = kCycle * std::max<size_t>(1, divide_up(exchange.longest(), kCycle * room));
   const size_t even = round_up(divide_up(exchange.longest(), rounds), 4 * kKiB);
   const size_t chunk = std::min(std::max(even, kLeastChunk), room);
@@ -126,17 +121,17 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
     if (bytes > 0 && to != from) team_.device.gpu().copy(launch.stream, to, from, bytes);
   };
   const auto stage = [&](size_t round) {
-    for (int step = 1; step < (one_input ? 2 : team_.info.size); ++step) {
-      const int peer = (rank + step) % team_.info.size;
+    for (int step = 1; step < (one_input ? 2 : size_); ++step) {
+      const int peer = (rank_ + step) % size_;
       const Extent part = exchange.sends[peer].slice(round * chunk, chunk);
-      move(staged(rank, peer, round), part.data, part.bytes);
+      move(staged(rank_, peer, round), part.data, part.bytes);
     }
     arrive(launch.stream, round);
   };
 
   begin(exchange, launch);
   stage(0);
-  move(exchange.receives[rank].data, exchange.sends[rank].data, exchange.receives[rank].bytes);
+  move(exchange.receives[rank_].data, exchange.sends[rank_].data, exchange.receives[rank_].bytes);
   for (size_t round = 0; round < rounds; ++round) {
     await_peers(launch.stream, [&](RankFlags& flags) { return &flags.arrived[round % kCycle]; }, 1);
     for (size_t side = 0; round == 0 && side < Bounds().size(); ++side) {
@@ -145,13 +140,13 @@ void CopyEngine::enqueue(const Exchange& exchange, const Launch& launch) {
           bounds_of(exchange.signature)[side]);
     }
     if (round + 1 < rounds) stage(round + 1);
-    for (int step = 1; step < team_.info.size; ++step) {
-      const int peer = (rank + step) % team_.info.size;
+    for (int step = 1; step < size_; ++step) {
+      const int peer = (rank_ + step) % size_;
       const Extent part = exchange.receives[peer].slice(round * chunk, chunk);
-      move(part.data, staged(peer, rank, round), part.bytes);
+      move(part.data, staged(peer, rank_, round), part.bytes);
     }
   }
-  const StreamMemOp clear = StreamWatch::clear(on_device(rank).stream_watch);
+  const StreamMemOp clear = StreamWatch::clear(on_device(rank_).stream_watch);
   team_.device.gpu().signal(launch.stream, {&clear, 1});
   queue_epilogue(team_, launch.stream, exchange, {}, &static_cast<Table*>(pin_.get())->alarm);
 }
@@ -168,17 +163,16 @@ int CopyEngine::find_late() const {
     std::ranges::transform(ranks[rank].signature, words.begin(), load_word);
     return Header{std::bit_cast<Signature>(words)};
   };
-  const int rank = team_.info.rank;
   for (size_t flag = 0; flag < kCycle; ++flag) {
-    if (!is_at(rank, flag)) continue;
-    for (int peer = 0; peer < team_.info.size; ++peer) {
+    if (!is_at(rank_, flag)) continue;
+    for (int peer = 0; peer < size_; ++peer) {
       if (load_word(ranks[peer].arrived[flag]) == 0) return peer;
-      const Header mine = header(rank);
+      const Header mine = header(rank_);
       const Header theirs = header(peer);
       // No peer gets to its next call while this rank stays at a cycle's first round of this one.
-      if (flag == 0 && mine != theirs && is_at(rank, 0) &&
-          StreamWatch::lasts(ranks[rank].stream_watch))
-        throw Mismatch(rank, mine, peer, theirs);
+      if (flag == 0 && mine != theirs && is_at(rank_, 0) &&
+          StreamWatch::lasts(ranks[rank_].stream_watch))
+        throw Mismatch(rank_, mine, peer, theirs);
     }
   }
   return kOwnWork;
@@ -188,7 +182,7 @@ int CopyEngine::find_late() const {
 // needed.
 bool CopyEngine::release() const {
   bool needed = false;
-  for (RankFlags& flags : std::span(on_host().ranks, team_.info.size)) {
+  for (RankFlags& flags : std::span(on_host().ranks, size_)) {
     for (const std::span<uint64_t> words :
          {std::span<uint64_t>(flags.arrived), std::span<uint64_t>(flags.bounds)}) {
       for (uint64_t& word : words) needed |= std::atomic_ref(word).exchange(kReleased) != kReleased;
@@ -202,7 +196,7 @@ Need CopyEngine::serve() {
   if (!interval_.due()) return Need::watch;
   try {
     team_.status.check();
-    StreamWatch::Words& words = on_host().ranks[team_.info.rank].stream_watch;
+    StreamWatch::Words& words = on_host().ranks[rank_].stream_watch;
     stream_watch_.look(words, team_.status, StreamWatch::lasts(words) ? find_late() : kOwnWork);
   } catch (...) {
     team_.status.fail_by_current();

@@ -1,4 +1,5 @@
-// `copy_engine`: copies and stream memory operations, so that no SM waits for a peer.
+// `copy_engine`: copies and stream memory operations, so that no SM waits for a peer. The thread
+// that enqueues calls `enqueue`, the proxy thread `serve`, and the watchdog `release_streams`.
 #pragma once
 
 #include "core/fault/stream_watch.h"
@@ -6,13 +7,14 @@
 
 namespace tutti::cuda_tl {
 
-// A rank stages a chunk at home, the ranks meet, and each copies from the others' stages. A graph
-// replays constants, so slots and flags go round in threes, and a call has whole cycles of rounds.
+// A rank stages a chunk in its own memory, the streams pass a barrier, and each copies from the
+// others. A graph replays constants, so slots and flags go round in threes, and a call has whole
+// cycles of rounds.
 class CopyEngine final : public Channel {
  public:
   static constexpr size_t kCycle = 3;
   static constexpr size_t kSlotBytes = 8 * kMiB;
-  static constexpr size_t kStageBytes = kCycle * kSlotBytes;
+  static constexpr size_t kStagingBytes = kCycle * kSlotBytes;
   static constexpr uint64_t kReleased = uint64_t{1} << 61;  // in a flag, it ends any wait
 
   // The halves of a call's 64-bit hash, each also negated. Waiting for at least all four is waiting
@@ -55,6 +57,8 @@ class CopyEngine final : public Channel {
   bool release() const;
 
   const TeamView& team_;
+  const int rank_ = team_.info.rank;
+  const int size_ = team_.info.size;
   std::unique_ptr<PeerMemory> staging_;
   std::shared_ptr<std::byte> table_;
   HostRegistration pin_;

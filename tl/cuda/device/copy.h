@@ -1,31 +1,34 @@
-// Copies by warps, a tile at a time, at any alignment.
+// Copies by all warps of a block, a tile at a time, at any alignment. One warp lists the copies in
+// shared memory, and after a barrier all do them.
 #pragma once
 
 #include "tl/cuda/device/memory.h"
 
 namespace tutti::cuda_tl {
 
-// Deals the tiles of `bytes` for each of `peers` ranks to the block's warps, as work(lane, peer,
+// What a warp loads or stores with one instruction.
+inline constexpr uint32_t kRowBytes = kLanes * kVectorBytes;
+
+// Deals the tiles of `bytes` for each of `peers` ranks to the block's warps, as body(lane, peer,
 // at). Neighbouring warps get different peers, from `first` on, so that all links are busy at once.
-template <uint32_t kBytes, class Block, class Body>
-TUTTI_DEVICE void each_tile(Block block, int first, int peers, uint32_t bytes, Body work) {
-  block.each([&](uint32_t thread) {
-    // A division takes long, and these numbers are small enough for a float to get it right.
-    const auto over_peers = [&](uint32_t warps) {
-      return static_cast<uint32_t>((static_cast<float>(warps) + 0.5F) * reciprocal(peers));
-    };
-    const uint32_t warp = thread / kLanes;
-    const uint32_t warps = block.threads() / kLanes;
-    const uint32_t tiles_a_step = over_peers(warps);
-    uint32_t tile = over_peers(warp);
-    int index = warp - tile * peers;
-    while (tile * kBytes < bytes) {
-      work(thread % kLanes, first + index - (first + index < peers ? 0 : peers), tile * kBytes);
-      index += warps - tiles_a_step * peers;
-      tile += tiles_a_step + (index < peers ? 0 : 1);
-      index -= index < peers ? 0 : peers;
-    }
-  });
+template <uint32_t kBytes, class Body>
+TUTTI_DEVICE void each_tile(int first, int peers, uint32_t bytes, Body body) {
+  // A division takes long, and these numbers are small enough for a float to get it right.
+  const auto over_peers = [&](uint32_t warps) {
+    return static_cast<uint32_t>((static_cast<float>(warps) + 0.5F) * reciprocal(peers));
+  };
+  const uint32_t warp = thread_index() / kLanes;
+  const uint32_t warps = block_threads() / kLanes;
+  const uint32_t tiles_a_step = over_peers(warps);
+  uint32_t tile = over_peers(warp);
+  int index = warp - tile * peers;
+  while (tile * kBytes < bytes) {
+    body(thread_index() % kLanes, first + index - (first + index < peers ? 0 : peers),
+         tile * kBytes);
+    index += warps - tiles_a_step * peers;
+    tile += tiles_a_step + (index < peers ? 0 : 1);
+    index -= index < peers ? 0 : peers;
+  }
 }
 
 // The 16 bytes that begin `shift` bytes into `a`, followed by `b`.
@@ -55,22 +58,20 @@ class Tile {
   }
 
  private:
-  static constexpr uint32_t kRow = kLanes * kVectorBytes;
-
   TUTTI_DEVICE uint32_t whole() const { return bytes_ / kVectorBytes * kVectorBytes; }
   TUTTI_DEVICE uint32_t odd_byte() const { return whole() + lane_; }
   template <class Body>
-  TUTTI_DEVICE void each_row(Body work) const {
+  TUTTI_DEVICE void each_row(Body body) const {
     TUTTI_UNROLL
-    for (uint32_t row = 0; row < kTileBytes / kRow; ++row) {
-      const uint32_t at = row * kRow + lane_ * kVectorBytes;
-      if (at < whole()) work(row, at);
+    for (uint32_t row = 0; row < kTileBytes / kRowBytes; ++row) {
+      const uint32_t at = row * kRowBytes + lane_ * kVectorBytes;
+      if (at < whole()) body(row, at);
     }
   }
 
   uint32_t lane_;
   uint32_t bytes_;
-  Vector rows_[kTileBytes / kRow] = {};
+  Vector rows_[kTileBytes / kRowBytes] = {};
   std::byte odd_{};
 };
 
@@ -79,7 +80,6 @@ class Tile {
 template <Space kTo, Space kFrom>
 TUTTI_DEVICE void copy_shifted(uint32_t lane, std::byte* to, const std::byte* from,
                                uint32_t bytes) {
-  constexpr uint32_t kRow = kLanes * kVectorBytes;
   constexpr uint32_t kRows = 2;
   uint32_t head = (kVectorBytes - offset_in(kVectorBytes, to)) % kVectorBytes;
   const uint32_t shift = (offset_in(kVectorBytes, from) + head) % kVectorBytes;
@@ -89,18 +89,18 @@ TUTTI_DEVICE void copy_shifted(uint32_t lane, std::byte* to, const std::byte* fr
   const uint32_t end = head + (bytes > reach ? (bytes - reach) / kVectorBytes * kVectorBytes : 0);
   const std::byte first = lane < head ? from[lane] : std::byte{};
   const std::byte last = end + lane < bytes ? from[end + lane] : std::byte{};
-  for (uint32_t at = head + lane * kVectorBytes; at < end; at += kRows * kRow) {
+  for (uint32_t at = head + lane * kVectorBytes; at < end; at += kRows * kRowBytes) {
     Vector values[kRows][2] = {};
     TUTTI_UNROLL
     for (uint32_t row = 0; row < kRows; ++row) {
-      if (at + row * kRow >= end) continue;
-      values[row][0] = load_vector<kFrom>(from + (at - shift) + row * kRow);
-      values[row][1] = load_vector<kFrom>(from + (at - shift) + row * kRow + kVectorBytes);
+      if (at + row * kRowBytes >= end) continue;
+      values[row][0] = load_vector<kFrom>(from + (at - shift) + row * kRowBytes);
+      values[row][1] = load_vector<kFrom>(from + (at - shift) + row * kRowBytes + kVectorBytes);
     }
     TUTTI_UNROLL
     for (uint32_t row = 0; row < kRows; ++row) {
-      if (at + row * kRow >= end) continue;
-      store_vector<kTo>(to + at + row * kRow, shifted(values[row][0], values[row][1], shift));
+      if (at + row * kRowBytes >= end) continue;
+      store_vector<kTo>(to + at + row * kRowBytes, shifted(values[row][0], values[row][1], shift));
     }
   }
   if (lane < head) to[lane] = first;
@@ -109,10 +109,10 @@ TUTTI_DEVICE void copy_shifted(uint32_t lane, std::byte* to, const std::byte* fr
 
 // Does the first `count` moves to `kTo`, of at most `most` bytes each. A function of its own, so
 // that the registers go to loads in flight and not to the callers' state.
-template <Space kTo, Space kFrom, class Block>
-TUTTI_DEVICE_CALL void run_moves(Block block, int count, uint32_t most) {
-  each_tile<kTileBytes>(block, 0, count, most, [&](uint32_t lane, int index, uint32_t at) {
-    const Move move = block.shared_mem().moves[static_cast<int>(kTo)][index];
+template <Space kTo, Space kFrom>
+TUTTI_DEVICE_CALL void run_moves(int count, uint32_t most) {
+  each_tile<kTileBytes>(0, count, most, [&](uint32_t lane, int index, uint32_t at) {
+    const Move move = moves_to(kTo)[index];
     if (at >= move.bytes || move.to == move.from) return;
     if (offset_in(kVectorBytes, move.to) == 0 && offset_in(kVectorBytes, move.from) == 0) {
       Tile<kFrom>(lane, move.from + at, least(kTileBytes, move.bytes - at))
@@ -124,20 +124,19 @@ TUTTI_DEVICE_CALL void run_moves(Block block, int count, uint32_t most) {
   });
 }
 
-// Copies a user's `bytes` to `start` in each of the board's first `count` sinks that is not null.
+// Copies a user's `bytes` to `start` in each of SharedMem's first `count` sinks that is not null.
 // They are read once, as an SM's requests to read take turns with its stores. Sink 0 is in
 // `kFirst`, and the others are users'.
-template <Space kFirst, class Block>
-TUTTI_DEVICE_CALL void spread(Block block, const std::byte* from, uint32_t bytes, int count,
-                              size_t start) {
-  const auto each_sink = [&](auto work) {
+template <Space kFirst>
+TUTTI_DEVICE_CALL void spread(const std::byte* from, uint32_t bytes, int count, size_t start) {
+  const auto each_sink = [&](auto body) {
     for (int index = 0; index < count; ++index) {
-      if (std::byte* const sink = block.shared_mem().sinks[index]) work(index, sink + start);
+      if (std::byte* const sink = shared_mem().sinks[index]) body(index, sink + start);
     }
   };
   size_t offsets = offset_in(kVectorBytes, from);
   each_sink([&](int /*index*/, std::byte* to) { offsets |= offset_in(kVectorBytes, to); });
-  each_tile<kTileBytes>(block, 0, 1, bytes, [&](uint32_t lane, int /*only*/, uint32_t at) {
+  each_tile<kTileBytes>(0, 1, bytes, [&](uint32_t lane, int /*only*/, uint32_t at) {
     const uint32_t part = least(kTileBytes, bytes - at);
     if (offsets != 0) {
       return each_sink([&](int /*index*/, std::byte* to) {
@@ -163,21 +162,20 @@ struct Ranks {
 };
 
 // Lists `move_of(peer)` for run_moves. A barrier comes before this and after it.
-template <Space kTo, class Block, class MoveOf>
-TUTTI_DEVICE void plan_moves(Block block, int size, Ranks peers, MoveOf move_of) {
-  on_planner(block, peers.count, [&](int index) {
+template <Space kTo, class MoveOf>
+TUTTI_DEVICE void plan_moves(int size, Ranks peers, MoveOf move_of) {
+  on_planner(peers.count, [&](int index) {
     const int peer = peers.first + index;
-    block.shared_mem().moves[static_cast<int>(kTo)][index] =
-        move_of(peer < size ? peer : peer - size);
+    moves_to(kTo)[index] = move_of(peer < size ? peer : peer - size);
   });
 }
 
-// The block has passed a barrier since it last wrote to `kTo`.
-template <Space kTo, Space kFrom, class Block>
-TUTTI_DEVICE void copy(Block block, std::byte* to, const std::byte* from, uint32_t bytes) {
-  plan_moves<kTo>(block, 1, {0, 1}, [&](int) { return Move{to, from, bytes}; });
-  block.sync();
-  run_moves<kTo, kFrom>(block, 1, bytes);
+// One copy, for all threads. The block has passed a barrier since its last copy to `kTo`.
+template <Space kTo, Space kFrom>
+TUTTI_DEVICE void copy(std::byte* to, const std::byte* from, uint32_t bytes) {
+  plan_moves<kTo>(1, {0, 1}, [&](int) { return Move{to, from, bytes}; });
+  sync_block();
+  run_moves<kTo, kFrom>(1, bytes);
 }
 
 }  // namespace tutti::cuda_tl

@@ -1,58 +1,50 @@
-// How a kernel finds what it sends to each peer, and receives from it.
+// How a kernel finds what it sends to each peer, and receives from it. Each `Shape` here has
+// send(peer), receive(peer) and longest().
 #pragma once
 
-#include "tl/cuda/device/collective.h"
+#include "core/transport/epilogue_body.h"
+#include "tl/cuda/device/memory.h"
 
 namespace tutti::cuda_tl {
 
-// Even blocks are worked out. A table would make each launch larger and cost a microsecond of
+// Even extents are worked out. A table would make each launch larger and cost a microsecond of
 // misses in the constant cache.
 struct EvenExtents {
   static constexpr bool kUneven = false;
-  const KernelArgs& work;
+  const KernelArgs& args;
 
-  TUTTI_DEVICE Extent send(int peer) const { return block_of(work.sends, work.only_send, peer); }
+  TUTTI_DEVICE Extent send(int peer) const { return extent_of(args.input, args.only_send, peer); }
   TUTTI_DEVICE Extent receive(int peer) const {
-    return block_of(work.receives, work.only_receive, peer);
+    return extent_of(args.output, args.only_receive, peer);
   }
-  TUTTI_DEVICE size_t longest() const { return work.longest; }
+  TUTTI_DEVICE size_t longest() const { return args.longest; }
 
-  TUTTI_DEVICE Extent block_of(const Blocks& blocks, int only, int peer) const {
-    const size_t at = peer * blocks.stride;
-    if ((only >= 0 && only != peer) || at >= blocks.bytes) return {};
-    return {blocks.data + at, least(work.longest, blocks.bytes - at)};
+  TUTTI_DEVICE Extent extent_of(const Buffer& buffer, int only, int peer) const {
+    const size_t at = peer * buffer.stride;
+    if ((only >= 0 && only != peer) || at >= buffer.bytes) return {};
+    return {buffer.data + at, least(args.longest, buffer.bytes - at)};
   }
 };
 
-// The same for an allgather alone. Its packets are so quick that each instruction shows.
-struct GatherExtents {
-  static constexpr bool kUneven = false;
-  const KernelArgs& work;
-
-  TUTTI_DEVICE Extent send(int /*peer*/) const { return {work.sends.data, work.longest}; }
-  TUTTI_DEVICE Extent receive(int peer) const {
-    return {work.receives.data + peer * work.longest, work.longest};
-  }
-  TUTTI_DEVICE size_t longest() const { return work.longest; }
-};
-
-// And for an allreduce by `packet`.
+// A shortcut for an allgather, or else an allreduce, that is so quick that each instruction shows.
+template <bool kGathers>
 struct WholeExtents {
   static constexpr bool kUneven = false;
-  const KernelArgs& work;
+  const KernelArgs& args;
 
-  TUTTI_DEVICE Extent send(int /*peer*/) const { return {work.sends.data, work.longest}; }
-  TUTTI_DEVICE Extent receive(int /*peer*/) const { return {work.receives.data, work.longest}; }
-  TUTTI_DEVICE size_t longest() const { return work.longest; }
+  TUTTI_DEVICE Extent send(int /*peer*/) const { return {args.input.data, args.longest}; }
+  TUTTI_DEVICE Extent receive(int peer) const {
+    return {args.output.data + (kGathers ? peer * args.longest : 0), args.longest};
+  }
+  TUTTI_DEVICE size_t longest() const { return args.longest; }
 };
 
 struct UnevenExtents {
   static constexpr bool kUneven = true;
-  const SharedMem& shared_mem;
   size_t most;
 
-  TUTTI_DEVICE Extent send(int peer) const { return shared_mem.extents.sends[peer]; }
-  TUTTI_DEVICE Extent receive(int peer) const { return shared_mem.extents.receives[peer]; }
+  TUTTI_DEVICE static Extent send(int peer) { return shared_mem().extents.sends[peer]; }
+  TUTTI_DEVICE static Extent receive(int peer) { return shared_mem().extents.receives[peer]; }
   TUTTI_DEVICE size_t longest() const { return most; }
 };
 
@@ -72,37 +64,33 @@ TUTTI_DEVICE bool overlap(Extent a, Extent b) {
   return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
 }
 
-// Puts the extents on the board. Counts in device memory that make no sense fail the team.
-template <class Block>
-TUTTI_DEVICE UnevenExtents read_tables(Block block, const Peers& peers, const Tables& tables) {
-  Extents& extents = block.shared_mem().extents;
-  block.each([&](int peer) {
-    if (peer >= peers.size) return;
-    Extent& send = extents.sends[peer] = tables.extents.sends[peer];
-    Extent& receive = extents.receives[peer] = tables.extents.receives[peer];
-    if (!tables.send_counts.counts) return;
-    if (!divide(tables.send_counts, tables.element_bytes, peer, send) ||
-        !divide(tables.receive_counts, tables.element_bytes, peer, receive) ||
-        (peer == peers.rank && send.bytes != receive.bytes)) {
-      report_failure(*peers.device_status, DeviceStatus::kBadCounts);
+// For all threads. Puts the extents in shared memory. Counts in device memory that make no sense
+// fail the team, and all threads know it by the time this returns.
+TUTTI_DEVICE UnevenExtents read_tables(const TeamArgs& team, const Tables& tables) {
+  Extents& extents = shared_mem().extents;
+  const int own = static_cast<int>(thread_index());
+  if (own < team.size) {
+    Extent& send = extents.sends[own] = tables.extents.sends[own];
+    Extent& receive = extents.receives[own] = tables.extents.receives[own];
+    if (tables.send_counts.counts &&
+        (!divide(tables.send_counts, tables.element_bytes, own, send) ||
+         !divide(tables.receive_counts, tables.element_bytes, own, receive) ||
+         (own == team.rank && send.bytes != receive.bytes))) {
+      report_failure(*team.device_status, DeviceStatus::kBadCounts);
     }
-  });
-  block.sync();
+  }
+  sync_block();
   if (tables.receive_counts.displacements) {
-    block.each([&](int peer) {
-      for (int before = 0; peer < peers.size && before < peer; ++before) {
-        if (overlap(extents.receives[before], extents.receives[peer]))
-          return report_failure(*peers.device_status, DeviceStatus::kBadCounts);
-      }
-    });
-    block.sync();
+    for (int before = 0; own < team.size && before < own; ++before) {
+      if (overlap(extents.receives[before], extents.receives[own]))
+        report_failure(*team.device_status, DeviceStatus::kBadCounts);
+    }
+    sync_block();
   }
   size_t most = 0;
-  for (int peer = 0; peer < peers.size; ++peer) {
-    if (extents.sends[peer].bytes > most) most = extents.sends[peer].bytes;
-    if (extents.receives[peer].bytes > most) most = extents.receives[peer].bytes;
-  }
-  return {block.shared_mem(), most};
+  for (int peer = 0; peer < team.size; ++peer)
+    most = std::max(most, std::max(extents.sends[peer].bytes, extents.receives[peer].bytes));
+  return {most};
 }
 
 }  // namespace tutti::cuda_tl

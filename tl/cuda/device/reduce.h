@@ -1,6 +1,6 @@
 // Reduces in rank order. A kernel is made with a Reducer, which is NoReducer, AnyReducer or Sums:
-//   vector(work, operands)   reduces a vector from each source
-//   Accumulator                    takes 8 bytes from each rank in turn, and gives their result
+//   vector(args, operands)   reduces a vector from each source
+//   Accumulator              takes 8 bytes from each rank in turn, and gives their result
 #pragma once
 
 #include <bit>
@@ -89,7 +89,7 @@ struct NoReducer {
   struct Accumulator {
     uint64_t only = 0;
     TUTTI_DEVICE void add(int /*rank*/, uint64_t word) { only = word; }
-    TUTTI_DEVICE uint64_t result(const KernelArgs& /*work*/, int /*ranks*/) const { return only; }
+    TUTTI_DEVICE uint64_t result(const KernelArgs& /*args*/, int /*ranks*/) const { return only; }
   };
 };
 
@@ -98,10 +98,10 @@ inline constexpr bool kReduces = !std::is_same_v<Reducer, NoReducer>;
 
 // Type and op are chosen for each vector, in a function of its own, so one kernel serves them all.
 struct AnyReducer {
-  TUTTI_DEVICE static Vector vector(const KernelArgs& work, Operands in) {
-    return with_constant<0, kTypeCount>(work.signature.type, [&](auto constant) {
+  TUTTI_DEVICE static Vector vector(const KernelArgs& args, Operands in) {
+    return with_constant<0, kTypeCount>(args.signature.type, [&](auto constant) {
       constexpr auto kType = static_cast<tutti_type_t>(decltype(constant)::value);
-      return reduce_type<kType>(work.signature.op, in.sources, in.ranks, in.at, in.scale);
+      return reduce_type<kType>(args.signature.op, in.sources, in.ranks, in.at, in.scale);
     });
   }
 
@@ -113,8 +113,8 @@ struct AnyReducer {
       values[rank] = {word, 0};
       sources[rank] = reinterpret_cast<const std::byte*>(&values[rank]);
     }
-    TUTTI_DEVICE uint64_t result(const KernelArgs& work, int ranks) const {
-      return vector(work, {sources, ranks, 0, work.scale}).low;
+    TUTTI_DEVICE uint64_t result(const KernelArgs& args, int ranks) const {
+      return vector(args, {sources, ranks, 0, args.scale}).low;
     }
   };
 };
@@ -126,8 +126,8 @@ struct Sums {
   using Sum = Reduction<T, TUTTI_SUM>;
   using Average = Reduction<T, TUTTI_AVG>;
 
-  TUTTI_DEVICE static Vector vector(const KernelArgs& work, Operands in) {
-    return work.signature.op == TUTTI_SUM ? reduce_vector<T, TUTTI_SUM, false>(in)
+  TUTTI_DEVICE static Vector vector(const KernelArgs& args, Operands in) {
+    return args.signature.op == TUTTI_SUM ? reduce_vector<T, TUTTI_SUM, false>(in)
                                           : reduce_vector<T, TUTTI_AVG, false>(in);
   }
 
@@ -143,11 +143,11 @@ struct Sums {
         sums[j] = rank == 0 ? value : Sum::combine(sums[j], value);
       }
     }
-    TUTTI_DEVICE uint64_t result(const KernelArgs& work, int ranks) const {
+    TUTTI_DEVICE uint64_t result(const KernelArgs& args, int ranks) const {
       Elements<T, kCount> result;
       TUTTI_UNROLL
       for (int j = 0; j < kCount; ++j) {
-        result.each[j] = work.signature.op == TUTTI_SUM ? Sum::finish(sums[j], ranks)
+        result.each[j] = args.signature.op == TUTTI_SUM ? Sum::finish(sums[j], ranks)
                                                         : Average::finish(sums[j], ranks);
       }
       return std::bit_cast<uint64_t>(result);
@@ -171,31 +171,20 @@ TUTTI_DEVICE void store_part(std::byte* to, Vector value, uint32_t bytes) {
   }
 }
 
-// Puts each rank's source, and one sink, on the board. A barrier comes before this and after it.
-template <class Block, class Source>
-TUTTI_DEVICE void plan_reduction(Block block, int ranks, Source source, std::byte* sink) {
-  on_planner(block, ranks, [&](int peer) {
-    block.shared_mem().sources[peer] = source(peer);
-    block.shared_mem().sinks[peer] = sink;
-  });
-}
-
-// Takes `bytes` from `start` on. The sources are aligned, and readable up to a whole vector. Each
-// of the first `sinks` that is not null gets the result.
-template <class Reducer, Space kTo, class Block>
-TUTTI_DEVICE void reduce(Block block, const KernelArgs& work, int ranks, int sinks, size_t start,
+// For all threads. Takes `bytes` from `start` on of SharedMem's sources, which are aligned, and
+// readable up to a whole vector. Each of its first `sinks` that is not null gets the result.
+template <class Reducer, Space kTo>
+TUTTI_DEVICE void reduce(const KernelArgs& args, int ranks, int sinks, size_t start,
                          uint32_t bytes) {
-  const SharedMem& shared_mem = block.shared_mem();
-  block.each([&](uint32_t thread) {
-    for (uint32_t at = thread * kVectorBytes; at < bytes; at += block.threads() * kVectorBytes) {
-      const Vector result =
-          Reducer::vector(work, {shared_mem.sources, ranks, start + at, work.scale});
-      for (int i = 0; i < sinks; ++i) {
-        if (shared_mem.sinks[i])
-          store_part<kTo>(shared_mem.sinks[i] + start + at, result, bytes - at);
-      }
+  for (uint32_t at = thread_index() * kVectorBytes; at < bytes;
+       at += block_threads() * kVectorBytes) {
+    const Vector result =
+        Reducer::vector(args, {shared_mem().sources, ranks, start + at, args.scale});
+    for (int i = 0; i < sinks; ++i) {
+      if (shared_mem().sinks[i])
+        store_part<kTo>(shared_mem().sinks[i] + start + at, result, bytes - at);
     }
-  });
+  }
 }
 
 }  // namespace tutti::cuda_tl

@@ -1,4 +1,4 @@
-// The memory that each rank shares for messages, and what a kernel is told about them.
+// The memory that each rank shares for send/recv, and what the kernel is told about the ops.
 #pragma once
 
 #include "tl/cuda/window.h"
@@ -8,9 +8,9 @@ namespace tutti::cuda_tl {
 // A message goes in stripes, each through slots of its own. A block moves one stripe of every op,
 // or several where the rank has little room on its GPU.
 inline constexpr int kMaxStripes = 16;
-inline constexpr uint64_t kMessageSlots = 4;
+inline constexpr uint64_t kP2pSlots = 4;
 inline constexpr int kMaxP2pOps = 2 * kMaxGpuRanks;
-static_assert(kMaxP2pOps <= kLanes, "the first warp watches the legs");
+static_assert(kMaxP2pOps <= kLanes, "the first warp watches the ops");
 
 // How far one stripe has come with an op. Between ops, all but `steps` is zero.
 struct Progress {
@@ -35,7 +35,7 @@ struct P2pBuffers {
   struct alignas(128) Flags {
     uint64_t filled;  // of its pieces for this rank
     uint64_t freed;   // of this rank's for it
-    Header headers[kMessageSlots];
+    Header headers[kP2pSlots];
   } flags[kMaxGpuRanks][kMaxStripes];
   Probes probes;
 
@@ -55,7 +55,7 @@ struct KernelOp {
   P2pBuffers* theirs;
   uint64_t ticket;
   float timeout;
-  uint32_t share;  // of a p2p buffers's slots, in bytes
+  uint32_t share;  // of P2pBuffers::slots, in bytes
   uint32_t slot_bytes;
   uint16_t first;  // of its messages, among the launch's
   uint16_t count;
@@ -63,7 +63,7 @@ struct KernelOp {
   uint8_t stripes;
 };
 
-struct Round {
+struct P2pArgs {
   P2pBuffers* own;
   DeviceStatus* device_status;
   uint8_t rank;
@@ -76,16 +76,16 @@ struct Round {
 };
 
 // A launch costs more the larger its parameters are, so there is a kernel for each of these.
-inline constexpr size_t kRoundSizes[] = {8, 64, kMaxDeviceMessages};
+inline constexpr size_t kP2pCapacities[] = {8, 64, kMaxDeviceMessages};
 
 template <size_t kMessageCount>
-struct RoundOf {
-  Round round;
+struct P2pParameter {
+  P2pArgs args;
   KernelOp ops[std::min<size_t>(kMessageCount, kMaxP2pOps)];
   KernelMessage messages[kMessageCount];
 };
 
 // An op's place in DeviceStatus::outcomes.
-constexpr int way_index(int peer, bool sends) { return 2 * peer + (sends ? 1 : 0); }
+constexpr int op_index(int peer, bool sends) { return 2 * peer + (sends ? 1 : 0); }
 
 }  // namespace tutti::cuda_tl

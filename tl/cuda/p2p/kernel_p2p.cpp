@@ -1,4 +1,5 @@
-// Connects the p2p buffers of two ranks, and launches the kernel that moves their messages.
+// Connects the P2pBuffers of two ranks, and launches the send/recv kernel: on the caller's thread
+// for ops on a stream, and from `pump` for the others.
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -7,7 +8,7 @@
 #include "tl/cuda/channel.h"
 #include "tl/cuda/kernel_launcher.h"
 #include "tl/cuda/kernels.h"
-#include "tl/cuda/plan.h"
+#include "tl/cuda/p2p/plan.h"
 #include "tl/cuda/setup/probe.h"
 
 namespace tutti::cuda_tl {
@@ -24,7 +25,7 @@ class KernelP2p final : public P2pTransport {
     own_.reset();
   }
 
-  // By descriptor alone: a receiver frees slots in the p2p buffers of a sender that may have left.
+  // By descriptor alone: a receiver frees slots in the P2pBuffers of a sender that may have left.
   Task connect(const Pair& pair) override {
     const OobMessage mine = attempt([&] { return offer(*pair.facts.gpus); });
     co_await until(kOwnWork, [&] { return mine.failed || cleared_->reached(); });
@@ -32,16 +33,16 @@ class KernelP2p final : public P2pTransport {
     co_await pair.swap(mine, theirs);
     const OobMessage mapped = attempt([&] {
       const auto scope = context_.enter();
-      const auto [room, stripes] = theirs.as<Terms>();
+      const auto [handle, stripes] = theirs.as<Terms>();
       mappings_[pair.peer] =
-          map_offer(room, theirs.received_descriptor(), context_.device(), false);
+          map_offer(handle, theirs.received_descriptor(), context_.device(), false);
       plans_[pair.peer] =
           plan_op(team_.info.size, pair.peer, std::min(stripes, mine.as<Terms>().stripes),
                   static_cast<P2pBuffers*>(mappings_[pair.peer].get()));
     });
     co_await pair.swap(mapped, theirs);
 
-    ProbeLinks links{.rank = team_.info.rank};
+    ProbeArgs links{.rank = team_.info.rank};
     links.probes[team_.info.rank] = &static_cast<P2pBuffers*>(own_.get())->probes;
     links.probes[pair.peer] = &plans_[pair.peer].theirs->probes;
     std::unique_ptr<Event> probed;
@@ -97,7 +98,7 @@ class KernelP2p final : public P2pTransport {
 
  private:
   struct Terms {
-    IpcHandle room;
+    IpcHandle handle;
     int stripes;
   };
 
@@ -111,7 +112,7 @@ class KernelP2p final : public P2pTransport {
   // Has an op pumped until it ends, or until a failure ends its task.
   struct Listed {
     Listed(KernelP2p& p2p, const P2pOp& op)
-        : mutex(p2p.mutex_), active(p2p.active_[way_index(op.peer, op.sends)]) {
+        : mutex(p2p.mutex_), active(p2p.active_[op_index(op.peer, op.sends)]) {
       active.op = &op;
     }
     Listed(const Listed&) = delete;
@@ -148,14 +149,14 @@ class KernelP2p final : public P2pTransport {
     // The two know nothing of the other ranks' GPUs.
     const int blocks = launcher_.load(gpus, gpus.max_on_one_gpu > 1 ? team_.info.size : 1);
     if (!own_) {
-      DeviceMemory room =
+      DeviceMemory buffers =
           allocate_shareable(Sharing::descriptor, context_.device(), sizeof(P2pBuffers));
-      check(cudaMemsetAsync(room.get(), 0, offsetof(P2pBuffers, slots), gpu().stream()),
-            "clear the mailroom");
+      check(cudaMemsetAsync(buffers.get(), 0, offsetof(P2pBuffers, slots), gpu().stream()),
+            "clear the buffers for send/recv");
       finished_ = gpu().event();
       cleared_ = gpu().event();
       cleared_->record(gpu().stream());
-      own_ = std::move(room);
+      own_ = std::move(buffers);
       std::atomic_ref(team_.device.status().failed_words[1]) =
           &static_cast<P2pBuffers*>(own_.get())->failed;
     }
@@ -168,27 +169,27 @@ class KernelP2p final : public P2pTransport {
     return offered;
   }
 
-  template <size_t kSize = 0>
-  void start(KernelOps ops, const P2pLaunch& launch, Round round) const {
-    if constexpr (kSize + 1 < std::size(kRoundSizes)) {
+  template <size_t kIndex = 0>
+  void start(KernelOps ops, const P2pLaunch& launch, P2pArgs args) const {
+    if constexpr (kIndex + 1 < std::size(kP2pCapacities)) {
       size_t messages = 0;
       for (const P2pOp* op : ops) messages += op->messages.size();
-      if (messages > kRoundSizes[kSize]) return start<kSize + 1>(ops, launch, round);
+      if (messages > kP2pCapacities[kIndex]) return start<kIndex + 1>(ops, launch, args);
     }
-    round.own = static_cast<P2pBuffers*>(own_.get());
-    round.device_status = team_.device.status_on_device();
-    round.rank = team_.info.rank;
+    args.own = static_cast<P2pBuffers*>(own_.get());
+    args.device_status = team_.device.status_on_device();
+    args.rank = team_.info.rank;
     const bool captured = ops.front()->ticket == 0;
     if (captured) team_.device.abort_polling().note_captured_kernel();
-    round.polls_abort = team_.device.abort_polling().of_message(captured) || team_.status.failed();
-    RoundOf<kRoundSizes[kSize]> all{round};
-    const int stripes = plan_round(ops, plans_, all.round, all.ops, all.messages);
+    args.polls_abort = team_.device.abort_polling().of_message(captured) || team_.status.failed();
+    P2pParameter<kP2pCapacities[kIndex]> all{args};
+    const int stripes = list_ops(ops, plans_, all.args, all.ops, all.messages);
     const int room =
-        round.may_wait ? launcher_.lease(launch.end, launch.context, captured, stripes) : stripes;
+        args.may_wait ? launcher_.lease(launch.end, launch.context, captured, stripes) : stripes;
     // A message must not wait behind another team's work, so it takes a block in any case.
-    const int blocks = deal_stripes(all.round, stripes, std::max(room, 1));
+    const int blocks = deal_stripes(all.args, stripes, std::max(room, 1));
     void* argument = &all;
-    launcher_.launch(message_kernel(kSize), {static_cast<uint32_t>(blocks), kMaxThreads}, &argument,
+    launcher_.launch(p2p_kernel(kIndex), {static_cast<uint32_t>(blocks), kMaxThreads}, &argument,
                      launch.stream);
   }
 

@@ -1,5 +1,7 @@
 #include "tl/cuda/setup/mapped_buffers.h"
 
+#include "tl/cuda/channel.h"
+
 namespace tutti::cuda_tl {
 
 MappedBuffers::~MappedBuffers() {
@@ -47,15 +49,34 @@ Task MappedBuffers::map(Addresses& shifts) {
   });
   std::vector<OobMessage> all;
   co_await setup_.step("the peers' GPU memory", all, [&] { return map_peers(offers); });
-  for (size_t peer = 0; peer < all.size(); ++peer) {
-    shifts[peer] =
-        all[peer].as<Addresses>()[setup_.team.info.rank] - reinterpret_cast<uintptr_t>(own_.data);
-  }
+  const auto own = reinterpret_cast<uintptr_t>(own_.data);
+  for (size_t peer = 0; peer < all.size(); ++peer)
+    shifts[peer] = all[peer].as<Addresses>()[setup_.team.info.rank] - own;
 }
 
 Task MappedBuffers::unmap() {
   std::vector<OobMessage> all;
   co_await setup_.step("the end of sharing GPU memory", all, [&] { mappings_.clear(); });
+}
+
+// For channels that know nothing of CUDA.
+Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
+  struct MappedMemory final : PeerMemory {
+    explicit MappedMemory(const TeamView& team) : setup(team) {}
+    GpuSetup setup;
+    std::shared_ptr<void> own;  // it lasts for as long as a peer maps it
+    std::optional<MappedBuffers> mapped;
+  };
+  auto made = std::make_unique<MappedMemory>(team);
+  std::vector<OobMessage> all;
+  co_await made->setup.step("memory for its peers", all, [&] {
+    made->own = team.device.runtime().allocate(team.device.gpu().ordinal(), bytes);
+  });
+  made->mapped.emplace(made->setup, Extent{static_cast<std::byte*>(made->own.get()), bytes});
+  Addresses shifts{};
+  co_await made->mapped->map(shifts);
+  made->by_rank = made->mapped->peers;
+  memory = std::move(made);
 }
 
 }  // namespace tutti::cuda_tl

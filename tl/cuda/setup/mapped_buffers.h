@@ -1,5 +1,5 @@
-// Buffers that the ranks of a team have mapped of each other: their windows, their stages, and what
-// users register.
+// Buffers that the ranks of a team have mapped of each other: their windows, their staging memory,
+// and what users register.
 #pragma once
 
 #include <array>
@@ -19,12 +19,12 @@ class GpuSetup {
  public:
   explicit GpuSetup(const TeamView& team) : team(team), context(team.device.gpu().ordinal()) {}
 
-  // Does `work` on this rank's GPU, waits for it there, and gathers how it went on all ranks.
+  // Runs `body` on this rank's GPU, waits for it there, and gathers how it went on all ranks.
   template <class Step>
-  Task step(std::string_view name, std::vector<OobMessage>& all, Step work) {
+  Task step(std::string_view name, std::vector<OobMessage>& all, Step body) {
     const OobMessage mine = attempt([&] {
       const auto scope = context.enter();
-      return work();
+      return body();
     });
     co_await until_idle(team.device.gpu());
     co_await team.oob.gather(name, mine, all);
@@ -46,10 +46,6 @@ class MappedBuffers : public Registration {
   // rank's own. After `unmap`, no peer uses this rank's buffer.
   Task map(Addresses& shifts);
   Task unmap();
-
-  bool holds(Extent part) const {
-    return part.data >= own_.data && part.data + part.bytes <= own_.data + own_.bytes;
-  }
 
  private:
   OobMessage map_peers(std::span<const OobMessage> offers);

@@ -15,13 +15,12 @@ enum class ProbeStep { write, read, judge };
 inline constexpr ProbeStep kProbeSteps[] = {ProbeStep::write, ProbeStep::read, ProbeStep::judge};
 
 // With the GPU's context current. The last step throws for a dead link.
-inline void probe(ProbeStep step, Gpu& gpu, ProbeLinks links) {
+inline void probe(ProbeStep step, Gpu& gpu, ProbeArgs links) {
   if (step != ProbeStep::judge) {
-    bool checks = step == ProbeStep::read;
-    std::array<void*, 2> arguments = {&links, &checks};
-    return check(
-        cudaLaunchKernel(probe_kernel(), 1, kMaxGpuRanks, arguments.data(), 0, gpu.stream()),
-        "probe the links");
+    links.checks = step == ProbeStep::read;
+    void* argument = &links;
+    return check(cudaLaunchKernel(probe_kernel(), 1, kMaxGpuRanks, &argument, 0, gpu.stream()),
+                 "probe the links");
   }
   std::array<uint64_t, kMaxGpuRanks> dead{};
   // A copy to pageable memory has ended when it returns.

@@ -1,0 +1,19 @@
+// Primitives for kernels that communicate through each other's GPU memory. Tutti's own kernels are
+// built on them. They need C++20 and libcu++, and nothing else of Tutti's.
+//
+//   Block        a block's place in its grid, and its barriers
+//   Peers        the ranks, and the window of memory that each has mapped of the others
+//   AbortCheck   spin loops that the host can end
+//   Signal       a counter that one rank raises and another waits for, with release and acquire
+//   Barrier      among one block of every rank
+//   Packets      data with a flag in each 8 bytes, which needs no fence
+//
+// The number of ranks is a run-time value. These headers are not part of the stable ABI.
+#pragma once
+
+#include <tutti/device/abort_check.cuh>
+#include <tutti/device/barrier.cuh>
+#include <tutti/device/block.cuh>
+#include <tutti/device/packets.cuh>
+#include <tutti/device/peers.cuh>
+#include <tutti/device/signal.cuh>

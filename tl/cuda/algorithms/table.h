@@ -1,0 +1,85 @@
+// The algorithms that are one kernel launch. To add one, write its header, include it here and give
+// it a row. Selection, tutti_info, the kernels' instances and tests/kernels all follow this table.
+#pragma once
+
+#include <array>
+#include <tuple>
+
+#include "tl/cuda/algorithms/direct.h"
+#include "tl/cuda/algorithms/packet.h"
+#include "tl/cuda/algorithms/packet_split.h"
+#include "tl/cuda/algorithms/ring.h"
+#include "tl/cuda/algorithms/split.h"
+#include "tl/cuda/setup/support_checks.h"
+
+namespace tutti::cuda_tl {
+
+template <class Kernel>
+struct Row {
+  AlgorithmTraits traits;  // its name, what it runs, what it needs, and where it is the default
+  Plan plan;               // on the host, for each call
+  Kernel kernel;           // as run_collective describes it
+};
+template <class Kernel>
+Row(AlgorithmTraits, Plan, Kernel) -> Row<Kernel>;
+
+inline constexpr std::tuple kTable{
+    Row{{.name = "packet",
+         .collectives = kAllCollectives & ~kOpenEnded,
+         .tune = "0-512k:70#allreduce,bcast:[5-inf]:32k-512k:0#reduce_scatter:[5-inf]:60k-512k:0",
+         .needs = all_pairs_linked,
+         .avoids = time_sliced,
+         .max_bytes_per_rank = kMaxPacketBytes},
+        plan_packets,
+        PacketKernel{}},
+    Row{{.name = "packet_split",
+         .collectives = kOneVector,
+         .tune = "[2]:0-192k:68#bcast:0-384k:68#reduce:[3-inf]:0-512k:68#"
+                 "allreduce:[3-4]:0-384k:68#allreduce:[5-inf]:0-256k:68",
+         .needs = all_pairs_linked,
+         .avoids = time_sliced,
+         .max_bytes_per_rank = kMaxSplitPacketBytes},
+        plan_packet_split,
+        PacketSplitKernel{}},
+    Row{{.name = "direct",
+         .aliases = "linear,direct_pull",
+         .collectives = kAllRouted,  // its sends and receives are those of p2p/
+         .tune = "60",
+         .needs = all_pairs_linked,
+         .avoids = time_sliced},
+        plan_direct,
+        DirectKernel{}},
+    Row{{.name = "direct_push",
+         .collectives = kAllCollectives,
+         .tune = "55#gatherv,scatterv:[2]:62",
+         .needs = all_pairs_linked,
+         .avoids = time_sliced},
+        plan_direct_push,
+        DirectKernel{}},
+    Row{{.name = "split",
+         .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
+         .tune = "[2-4]:1536k-inf:65#[5-inf]:768k-inf:65",
+         .needs = all_pairs_linked,
+         .avoids = time_sliced},
+        plan_split,
+        SplitKernel{}},
+    Row{{.name = "ring",
+         .collectives = set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV, TUTTI_BARRIER, TUTTI_BCAST),
+         .tune = "65",
+         .needs = has_ring,
+         .avoids = ring_gains_nothing},
+        plan_ring,
+        RingKernel{}},
+};
+
+// Its columns.
+inline constexpr auto kTraits =
+    std::apply([](auto... rows) { return std::array{rows.traits...}; }, kTable);
+inline constexpr auto kPlans =
+    std::apply([](auto... rows) { return std::array{rows.plan...}; }, kTable);
+template <size_t kRow>
+using KernelOf = decltype(std::get<kRow>(kTable).kernel);
+
+inline constexpr size_t kRows = kTraits.size();
+
+}  // namespace tutti::cuda_tl

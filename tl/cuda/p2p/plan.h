@@ -1,0 +1,21 @@
+// Fills the parameter of the send/recv kernel. Pure functions, for the thread that launches it.
+#pragma once
+
+#include <span>
+
+#include "core/transport/p2p_op.h"
+#include "tl/cuda/p2p/buffers.h"
+
+namespace tutti::cuda_tl {
+
+// What all ops to or from `peer` have in common.
+KernelOp plan_op(int size, int peer, int stripes, P2pBuffers* theirs);
+
+// Lists `ops` for a kernel, each by its peer's plan, and gives the most stripes that one has.
+int list_ops(std::span<const P2pOp* const> ops, std::span<const KernelOp> plans, P2pArgs& args,
+             KernelOp* listed, KernelMessage* messages);
+// Deals those to at most `room` blocks, and gives their number. It exceeds `room` only so far that
+// no op has more than one block to itself.
+int deal_stripes(P2pArgs& args, int stripes, int room);
+
+}  // namespace tutti::cuda_tl

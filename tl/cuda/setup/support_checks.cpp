@@ -1,0 +1,51 @@
+#include "tl/cuda/setup/support_checks.h"
+
+#include <fmt/core.h>
+
+#include "core/fault/device_status.h"
+
+namespace tutti::cuda_tl {
+namespace {
+
+std::string fits_kernels(const TeamFacts& facts) {
+  if (facts.size >= 2 && facts.size <= kMaxGpuRanks) return "";
+  return fmt::format("its kernels are for 2 to {} ranks", kMaxGpuRanks);
+}
+
+// Names the first two ranks whose link is worse than `least`.
+std::string first_without(const GpuLayout& gpus, LinkKind least, std::string_view what) {
+  for (int a = 0; a < gpus.size(); ++a) {
+    for (int b = a + 1; b < gpus.size(); ++b) {
+      if (gpus.link(a, b).kind < least)
+        return fmt::format("ranks {} and {} have no {}", gpus.placements[a].rank,
+                           gpus.placements[b].rank, what);
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string all_pairs_linked(const TeamFacts& facts) {
+  const std::string size = fits_kernels(facts);
+  return size.empty() ? first_without(*facts.gpus, LinkKind::pcie, "peer access") : size;
+}
+
+std::string has_ring(const TeamFacts& facts) {
+  if (!facts.gpus->ring.empty() || !fits_kernels(facts).empty()) return fits_kernels(facts);
+  return "no ring of peer access joins all GPUs";
+}
+
+std::string time_sliced(const TeamFacts& facts) {
+  return facts.gpus->time_sliced
+             ? "ranks take turns on one GPU, so a kernel would spin for whole time slices"
+             : "";
+}
+
+std::string ring_gains_nothing(const TeamFacts& facts) {
+  if (facts.gpus->time_sliced) return time_sliced(facts);
+  const bool some_pcie = !first_without(*facts.gpus, LinkKind::nvlink, "").empty();
+  return some_pcie && facts.size > 2 ? "" : "every pair has a link of its own";
+}
+
+}  // namespace tutti::cuda_tl
