@@ -37,7 +37,7 @@ set(TUTTI_TEST_FOLDERS topo select tools perftest results ucx hosts fuzz mpi ucc
 foreach(folder ${TUTTI_TEST_FOLDERS})
   add_subdirectory(${folder})
 endforeach()
-if(TUTTI_WITH_CUDA AND NOT TUTTI_SANITIZE)
+if(NOT TUTTI_SANITIZE)
   add_subdirectory(docs)
 endif()
 
