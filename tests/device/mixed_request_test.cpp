@@ -110,6 +110,23 @@ TEST_F(MixedRequests, AreRefusedWhereAMessageAndACollectiveWouldRace) {
   });
 }
 
+TEST_F(MixedRequests, FailTheTeamWhereAStreamCanTakeOnlyTheirMessages) {
+  on_devices(3, [](Rank& rank) {
+    const auto stream = new_stream();
+    const MixedCalls mixed(rank, host_memory());
+    tutti_team_options_t options = rank.options();
+    options.transports = "shm";
+    options.tune = "shm=allreduce:0";
+    const TeamPtr team = Rank::join(options);
+    const RequestPtr all = prepare_all(team, mixed.calls());
+    rank.meet();
+    EXPECT_NE(tutti_start(all.get(), stream->handle()), TUTTI_OK);
+    EXPECT_NE(tutti_team_status(team.get()), TUTTI_OK);
+    stream->finish();
+    rank.meet();
+  });
+}
+
 TEST_F(MixedRequests, IssueNothingWhenOneHalfCannotBeCaptured) {
   on_devices(3, [](Rank& rank) {
     const auto stream = new_stream();

@@ -1,5 +1,6 @@
 // A caller who never asks for the team's status still gets no plausible numbers from a failed call.
 #include "tests/device/words.h"
+#include "tests/harness/mail.h"
 #include "tests/harness/nodes.h"
 
 namespace tutti::test {
@@ -120,6 +121,51 @@ TEST_F(Poison, FillsReceivesOnEveryRoute) {
         rank.meet();
       }
     }
+  });
+}
+
+// Its caller may free the buffer once it has heard of the failure.
+TEST_F(Poison, ReachesHostMemoryAtTheFailureAndNotWhenTheStreamGetsThere) {
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const Words letter(100, 7, pinned_memory());
+    const TeamPtr team = rank.team();
+    issue(team, letter.message(rank.rank == 1, 1 - rank.rank), *stream);
+    stream->finish();
+    rank.meet();
+    if (rank.rank == 0) {
+      stream->delay(2600);  // longer than a wait lets a failed call drain
+      const RequestPtr receive = prepare(team, letter.message(false, 1));
+      ASSERT_OK(tutti_start(receive.get(), stream->handle()));
+      tutti_team_abort(team.get());
+      EXPECT_EQ(tutti_wait(receive.get()), TUTTI_ERROR_ABORTED);
+      EXPECT_EQ(letter.values(), Values{Words::kOnes});
+      stream->finish();
+    }
+    rank.meet();
+  });
+}
+
+// The request's first receive has its data, but never gets its upload onto the stream.
+TEST_F(Poison, FillsAGraphsReceiveAfterARequestFailedHalfWayThroughSetUp) {
+  on_devices(3, [](Rank& rank) {
+    const auto stream = new_stream();
+    const Words first(100, 7);
+    const Words second(100, 7);
+    const TeamPtr team = rank.team("nccl=0;cuda=@bounce");
+    const tutti_call_t message = first.message(rank.rank == 1, 1 - rank.rank);
+    for (int i = 0; rank.rank < 2 && i <= rank.rank; ++i) issue(team, message, *stream);
+    if (rank.rank == 0) {
+      stream->finish();
+      const auto replay = stream->capture([&] { issue(team, message, *stream); });
+      const RequestPtr both = prepare_all(team, {message, second.message(false, 2, 0.5)});
+      EXPECT_EQ(tutti_start(both.get(), stream->handle()), TUTTI_ERROR_TIMEOUT);
+      sleep_ms(100);
+      for (int i = 0; i < 2; ++i) replay();
+    }
+    stream->finish();
+    if (rank.rank == 0) EXPECT_EQ(first.values(), Values{Words::kOnes});
+    rank.meet();
   });
 }
 

@@ -76,6 +76,14 @@ TEST(NcclGraphRegister, IsSetWithoutTouchingTheProgramsListOfVariables) {
     EXPECT_STREQ(getenv(name), "meanwhile");
     unsetenv(name);
   }
+  {
+    const nccl::NoGraphRegistration unregistered;
+    setenv("NCCL_GRAPH_REGISTER", "1", 1);
+  }
+  EXPECT_STREQ(getenv("NCCL_GRAPH_REGISTER"), "1");
+  unsetenv("NCCL_GRAPH_REGISTER");
+  const nccl::NoGraphRegistration unregistered;
+  EXPECT_STREQ(getenv("NCCL_GRAPH_REGISTER"), "0");
 }
 
 }  // namespace

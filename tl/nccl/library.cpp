@@ -19,7 +19,6 @@ constexpr const char* kGraphRegister = "NCCL_GRAPH_REGISTER";
 // to a copy with one more entry, and no copy is ever changed or freed.
 struct GraphRegister {
   void set() {
-    static char entry[] = "NCCL_GRAPH_REGISTER=0";
     original = environ;
     if (copies.empty() || !matches(copies.back())) {
       std::vector<char*>& copy = copies.emplace_back();
@@ -32,7 +31,7 @@ struct GraphRegister {
   void unset() {
     if (environ == copies.back().data() && matches(copies.back())) {
       std::atomic_ref<char**>{environ}.store(original);
-    } else {
+    } else if (std::getenv(kGraphRegister) == entry + sizeof entry - 2) {
       unsetenv(kGraphRegister);
     }
   }
@@ -41,9 +40,10 @@ struct GraphRegister {
     for (size_t i = 0; i < count; ++i) {
       if (!original || original[i] != copy[i]) return false;
     }
-    return copy[count] && (!original || !original[count]);
+    return copy[count] == entry && (!original || !original[count]);
   }
 
+  char entry[22] = "NCCL_GRAPH_REGISTER=0";
   int users = 0;
   bool is_ours = false;
   char** original = nullptr;

@@ -89,7 +89,10 @@ void Enqueue::submit(Request& request, CallMode mode) {
   request.end.reset();
   request.wait_timer.reset();
   if (!request.group.empty()) check_messages(request);
-  if (!request.colls.empty()) collectives_.lock()->submit(request);
+  if (!request.colls.empty()) {
+    collectives_.lock()->submit(request);
+    request.running = true;
+  }
   if (mode == CallMode::captured) {
     (request.capture.takes_events ? has_unticketed_work_ : has_unordered_graphs_) = true;
     if (request.capture.takes_events && !request.colls.empty()) has_captured_collectives_ = true;
@@ -97,14 +100,16 @@ void Enqueue::submit(Request& request, CallMode mode) {
   // As in NCCL, a stream gets the collectives first, which is the same order on all ranks.
   if (request.on_stream() && request.unissued > 0)
     spin_until(request, [&] { return request.unissued == 0; });
-  if (!request.group.empty() && !(request.on_stream() && request.error)) {
-    if (request.on_stream()) has_unticketed_work_ = true;
-    for (const P2pOp& op : request.group.ops()) {
-      team_.recorder.note_message(op.sends, op.peer, op.label.tag);
-      if (request.on_stream()) team_.status.watchdog().note_stream_waits_for(op.peer);
-    }
-    p2p_.submit(request, waiter(request));
+  if (request.group.empty()) return;
+  // The peers count on the messages, and the caller would take a refusal to mean that none is
+  // queued.
+  if (request.on_stream() && request.error) return team_.status.fail(*request.error);
+  if (request.on_stream()) has_unticketed_work_ = true;
+  for (const P2pOp& op : request.group.ops()) {
+    team_.recorder.note_message(op.sends, op.peer, op.label.tag);
+    if (request.on_stream()) team_.status.watchdog().note_stream_waits_for(op.peer);
   }
+  p2p_.submit(request, waiter(request));
   request.running = true;
 }
 

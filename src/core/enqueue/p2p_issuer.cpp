@@ -114,13 +114,16 @@ void P2pIssuer::begin_ready(Request& request) {
 }
 
 void P2pIssuer::launch(Request& request, bool may_wait) {
+  StreamInfo context = request.context;
+  if (context.id == 0 && !context.capturing)
+    context.id = team_.device.gpu().stream_id(request.stream);
   std::ranges::sort(request.begun, {}, [](const P2pOp* op) { return p2p_of(*op); });
   for (auto first = request.begun.begin(); first != request.begun.end();) {
     P2pTransport* const p2p = p2p_of(**first);
     const auto end = std::find_if(first, request.begun.end(),
                                   [&](const P2pOp* op) { return p2p_of(*op) != p2p; });
     const NvtxRange range(NvtxRange::Kind::launch, {first, end});
-    p2p->launch({first, end}, {request.stream, request.context, request.end, may_wait});
+    p2p->launch({first, end}, {request.stream, context, request.end, may_wait});
     first = end;
   }
 }
@@ -158,7 +161,6 @@ void P2pIssuer::enqueue(Request& request, const Wait& wait) {
   }
   for (const P2pOp& op : ops) direction_of(op).last_end.reset();
   request.end = take_end();
-  if (request.context.id == 0) request.context.id = team_.device.gpu().stream_id(request.stream);
   begin_ops(request, wait);
   {
     const CompletionEvent::Issuing unset(*request.end);

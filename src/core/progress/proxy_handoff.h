@@ -61,6 +61,7 @@ class ProxyHandoff {
   template <class TaskOf, class Poison>
   Need serve(TaskOf task_of, Poison poison) {
     const Posted posted = find_posted();
+    if (!posted.record) runner_.cancel();  // where the watchdog has ended its round
     if (!posted.record) return posted.more_to_come ? Need::poll : Need::nothing;
     if (!runner_.busy())
       runner_.begin(posted.record->label,

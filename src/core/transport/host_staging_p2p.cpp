@@ -47,6 +47,7 @@ struct StagedDirection {
   std::atomic<bool> streams = false;
   std::once_flag poisoned;
   Queued begun;
+  std::atomic<uint64_t> ended = 0;  // the ticket of the latest op whose upload is sure to come
 };
 
 class StagedP2p final : public P2pTransport {
@@ -78,7 +79,7 @@ class StagedP2p final : public P2pTransport {
     }
     co_await pass(op.peer, op.sends, direction.running);
     if (staged && !op.sends) {
-      direction.uploading = op.ticket;
+      direction.uploading = direction.ended = op.ticket;
       co_await copy_and_wait(op, direction);
     }
     direction.stage.set_done(op.ticket);
@@ -108,7 +109,10 @@ class StagedP2p final : public P2pTransport {
     const StreamMemOp done{StreamMemOp::write, direction.stage.done_on_device(), op.ticket};
     gpu.signal(stream, served);
     if (!op.sends) copy(op, direction.begun.messages, stream);
-    if (op.ticket != 0) gpu.signal(stream, {&done, 1});
+    if (op.ticket != 0) {
+      gpu.signal(stream, {&done, 1});
+      direction.ended = op.ticket;
+    }
     if (!op.sends && team_.device.abort_polling().steps_need_epilogue())
       queue_epilogue(team_, stream);
   }
@@ -209,19 +213,17 @@ class StagedP2p final : public P2pTransport {
     }
   }
 
-  // For a failed team, again and again. An op that has arrived well is left to finish its upload
-  // before the stage is poisoned, unless the watchdog cannot wait.
+  // For a failed team, again and again. Host memory is poisoned first, as its owner is about to
+  // hear of the failure. An op that has arrived well is left to finish its upload before the stage
+  // is, unless the watchdog cannot wait.
   static void release(StagedDirection& direction, bool sends, bool at_once) {
     HostStage<Queued>& stage = direction.stage;
+    if (!sends) std::call_once(direction.poisoned, [&] { stage.for_each_pending(poison_on_host); });
+    at_once |= sends || direction.uploading > direction.ended;
     if (!at_once && stage.done() < direction.uploading) return;
     stage.set_done(uint64_t{1} << 62);  // a failed op may never publish its ticket
-    if (!sends) {
-      if (!at_once && !stage.is_posted()) return;
-      std::call_once(direction.poisoned, [&] {
-        stage.poison_all();
-        stage.for_each_pending(poison_on_host);
-      });
-    }
+    if (!at_once && !stage.is_posted()) return;
+    if (!sends) stage.poison_all();
     stage.raise_served();
   }
 
