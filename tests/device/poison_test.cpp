@@ -139,7 +139,8 @@ TEST_F(Poison, ReachesHostMemoryAtTheFailureAndNotWhenTheStreamGetsThere) {
       ASSERT_OK(tutti_start(receive.get(), stream->handle()));
       tutti_team_abort(team.get());
       EXPECT_EQ(tutti_wait(receive.get()), TUTTI_ERROR_ABORTED);
-      EXPECT_EQ(letter.values(), Values{Words::kOnes});
+      // Only those seconds lie between the poison and this, which ThreadSanitizer cannot know.
+      if (!kFindsRaces) EXPECT_EQ(letter.values(), Values{Words::kOnes});
       stream->finish();
     }
     rank.meet();

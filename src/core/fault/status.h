@@ -59,6 +59,8 @@ class WaitTimer {
 // Failure is for good. Everything here works on any thread.
 class Status {
  public:
+  virtual ~Status() = default;
+
   // The first failure stands. It stops this rank's kernels, and the peers are told.
   virtual void fail(const Error& error) = 0;
   // By the exception that is being handled.
@@ -86,9 +88,6 @@ class Status {
   virtual void check_wait(const Label& label, int peer, double waited) = 0;
   // How much of the last so many seconds counts towards a deadline.
   virtual double time_running(double seconds) = 0;
-
- protected:
-  ~Status() = default;
 };
 
 }  // namespace tutti

@@ -16,7 +16,7 @@ class TeamStatus final : public Status {
   TeamStatus(std::string_view team, int rank, int size, const Settings& settings, const Log& log,
              Oob& oob, FlightRecorder& recorder, DeviceStatus& device_status);
   TeamStatus(TeamStatus&&) = delete;
-  ~TeamStatus();
+  ~TeamStatus() override;
 
   // Before any other use. It runs before anything that waits for the failure is let go.
   using Callback = std::function<void(const Error&)>;
