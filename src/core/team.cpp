@@ -32,16 +32,16 @@ Team::Team(const Platform& platform, TeamOptions options)
     if (rank() == 0) state_.info.log.warn_once(warning);
   }
   proxy_thread().add(
-      this, [this] { return std::max(enqueue_.serve(ProgressRole::proxy), serve_hosts()); });
+      this, [this] { return std::max(enqueue_.progress(ProgressRole::proxy), answer_hosts()); });
   watchdog_thread().add(this, [this] {
-    if (!state_.device.is_attached()) return Need::nothing;
-    if (!status().watchdog().look(proxy_thread().heartbeat())) return Need::watch;
+    if (!state_.device.is_attached()) return Urgency::nothing;
+    if (!status().watchdog().look(proxy_thread().heartbeat())) return Urgency::watch;
     enqueue_.release_streams();
-    return Need::poll;
+    return Urgency::poll;
   });
   // Until there is a key, forming runs the caller's callbacks, which only the caller may do.
   setup_thread().add(
-      this, [this] { return has_key_ ? enqueue_.serve(ProgressRole::setup) : Need::poll; });
+      this, [this] { return has_key_ ? enqueue_.progress(ProgressRole::setup) : Urgency::poll; });
 }
 
 Team::~Team() { stop_threads(); }
@@ -54,14 +54,14 @@ void Team::stop_threads() {
 
 // Ranks on other hosts cannot read the flight recorder, and ask after this one while it is in no
 // call.
-Need Team::serve_hosts() {
+Urgency Team::answer_hosts() {
   constexpr std::chrono::milliseconds kInterval{100};
-  if (!state_.formed || state_.oob.hosts() == 1 || enqueue_.is_closed()) return Need::nothing;
+  if (!state_.formed || state_.oob.hosts() == 1 || enqueue_.is_closed()) return Urgency::nothing;
   if (const Clock::time_point now = Clock::now(); now >= next_listen_) {
     next_listen_ = now + kInterval;
     status().listen();
   }
-  return Need::watch;
+  return Urgency::watch;
 }
 
 Task Team::form(Selector& selector) {
@@ -97,7 +97,7 @@ Task Team::form(Selector& selector) {
   info.debug("formed; {} ranks on this host share {} CPUs", affinities_.size(),
              count_cpus(affinities_));
   selector.log_transports();
-  if (state_.oob.hosts() > 1) proxy_thread().wake(Need::watch);
+  if (state_.oob.hosts() > 1) proxy_thread().wake(Urgency::watch);
 }
 
 TeamDescription Team::description() {
@@ -155,7 +155,7 @@ bool Team::can_free_at_once() const {
 
 void Team::free_resources() {
   routes_.free_channels();
-  enqueue_.let_go_of_gpu();
+  enqueue_.release_gpu();
   state_.device.detach();
 }
 

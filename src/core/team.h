@@ -54,7 +54,7 @@ class Team {
 
  private:
   Task form(Selector& selector);
-  Need serve_hosts();
+  Urgency answer_hosts();
   void stop_threads();
 
   TeamOptions options_;

@@ -299,7 +299,7 @@ class ModelRuntime final : public GpuRuntime, public Memory {
 // ticket.
 struct MarkedChannel final : Channel {
   explicit MarkedChannel(const TeamView& team) : team(team) {}
-  Need serve() override { return staging->serve(); }
+  Urgency progress() override { return staging->progress(); }
   void release_streams() override { staging->release_streams(); }
 
   const TeamView& team;

@@ -31,7 +31,7 @@ TEST(StuckProgressThread, KeepsNoStreamPastTheDeadline) {
         int waiting = 0;
         phase.compare_exchange_strong(waiting, 1);
         phase.wait(1);
-        return Need::nothing;
+        return Urgency::nothing;
       });
       while (phase == 0) sleep_ms(1);
       run();

@@ -83,7 +83,9 @@ class Levels final : public Channel {
     queue_epilogue(team_, launch.stream, call);
   }
 
-  Need serve() override { return std::max(node_.serve(), rail_ ? rail_->serve() : Need::nothing); }
+  Urgency progress() override {
+    return std::max(node_.progress(), rail_ ? rail_->progress() : Urgency::nothing);
+  }
 
   void release_streams() override {
     node_.release_streams();

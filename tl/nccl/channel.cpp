@@ -46,14 +46,14 @@ class NcclChannel final : public Channel {
     captured ? replays_.end(launch.stream) : backlog_.end(launch.stream);
   }
 
-  Need serve() override {
-    if (!interval_.due()) return Need::watch;
+  Urgency progress() override {
+    if (!interval_.due()) return Urgency::watch;
     team_.status.fail_on_error([&] {
       backlog_.look(team_.status);
       replays_.look(*reinterpret_cast<StreamWatch::Words*>(page_.get()), team_.status);
     });
     communicator_.watch();
-    return Need::watch;
+    return Urgency::watch;
   }
 
   void release_streams() override { communicator_.close(); }

@@ -36,7 +36,7 @@ class Backlog {
     drop_ended();
     if (calls_.empty()) return;
     const Label label = calls_.front().label;
-    const uint64_t progress = calls_.front().ticket + completion_.progress();
+    const uint64_t progress = calls_.front().ticket + completion_.count_ends();
     lock.unlock();
     if (const auto waited = timer_.due(progress)) status.check_wait(label, kSomePeer, *waited);
   }

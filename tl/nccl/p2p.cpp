@@ -108,16 +108,16 @@ class NcclDirection {
   void join(tutti_stream_t stream) { joint_->make_wait(stream); }
   bool idle() const { return eager_->idle(); }
 
-  Need serve() {
-    if (!team_.status.failed() && !interval_.due()) return Need::watch;
+  Urgency progress() {
+    if (!team_.status.failed() && !interval_.due()) return Urgency::watch;
     team_.status.fail_on_error([&] {
       if (!sends_) compare_stamps();
       stream_watch_.look(words().stream_watch, team_.status, peer_);
     });
     communicator_.watch();
-    if (!team_.status.failed()) return Need::watch;
+    if (!team_.status.failed()) return Urgency::watch;
     release();
-    return Need::poll;
+    return Urgency::poll;
   }
 
   // Each op that is still queued clears these words again.
@@ -254,24 +254,24 @@ class NcclP2p final : public P2pTransport {
     }
   }
 
-  Task carry(const P2pOp& op) override {
+  Task run(const P2pOp& op) override {
     NcclDirection& direction = direction_of(op);
-    const auto progress = [&] { return direction.done(); };
-    co_await behind_own_work([&] { return direction.is_due(op); }, progress);
+    const auto latest = [&] { return direction.done(); };
+    co_await behind_own_work([&] { return direction.is_due(op); }, latest);
     const QueueEntry listed(*this, op);
-    co_await behind_own_work([&] { return direction.done() >= op.ticket; }, progress);
+    co_await behind_own_work([&] { return direction.done() >= op.ticket; }, latest);
     team_.status.check();
   }
 
-  void pump() override {
+  void flush() override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return;
     queue_in_order(unqueued_, false);
     unqueued_.clear();
   }
 
-  void hasten(const P2pOp& op) override { direction_of(op).queue_once(op, false); }
-  bool has_let_go(const P2pOp& op) override { return direction_of(op).idle(); }
+  void issue_early(const P2pOp& op) override { direction_of(op).queue_once(op, false); }
+  bool has_released(const P2pOp& op) override { return direction_of(op).idle(); }
 
   void begin(const P2pOp& op, tutti_stream_t stream) override { direction_of(op).fork(op, stream); }
 
@@ -284,8 +284,8 @@ class NcclP2p final : public P2pTransport {
 
   void end(const P2pOp& op, tutti_stream_t stream) override { direction_of(op).join(stream); }
 
-  Need serve(int peer) override {
-    return std::max(slot(peer, true)->serve(), slot(peer, false)->serve());
+  Urgency progress(int peer) override {
+    return std::max(slot(peer, true)->progress(), slot(peer, false)->progress());
   }
 
   void release_streams(int peer) override {

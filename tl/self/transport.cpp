@@ -58,7 +58,7 @@ class GpuCopier final : public P2pTransport {
   explicit GpuCopier(const TeamView& team) : gpu_(team.device.p2p_gpu()), copied_(gpu_.event()) {}
 
   Task connect(const Pair& /*pair*/) override { co_return; }
-  Task carry(const P2pOp& op) override {
+  Task run(const P2pOp& op) override {
     begin(op, gpu_.stream());
     copied_->record(gpu_.stream());
     co_await until(kOwnWork, [&] { return copied_->reached(); });

@@ -58,7 +58,7 @@ class Endpoints::SharedWorker {
 
  private:
   SharedWorker() {
-    thread_.add(this, [this] { return serve(); });
+    thread_.add(this, [this] { return poll(); });
     // The thread has to be out of UCX before that library's destructors run. A signal's handler may
     // call exit on a thread that holds `mutex`, so this does not take that.
     std::atexit([] {
@@ -75,16 +75,16 @@ class Endpoints::SharedWorker {
     Worker* const opened = open_worker(interface, on_packet, this);
     const std::scoped_lock lock(mutex);
     worker = opened;
-    thread_.wake(Need::watch);
+    thread_.wake(Urgency::watch);
   }
 
   // Peers connect and drain while this process is in no call.
-  Need serve() {
+  Urgency poll() {
     const std::scoped_lock serving(serving_);
     const std::unique_lock lock(mutex, std::try_to_lock);
-    if (!lock || exiting_ || std::exchange(attended_, false)) return Need::watch;
-    if (!worker) return Need::nothing;
-    return worker->progress() ? Need::poll : Need::watch;
+    if (!lock || exiting_ || std::exchange(attended_, false)) return Urgency::watch;
+    if (!worker) return Urgency::nothing;
+    return worker->progress() ? Urgency::poll : Urgency::watch;
   }
 
   static void on_packet(void* context, Bytes packet, Endpoint* sender) {

@@ -30,8 +30,8 @@ void CollIssuer::note_gpu() {
   if (!order_)
     order_.emplace(device.gpu(), device.completion(), device.status_on_device(), device.owner());
   options_.device = team_.device.gpu().ordinal();
-  proxy_thread().wake(Need::watch);
-  watchdog_thread().wake(Need::watch);
+  proxy_thread().wake(Urgency::watch);
+  watchdog_thread().wake(Urgency::watch);
 }
 
 void CollIssuer::attach_for_p2p(const Request& request) {
@@ -41,7 +41,7 @@ void CollIssuer::attach_for_p2p(const Request& request) {
   team_.device.attach_for_p2p();
 }
 
-void CollIssuer::let_go_of_gpu() {
+void CollIssuer::release_gpu() {
   memory_vote_.free_stage();
   order_.reset();
 }
@@ -129,7 +129,8 @@ void CollIssuer::submit(Request& request) {
       setup_queue_.push(coll);
     }
   }
-  if (request.mode == CallMode::request && !setup_queue_.empty()) setup_thread().wake(Need::poll);
+  if (request.mode == CallMode::request && !setup_queue_.empty())
+    setup_thread().wake(Urgency::poll);
 }
 
 void CollIssuer::record(CollOp& coll) {
@@ -225,14 +226,14 @@ void CollIssuer::issue_on_host(CollOp& coll) {
   }
   if (order_) order_->announce();
   if (host_queue_.add(coll) || request.mode == CallMode::blocking) return;
-  proxy_thread().wake(request.on_stream() ? Need::spin : Need::poll);
+  proxy_thread().wake(request.on_stream() ? Urgency::spin : Urgency::poll);
   if (order_ && order_->graphs().has_graphs()) show_host_ops(stream_of(request));
   if (request.on_stream()) order_->wait_for_host(request.stream, coll.host_ticket);
 }
 
 template <class Done>
 Task CollIssuer::behind_calls(Done done) {
-  return behind_own_work(done, [this] { return completion_.progress(); });
+  return behind_own_work(done, [this] { return completion_.count_ends(); });
 }
 
 Task CollIssuer::drain() {

@@ -35,7 +35,7 @@ class CollIssuer {
   uint64_t announce();
   TeamDescription description() const { return selector_.description(); }
   // Once all calls have ended.
-  void let_go_of_gpu();
+  void release_gpu();
 
  private:
   int guess_gpu(const Request& request, const void* data) const;

@@ -157,15 +157,15 @@ bool Enqueue::drive() {
   return advance(ProgressRole::proxy) || moved;
 }
 
-Need Enqueue::serve(ProgressRole role) {
+Urgency Enqueue::progress(ProgressRole role) {
   const bool is_proxy = role == ProgressRole::proxy;
-  Need need = is_proxy && team_.device.is_attached() ? Need::watch : Need::nothing;
+  Urgency urgency = is_proxy && team_.device.is_attached() ? Urgency::watch : Urgency::nothing;
   if (!(is_proxy ? host_queue_.empty() : setup_queue_.empty()) || p2p_.busy(role)) {
     const bool attended =
         attended_[static_cast<int>(role)].exchange(false, std::memory_order_relaxed);
-    need = !attended && advance(role) ? Need::spin : Need::poll;
+    urgency = !attended && advance(role) ? Urgency::spin : Urgency::poll;
   }
-  return is_proxy ? std::max({need, routes_.serve(), p2p_.serve()}) : need;
+  return is_proxy ? std::max({urgency, routes_.progress(), p2p_.progress()}) : urgency;
 }
 
 void Enqueue::release_streams() {
@@ -213,7 +213,7 @@ void Enqueue::run(Request& request) {
 // The queues look after their own waits. This says which of them hold the caller up, and looks
 // after the GPU.
 void Enqueue::supervise(Request& request) try {
-  const auto waited = request.wait_timer.due(team_.device.completion().progress());
+  const auto waited = request.wait_timer.due(team_.device.completion().count_ends());
   if (!waited || team_.status.failed()) return;
   for (const P2pOp& op : request.group.ops())
     team_.status.watchdog().note_caller_waits_for(op.peer);
@@ -326,9 +326,9 @@ bool Enqueue::close(const std::function<void()>& become_alone) {
   return team_.device.completion().device_reached(request->device_ticket);
 }
 
-void Enqueue::let_go_of_gpu() {
-  collectives_.lock()->let_go_of_gpu();
-  p2p_.let_go_of_gpu();
+void Enqueue::release_gpu() {
+  collectives_.lock()->release_gpu();
+  p2p_.release_gpu();
 }
 
 }  // namespace tutti

@@ -44,7 +44,7 @@ class Enqueue {
   TeamDescription description() { return collectives_.lock()->description(); }
 
   // For the progress thread of that role.
-  Need serve(ProgressRole role);
+  Urgency progress(ProgressRole role);
   // As a Channel's.
   void release_streams();
 
@@ -52,7 +52,7 @@ class Enqueue {
   // the caller's is using the team. False if the GPU may still use some of what the team holds.
   bool close(const std::function<void()>& become_alone);
   bool is_closed() const { return closed_; }
-  void let_go_of_gpu();
+  void release_gpu();
 
  private:
   P2pGroup::Rules p2p_rules() const;

@@ -49,7 +49,7 @@ class HostQueue {
 
   Task run(CollOp& coll) {
     co_await behind_own_work([&] { return completion_.device_reached(coll.after_device); },
-                             [this] { return completion_.progress(); });
+                             [this] { return completion_.count_ends(); });
     co_await begin(coll);
   }
 

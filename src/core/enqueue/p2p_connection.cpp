@@ -24,7 +24,7 @@ Task P2pConnection::set_up() {
   if (route_) receives_ = route_->p2p->recv_queue(peer_);
 }
 
-Task P2pConnection::carry(const P2pOp& op) {
+Task P2pConnection::run(const P2pOp& op) {
   if (!route_) {
     op.request->refuse(*refusal_);
     co_return;
@@ -34,7 +34,7 @@ Task P2pConnection::carry(const P2pOp& op) {
   std::optional<NvtxRange> range;  // a posted op's is the queue's
   if (!receives_ || !RecvQueue::can_post(op))
     range.emplace(NvtxRange::Kind::on_host, std::span(&only, 1));
-  co_await route_->p2p->carry(op);
+  co_await route_->p2p->run(op);
 }
 
 bool P2pConnection::advance() {
@@ -48,7 +48,7 @@ bool P2pConnection::advance() {
     settled_.store(true, std::memory_order_release);
   }
   for (Direction* each : {&out_, &in_}) {
-    moved |= each->queue.advance([&](const P2pOp& op) { return carry(op); }, [](const P2pOp&) {});
+    moved |= each->queue.advance([&](const P2pOp& op) { return run(op); }, [](const P2pOp&) {});
   }
   return (receives_ && receives_->advance()) || moved;
 }

@@ -52,7 +52,7 @@ class P2pConnection {
 
  private:
   Task set_up();
-  Task carry(const P2pOp& op);
+  Task run(const P2pOp& op);
 
   TeamState& team_;
   Routes& routes_;

@@ -84,7 +84,7 @@ void P2pIssuer::push(Request& request) {
     direction_of(op).queue.push(op, &op.ticket);
     if (request.mode == CallMode::blocking) continue;
     (role_of(*op.connection) == ProgressRole::setup ? setup_thread() : proxy_thread())
-        .wake(Need::poll);
+        .wake(Urgency::poll);
   }
 }
 
@@ -104,7 +104,7 @@ void P2pIssuer::begin_ready(Request& request) {
       direction.order->follow_replays(request.stream);
     }
     direction.queue.for_each([&](const P2pOp& earlier) {
-      if (earlier.ticket < op->ticket) p2p_of(*op)->hasten(earlier);
+      if (earlier.ticket < op->ticket) p2p_of(*op)->issue_early(earlier);
     });
     routes_.note_use(*op->connection->route(), *op);
     p2p_of(*op)->begin(*op, request.stream);
@@ -222,12 +222,12 @@ bool P2pIssuer::advance(ProgressRole role) {
     if (role_of(*connection) == role) moved |= connection->advance();
   }
   try {
-    const Route* pumped = nullptr;
+    const Route* flushed = nullptr;
     for (const auto& connection : connections()) {
       const Route* route = connection->route();
       if (role_of(*connection) != role || !route || !connection->busy() || team_.status.failed())
         continue;
-      if (std::exchange(pumped, route) != route) route->p2p->pump();
+      if (std::exchange(flushed, route) != route) route->p2p->flush();
     }
   } catch (...) {
     team_.status.fail(current_error());
@@ -240,13 +240,13 @@ bool P2pIssuer::busy(ProgressRole role) const {
       connections(), [&](const auto& each) { return role_of(*each) == role && each->busy(); });
 }
 
-Need P2pIssuer::serve() {
-  Need need = Need::nothing;
+Urgency P2pIssuer::progress() {
+  Urgency urgency = Urgency::nothing;
   for (const auto& connection : connections()) {
     if (connection->route())
-      need = std::max(need, connection->route()->p2p->serve(connection->peer()));
+      urgency = std::max(urgency, connection->route()->p2p->progress(connection->peer()));
   }
-  return need;
+  return urgency;
 }
 
 void P2pIssuer::release_streams() {
@@ -255,7 +255,7 @@ void P2pIssuer::release_streams() {
   }
 }
 
-void P2pIssuer::let_go_of_gpu() {
+void P2pIssuer::release_gpu() {
   ends_.lock()->clear();
   for (const auto& connection : connections()) {
     for (const bool sends : {true, false}) {
@@ -276,7 +276,7 @@ bool P2pIssuer::has_left_gpu(Request& request) try {
     return true;
   return team_.device.p2p_gpu().idle() &&
          std::ranges::all_of(request.group.ops(), [](const P2pOp& op) {
-           return !op.connection || !p2p_of(op) || p2p_of(op)->has_let_go(op);
+           return !op.connection || !p2p_of(op) || p2p_of(op)->has_released(op);
          });
 } catch (...) {
   team_.status.fail(current_error());

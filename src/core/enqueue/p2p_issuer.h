@@ -33,10 +33,10 @@ class P2pIssuer {
   // True if anything moved.
   bool advance(ProgressRole role);
   // As a Channel's.
-  Need serve();
+  Urgency progress();
   void release_streams();
   // Once all messages have ended.
-  void let_go_of_gpu();
+  void release_gpu();
 
   bool idle() const;
   // For a request that is in no queue: whether the GPU has let go of its buffers.

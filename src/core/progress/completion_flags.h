@@ -34,7 +34,9 @@ class CompletionFlags {
   }
 
   // Changes whenever either side finishes something.
-  uint64_t progress() const { return load(page_.device_done) + load(page_.host_done) + seen_ends_; }
+  uint64_t count_ends() const {
+    return load(page_.device_done) + load(page_.host_done) + seen_ends_;
+  }
   // For work whose end the host learns of in another way.
   void note_end() { ++seen_ends_; }
 

@@ -91,23 +91,23 @@ void ProgressThread::start_locked() {
   running_ = true;
 }
 
-void ProgressThread::wake(Need need) {
+void ProgressThread::wake(Urgency urgency) {
   // No work is missed: the thread looks once more after it lowers its alertness.
-  if (alertness_.load() >= need) return;
+  if (alertness_.load() >= urgency) return;
   const std::scoped_lock lock(sleep_mutex_);
-  woken_for_ = std::max(woken_for_, need);
+  woken_for_ = std::max(woken_for_, urgency);
   start_locked();
   alarm_.notify_one();
 }
 
-Need ProgressThread::serve_all() {
+Urgency ProgressThread::run_duties() {
   const std::scoped_lock lock(duties_mutex_);
-  Need most = Need::nothing;
+  Urgency most = Urgency::nothing;
   for (const auto& [owner, duty] : duties_) {
     try {
       most = std::max(most, duty());
     } catch (const std::bad_alloc&) {  // even for the words of its failure, so it gets another go
-      most = std::max(most, Need::poll);
+      most = std::max(most, Urgency::poll);
     }
   }
   return most;
@@ -124,26 +124,26 @@ void ProgressThread::run() {
   Clock::time_point poll_until;
   for (;;) {
     heartbeat_.store(heartbeat() + 1, std::memory_order_relaxed);
-    Need need = serve_all();
+    Urgency urgency = run_duties();
     heartbeat_.store(heartbeat() + 1, std::memory_order_relaxed);
     std::unique_lock lock(sleep_mutex_);
     if (duties_.empty()) {
       running_ = false;
-      alertness_ = Need::nothing;
+      alertness_ = Urgency::nothing;
       return;
     }
-    need = std::max(need, std::exchange(woken_for_, Need::nothing));
+    urgency = std::max(urgency, std::exchange(woken_for_, Urgency::nothing));
     const Clock::time_point now = Clock::now();
-    if (need >= Need::spin) spin_until = now + kKeepSpinning;
-    if (need >= Need::poll) poll_until = now + kKeepPolling;
-    need = now < spin_until ? Need::spin : now < poll_until ? Need::poll : need;
-    if (alertness_.exchange(need) > need) continue;
+    if (urgency >= Urgency::spin) spin_until = now + kKeepSpinning;
+    if (urgency >= Urgency::poll) poll_until = now + kKeepPolling;
+    urgency = now < spin_until ? Urgency::spin : now < poll_until ? Urgency::poll : urgency;
+    if (alertness_.exchange(urgency) > urgency) continue;
 
-    switch (need) {
-      case Need::nothing: alarm_.wait(lock); break;
-      case Need::watch: alarm_.wait_for(lock, WaitTimer::kInterval); break;
-      case Need::poll: alarm_.wait_for(lock, kPollInterval); break;
-      case Need::spin:
+    switch (urgency) {
+      case Urgency::nothing: alarm_.wait(lock); break;
+      case Urgency::watch: alarm_.wait_for(lock, WaitTimer::kInterval); break;
+      case Urgency::poll: alarm_.wait_for(lock, kPollInterval); break;
+      case Urgency::spin:
         lock.unlock();
         naps ? std::this_thread::sleep_for(kNap) : std::this_thread::yield();
     }

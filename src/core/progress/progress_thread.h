@@ -10,7 +10,7 @@
 namespace tutti {
 
 // How soon something wants to be served again.
-enum class Need {
+enum class Urgency {
   nothing,
   watch,  // a kernel may be stuck
   poll,   // work is waiting for something
@@ -19,7 +19,7 @@ enum class Need {
 
 class ProgressThread {
  public:
-  using Duty = std::function<Need()>;
+  using Duty = std::function<Urgency()>;
 
   // `name` is what debuggers and `top -H` show.
   explicit ProgressThread(const char* name) : name_(name) {}
@@ -32,14 +32,14 @@ class ProgressThread {
   void start();
   // For work just published by a sequentially consistent store or under a lock. Costs one load
   // while the thread is that alert already.
-  void wake(Need need);
+  void wake(Urgency urgency);
   // Odd while the thread is at its duties. It changes with each round of them.
   uint64_t heartbeat() const { return heartbeat_.load(std::memory_order_relaxed); }
 
  private:
   void start_locked();
   void run();
-  Need serve_all();
+  Urgency run_duties();
 
   const char* name_;
   std::atomic<uint64_t> heartbeat_ = 0;
@@ -49,8 +49,8 @@ class ProgressThread {
   std::mutex sleep_mutex_;
   std::condition_variable alarm_;
   std::atomic<bool> running_ = false;  // changed under the mutex
-  Need woken_for_ = Need::nothing;
-  std::atomic<Need> alertness_ = Need::nothing;
+  Urgency woken_for_ = Urgency::nothing;
+  std::atomic<Urgency> alertness_ = Urgency::nothing;
 };
 
 // Runs the host's side of calls. Streams wait for it, so it never waits for them.

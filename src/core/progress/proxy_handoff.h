@@ -59,17 +59,18 @@ class ProxyHandoff {
   // Runs `task_of(work, round)` for what is posted. After a failure each round is done at once by
   // `poison(work, round)`, so the stream drains.
   template <class TaskOf, class Poison>
-  Need serve(TaskOf task_of, Poison poison) {
+  Urgency progress(TaskOf task_of, Poison poison) {
     const Posted posted = find_posted();
     if (!posted.record) runner_.cancel();  // where the watchdog has ended its round
-    if (!posted.record) return posted.more_to_come ? Need::poll : Need::nothing;
+    if (!posted.record) return posted.more_to_come ? Urgency::poll : Urgency::nothing;
     if (!runner_.busy())
       runner_.begin(posted.record->label,
                     [&] { return task_of(posted.record->work, posted.round()); });
     const Task::Step step = runner_.step();
-    if (step != Task::Step::done) return step == Task::Step::waiting ? Need::poll : Need::spin;
+    if (step != Task::Step::done)
+      return step == Task::Step::waiting ? Urgency::poll : Urgency::spin;
     finish(posted, poison);
-    return Need::spin;
+    return Urgency::spin;
   }
 
   // For a failed team, on any thread.

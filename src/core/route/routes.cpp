@@ -51,10 +51,10 @@ void Routes::note_use(Route& route, tutti_collective_t call, uint64_t bytes, tut
                          name_of(memory), route.name));
 }
 
-Need Routes::serve() {
+Urgency Routes::progress() {
   const std::shared_lock lock(channels_mutex_);
-  Need most = Need::nothing;
-  for (const auto& channel : channels_) most = std::max(most, channel->serve());
+  Urgency most = Urgency::nothing;
+  for (const auto& channel : channels_) most = std::max(most, channel->progress());
   return most;
 }
 

@@ -46,7 +46,7 @@ class Routes {
   const char* last_choice() const { return last_choice_.load(std::memory_order_relaxed); }
 
   // As a Channel's.
-  Need serve();
+  Urgency progress();
   void release_streams();
 
   // The rest is for the Selector's thread.

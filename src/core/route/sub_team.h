@@ -27,7 +27,7 @@ class SubTeam {
   void enqueue(const Exchange& exchange, const Launch& launch);
 
   // As a Channel's.
-  Need serve() { return routes_.serve(); }
+  Urgency progress() { return routes_.progress(); }
   void release_streams() { routes_.release_streams(); }
   Task close() { return in_whole(routes_.close()); }
   std::string statistics() const { return fmt::format("\n{}", routes_.statistics()); }

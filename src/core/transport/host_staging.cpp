@@ -59,9 +59,8 @@ class Staging final : public Channel {
   void enqueue(RunOnHost on_host, const Exchange& exchange, const Launch& launch) {
     latest_.on_host = on_host;
     latest_.exchange = exchange;
-    const uint64_t first =
-        stage_.keep(latest_, launch.label, rounds(exchange), launch.ticket == 0);
-    proxy_thread().wake(Need::spin);
+    const uint64_t first = stage_.keep(latest_, launch.label, rounds(exchange), launch.ticket == 0);
+    proxy_thread().wake(Urgency::spin);
     for (size_t round = 0; round < rounds(exchange); ++round) {
       pack_round(exchange, round, enqueued_);
       download(launch.stream, exchange, round, enqueued_);
@@ -71,12 +70,12 @@ class Staging final : public Channel {
     }
   }
 
-  Need serve() override {
+  Urgency progress() override {
     const auto task_of = [&](const Kept& kept, size_t round) {
       pack_round(kept.exchange, round, serving_);
       return kept.on_host(*inner_, serving_);
     };
-    return stage_.serve(task_of, std::bind_front(&Staging::poison_round, this));
+    return stage_.progress(task_of, std::bind_front(&Staging::poison_round, this));
   }
   void release_streams() override { stage_.release(std::bind_front(&Staging::poison_round, this)); }
 
@@ -133,9 +132,9 @@ class Staging final : public Channel {
   }
 
   void download(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
-    for_each_run(whole.sends, round * piece(whole), piece(whole), part.sends,
-                 [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, true, user, staged);
-                 });
+    for_each_run(
+        whole.sends, round * piece(whole), piece(whole), part.sends,
+        [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, true, user, staged); });
   }
 
   void upload(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
@@ -144,9 +143,9 @@ class Staging final : public Channel {
         contains(set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV), whole.signature.collective);
     if (spreads && whole.receives[rank_] == whole.sends[rank_] && whole.signature.root == rank_)
       return;
-    for_each_run(whole.receives, round * piece(whole), piece(whole), part.receives,
-                 [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, false, user, staged);
-                 });
+    for_each_run(
+        whole.receives, round * piece(whole), piece(whole), part.receives,
+        [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, false, user, staged); });
   }
 
   Gpu& gpu_;

@@ -63,7 +63,7 @@ class StagedP2p final : public P2pTransport {
 
   RecvQueue* recv_queue(int peer) override { return &peers_[peer]->receives; }
 
-  Task carry(const P2pOp& op) override {
+  Task run(const P2pOp& op) override {
     StagedDirection& direction = direction_of(op);
     co_await behind_own_work([&] { return direction.stage.done() + 1 >= op.ticket; },
                              [&] { return direction.stage.done(); });
@@ -96,7 +96,7 @@ class StagedP2p final : public P2pTransport {
     const StreamMemOp post =
         direction.stage.post(direction.stage.keep(direction.begun, op.label, 1, op.ticket == 0));
     direction.streams = true;
-    proxy_thread().wake(Need::spin);
+    proxy_thread().wake(Urgency::spin);
     if (direction.stage.done() + 1 < op.ticket) gpu.signal(stream, {&turn, 1});
     if (op.sends) copy(op, direction.begun.messages, stream);
     gpu.signal(stream, {&post, 1});
@@ -117,15 +117,15 @@ class StagedP2p final : public P2pTransport {
       queue_epilogue(team_, stream);
   }
 
-  Need serve(int peer) override {
-    Need need = Need::nothing;
+  Urgency progress(int peer) override {
+    Urgency urgency = Urgency::nothing;
     for (const bool sends : {true, false}) {
       StagedDirection& direction = peers_[peer]->direction(sends);
       if (!direction.streams) continue;
       if (team_.status.failed()) {
         if (!sends) peers_[peer]->receives.cancel();
         release(direction, sends, /*at_once=*/false);
-        need = Need::poll;
+        urgency = Urgency::poll;
         continue;
       }
       const auto task_of = [&](const Queued& queued, size_t /*round*/) {
@@ -136,9 +136,9 @@ class StagedP2p final : public P2pTransport {
         direction.stage.poison_all();
         poison_on_host(queued);
       };
-      need = std::max(need, direction.stage.serve(task_of, poison_round));
+      urgency = std::max(urgency, direction.stage.progress(task_of, poison_round));
     }
-    return need;
+    return urgency;
   }
 
   void release_streams(int peer) override {

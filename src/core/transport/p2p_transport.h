@@ -47,15 +47,15 @@ class P2pTransport {
   // Fails on both ranks or on neither, by throwing SetUpFailed.
   virtual Task connect(const Pair& pair) = 0;
 
-  // Runs an op to its end from the host. `pump` follows each look at all such tasks.
-  virtual Task carry(const P2pOp& op) = 0;
-  virtual void pump() {}
-  // For a connected peer, where `carry` leaves receives on host memory to end out of order.
+  // Runs an op to its end from the host. `flush` follows each look at all such tasks.
+  virtual Task run(const P2pOp& op) = 0;
+  virtual void flush() {}
+  // For a connected peer, where `run` leaves receives on host memory to end out of order.
   virtual RecvQueue* recv_queue(int /*peer*/) { return nullptr; }
-  // A later op is about to go onto a stream, and this one has yet to end in `carry`.
-  virtual void hasten(const P2pOp& /*op*/) {}
+  // A later op is about to go onto a stream, and this one has yet to end in `run`.
+  virtual void issue_early(const P2pOp& /*op*/) {}
   // After a failure, for one that has streams of its own: whether they are done with its buffers.
-  virtual bool has_let_go(const P2pOp& /*op*/) { return true; }
+  virtual bool has_released(const P2pOp& /*op*/) { return true; }
 
   // A request goes onto a stream in three steps, each taken for all of its ops before the next.
   // So no op waits behind another. Until all pairs are connected, `launch` is repeated for those
@@ -65,7 +65,7 @@ class P2pTransport {
   virtual void end(const P2pOp& /*op*/, tutti_stream_t /*stream*/) {}
 
   // Called by the proxy thread, at any time once that peer is connected.
-  virtual Need serve(int /*peer*/) { return Need::nothing; }
+  virtual Urgency progress(int /*peer*/) { return Urgency::nothing; }
   // As a Channel's.
   virtual void release_streams(int /*peer*/) {}
   // All ops have ended, and the team has not failed.

@@ -32,7 +32,7 @@ class Channel {
  public:
   virtual ~Channel() = default;
   // Called by the proxy thread, at any time.
-  virtual Need serve() { return Need::nothing; }
+  virtual Urgency progress() { return Urgency::nothing; }
   // Called by the watchdog, again and again, once the team has failed while that thread is stuck.
   // Lets the streams that wait for it go on. It calls neither CUDA nor a network.
   virtual void release_streams() {}

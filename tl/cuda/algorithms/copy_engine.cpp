@@ -191,18 +191,18 @@ bool CopyEngine::release() const {
   return needed;
 }
 
-Need CopyEngine::serve() {
-  if (team_.status.failed()) return release() ? Need::spin : Need::watch;
-  if (!interval_.due()) return Need::watch;
+Urgency CopyEngine::progress() {
+  if (team_.status.failed()) return release() ? Urgency::spin : Urgency::watch;
+  if (!interval_.due()) return Urgency::watch;
   try {
     team_.status.check();
     StreamWatch::Words& words = on_host().ranks[rank_].stream_watch;
     stream_watch_.look(words, team_.status, StreamWatch::lasts(words) ? find_late() : kOwnWork);
   } catch (...) {
     team_.status.fail_by_current();
-    return Need::spin;
+    return Urgency::spin;
   }
-  return Need::watch;
+  return Urgency::watch;
 }
 
 }  // namespace tutti::cuda_tl

@@ -1,5 +1,5 @@
 // `copy_engine`: copies and stream memory operations, so that no SM waits for a peer. The thread
-// that enqueues calls `enqueue`, the proxy thread `serve`, and the watchdog `release_streams`.
+// that enqueues calls `enqueue`, the proxy thread `progress`, and the watchdog `release_streams`.
 #pragma once
 
 #include "core/fault/stream_watch.h"
@@ -26,7 +26,7 @@ class CopyEngine final : public Channel {
   // Collective.
   Task open();
   void enqueue(const Exchange& exchange, const Launch& launch);
-  Need serve() override;
+  Urgency progress() override;
   void release_streams() override { release(); }
 
  private:

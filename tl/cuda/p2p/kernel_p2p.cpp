@@ -1,5 +1,5 @@
 // Connects the P2pBuffers of two ranks, and launches the send/recv kernel: on the caller's thread
-// for ops on a stream, and from `pump` for the others.
+// for ops on a stream, and from `flush` for the others.
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -64,7 +64,7 @@ class KernelP2p final : public P2pTransport {
 
   // Only a kernel can tell whether the wait is for the peer, so `take_outcome` looks after that
   // deadline.
-  Task carry(const P2pOp& op) override {
+  Task run(const P2pOp& op) override {
     const Listed listed(*this, op);
     co_await behind_own_work([&] { return !listed.active.op; },
                              [&]() -> uint64_t { return listed.active.moves; });
@@ -72,7 +72,7 @@ class KernelP2p final : public P2pTransport {
 
   // Ops with no stream share one kernel at a time, which does not wait. So any number of them take
   // one grid, and none keeps the process's cudaFree waiting for a peer.
-  void pump() override {
+  void flush() override {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || (!running_.empty() && !finished_->reached())) return;
     for (const int index : running_)
