@@ -122,12 +122,9 @@ void Enqueue::check_messages(Request& request) {
   if (options_.collectives.mixes_memory && request.on_stream())
     refuse("{}: a team with TUTTI_TEAM_MIXED_MEMORY takes no stream", what);
   if (!request.on_stream() && !request.group.device_data()) return;
-  try {
-    attach_for_p2p(request);
-  } catch (...) {
-    team_.status.fail(current_error());  // or the peers would wait for their deadlines
-    team_.status.check();
-  }
+  // The peers would wait for their deadlines.
+  team_.status.fail_on_error([&] { attach_for_p2p(request); });
+  team_.status.check();
   const int device = team_.device.gpu().ordinal();
   check_gpu(what, "a buffer", request.group.device(), device);
   check_stream(request, device);
@@ -303,7 +300,7 @@ bool Enqueue::close(const std::function<void()>& become_alone) {
   team_.status.listen();
   const OwnedRequest request = new_team_op(CollOp::Kind::close);
   const P2pIssuer::Wait wait_until = waiter(*request);
-  wait_until([&] { return p2p_.idle(); });
+  wait_until([&] { return !p2p_.busy(ProgressRole::proxy) && !p2p_.busy(ProgressRole::setup); });
   // The progress threads end work that is stuck.
   team_.status.fail_on_error([&] {
     if (has_unordered_graphs_) team_.device.gpu().finish_all();

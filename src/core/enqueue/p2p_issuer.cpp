@@ -221,7 +221,7 @@ bool P2pIssuer::advance(ProgressRole role) {
   for (const auto& connection : connections()) {
     if (role_of(*connection) == role) moved |= connection->advance();
   }
-  try {
+  team_.status.fail_on_error([&] {
     const Route* flushed = nullptr;
     for (const auto& connection : connections()) {
       const Route* route = connection->route();
@@ -229,9 +229,7 @@ bool P2pIssuer::advance(ProgressRole role) {
         continue;
       if (std::exchange(flushed, route) != route) route->p2p->flush();
     }
-  } catch (...) {
-    team_.status.fail(current_error());
-  }
+  });
   return moved;
 }
 
@@ -266,8 +264,6 @@ void P2pIssuer::release_gpu() {
     }
   }
 }
-
-bool P2pIssuer::idle() const { return std::ranges::none_of(connections(), &P2pConnection::busy); }
 
 // An op that ends well has waited for its own work on the GPU.
 bool P2pIssuer::has_left_gpu(Request& request) try {

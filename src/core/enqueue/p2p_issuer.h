@@ -38,7 +38,6 @@ class P2pIssuer {
   // Once all messages have ended.
   void release_gpu();
 
-  bool idle() const;
   // For a request that is in no queue: whether the GPU has let go of its buffers.
   bool has_left_gpu(Request& request);
 
