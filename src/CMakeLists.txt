@@ -18,6 +18,9 @@ target_link_libraries(tutti_internal PUBLIC tutti_base)
 target_compile_options(tutti_internal PUBLIC
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off> $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
 set_source_files_properties(memory/host_reduce.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+if(TUTTI_SANITIZE) # unoptimised, a sanitizer checks each temporary of each element
+  set_property(SOURCE memory/host_reduce.cpp APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()
 set_source_files_properties(api/names.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_VERSION_TEXT="${PROJECT_VERSION}")
 if(TUTTI_WITH_PMIX)

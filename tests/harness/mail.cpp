@@ -62,10 +62,12 @@ std::vector<std::byte> Mail::image(bool delivered) const {
   for (const Part& part : parts_) {
     if (!part.sends && !delivered) continue;
     uint64_t word = part.letter << 32 | pass_;
-    for (size_t i = 0; i < part.bytes; i += sizeof word) {
-      word = (word ^ word >> 29) * 6364136223846793005 + 1442695040888963407;
-      std::memcpy(&all[part.at + i], &word, std::min(sizeof word, part.bytes - i));
-    }
+    const auto next = [&word] {
+      return word = (word ^ word >> 29) * 6364136223846793005 + 1442695040888963407;
+    };
+    std::vector<uint64_t> words(part.bytes / sizeof word + 1);
+    std::ranges::generate(words, next);
+    std::memcpy(&all[part.at], words.data(), part.bytes);
   }
   return all;
 }

@@ -29,19 +29,65 @@ uint64_t mix(uint64_t x) {
   return x ^ x >> 32;
 }
 
-void encode(tutti_type_t type, double value, std::byte* to) {
-  const auto put = [&](auto typed) { std::memcpy(to, &typed, tutti_type_size(type)); };
-  const auto single = static_cast<float>(value);
-  switch (type) {
-    case TUTTI_FLOAT16: return put(Float16::from(single));
-    case TUTTI_BFLOAT16: return put(BFloat16::from(single));
-    case TUTTI_FLOAT8_E4M3: return put(Float8E4M3::from(single));
-    case TUTTI_FLOAT8_E5M2: return put(Float8E5M2::from(single));
-    case TUTTI_FLOAT32: return put(single);
-    case TUTTI_FLOAT64: return put(value);
-    default: return put(static_cast<int64_t>(value));  // its low bytes
+template <class Element>
+[[gnu::flatten]] void fill(std::byte* to, int64_t count, Element element) {
+  for (int64_t index = 0; index < count; ++index) {
+    const auto typed = element(index);
+    std::memcpy(to + index * sizeof typed, &typed, sizeof typed);
   }
 }
+
+// Writes value(0) to value(count - 1) as elements of `type`.
+template <class Value>
+void encode(tutti_type_t type, std::byte* to, int64_t count, Value value) {
+  const auto single = [=](int64_t index) { return static_cast<float>(value(index)); };
+  const auto small = [&]<class T>(T /*type*/) {
+    fill(to, count, [=](int64_t index) { return T::from(single(index)); });
+  };
+  const auto low_bytes = [&]<class T>(T /*type*/) {
+    fill(to, count,
+         [=](int64_t index) { return static_cast<T>(static_cast<int64_t>(value(index))); });
+  };
+  switch (type) {
+    case TUTTI_FLOAT16: return small(Float16{});
+    case TUTTI_BFLOAT16: return small(BFloat16{});
+    case TUTTI_FLOAT8_E4M3: return small(Float8E4M3{});
+    case TUTTI_FLOAT8_E5M2: return small(Float8E5M2{});
+    case TUTTI_FLOAT32: return fill(to, count, single);
+    case TUTTI_FLOAT64: return fill(to, count, value);
+    default: break;
+  }
+  switch (kTypeSizes[type]) {
+    case 1: return low_bytes(uint8_t{});
+    case 2: return low_bytes(uint16_t{});
+    case 4: return low_bytes(uint32_t{});
+    default: return low_bytes(uint64_t{});
+  }
+}
+
+// What the ranks send to rank `to` in one pass. The loops over elements hold it by value, so that
+// it stays in registers, where a sanitizer has no loads to check.
+class Numbers {
+ public:
+  Numbers(const Spec& spec, uint64_t pass, int to)
+      : seed_(pass << 20 | (contains(kSplitInput, spec.collective) ? to : 0)),
+        is_product_(spec.op == TUTTI_PROD),
+        is_signed_(spec.type > TUTTI_INT64 || spec.type % 2 == 1) {}
+
+  uint64_t word(int from, int64_t index) const { return mix(mix(seed_ | from << 10) + index); }
+
+  // Small enough for every type to hold exactly. A product has no zeros, whose sign would differ.
+  int64_t operand(int from, int64_t index) const {
+    const uint64_t draw = word(from, index);
+    const auto size = static_cast<int64_t>(is_product_ ? 1 + draw % 2 : draw % 8);
+    return is_signed_ && (draw & 64) != 0 ? -size : size;
+  }
+
+ private:
+  uint64_t seed_;
+  bool is_product_;
+  bool is_signed_;
+};
 
 int64_t apply(tutti_op_t op, int64_t a, int64_t b) {
   switch (op) {
@@ -98,40 +144,29 @@ int64_t TestCase::count(int from, int to) const {
   return draw % 4 == 0 ? 0 : static_cast<int64_t>((draw >> 8) % (spec_.count + 1));
 }
 
-// Small enough for every type to hold exactly. A product has no zeros, whose sign would differ.
-int64_t TestCase::number(int from, int to, int64_t index) const {
-  const int block = contains(kSplitInput, spec_.collective) ? to : 0;
-  const uint64_t draw = mix(mix(pass_ << 20 | from << 10 | block) + index);
-  if (!contains(kReductions, spec_.collective)) return static_cast<int64_t>(draw);
-  const bool is_signed = spec_.type > TUTTI_INT64 || spec_.type % 2 == 1;
-  const auto size = static_cast<int64_t>(spec_.op == TUTTI_PROD ? 1 + draw % 2 : draw % 8);
-  return is_signed && (draw & 64) != 0 ? -size : size;
-}
-
 void TestCase::write_block(int from, int to, std::byte* data) const {
-  const size_t bytes = count(from, to) * element_;
-  const size_t unit = contains(kReductions, spec_.collective) ? element_ : 8;
-  for (size_t at = 0; at < bytes; at += unit) {
-    const int64_t value = number(from, to, static_cast<int64_t>(at / unit));
-    if (contains(kReductions, spec_.collective)) {
-      encode(spec_.type, static_cast<double>(value), data + at);
-    } else {
-      std::memcpy(data + at, &value, std::min(unit, bytes - at));
-    }
+  const Numbers numbers(spec_, pass_, to);
+  if (contains(kReductions, spec_.collective)) {
+    return encode(spec_.type, data, count(from, to),
+                  [=](int64_t index) { return static_cast<double>(numbers.operand(from, index)); });
   }
+  const size_t bytes = count(from, to) * element_;
+  const auto words = static_cast<int64_t>(bytes / 8);
+  fill(data, words, [=](int64_t index) { return numbers.word(from, index); });
+  const uint64_t last = numbers.word(from, words);
+  std::memcpy(data + words * 8, &last, bytes % 8);
 }
 
 void TestCase::write_reduction(std::byte* data) const {
-  for (int64_t index = 0; index < count(0, rank_); ++index) {
-    int64_t result = number(0, rank_, index);
-    if (contains(kLogicalOps, spec_.op)) result = result != 0;
-    for (int from = 1; from < size_; ++from)
-      result = apply(spec_.op, result, number(from, rank_, index));
-    auto value = static_cast<double>(result);
-    if (spec_.op == TUTTI_AVG) value /= size_;
-    if (spec_.op == TUTTI_SCALED_SUM) value *= kScale;
-    encode(spec_.type, value, data + index * element_);
-  }
+  const Numbers numbers(spec_, pass_, rank_);
+  encode(spec_.type, data, count(0, rank_), [numbers, op = spec_.op, size = size_](int64_t index) {
+    int64_t result = numbers.operand(0, index);
+    if (contains(kLogicalOps, op)) result = result != 0;
+    for (int from = 1; from < size; ++from)
+      result = apply(op, result, numbers.operand(from, index));
+    const auto value = static_cast<double>(result);
+    return op == TUTTI_AVG ? value / size : op == TUTTI_SCALED_SUM ? value * kScale : value;
+  });
 }
 
 // A v-collective's blocks lie in reverse order, with gaps.

@@ -61,7 +61,6 @@ class TestCase {
   };
 
   int64_t count(int from, int to) const;
-  int64_t number(int from, int to, int64_t index) const;
   void write_block(int from, int to, std::byte* data) const;
   void write_reduction(std::byte* data) const;
   void lay_out(Buffer& buffer, bool split, bool sending, size_t offset);
