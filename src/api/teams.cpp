@@ -92,17 +92,21 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   return options;
 }
 
-std::unique_ptr<Team> new_team(const tutti_team_options_t* options,
-                               ParentTeam::Lifetime lifetime = ParentTeam::kMayFail) {
+// The caller keeps `parent` in use. Taking it anew would fail once its destruction has begun.
+std::unique_ptr<Team> new_team(const tutti_team_options_t& given, Team* parent,
+                               ParentTeam::Lifetime lifetime) {
+  auto team = std::make_unique<Team>(default_platform(), read_options(given, parent));
+  if (parent)
+    team->status().watchdog().watch_parent(parent->status().watchdog(),
+                                           {given.members, given.members + given.size}, lifetime);
+  return team;
+}
+
+std::unique_ptr<Team> new_team(const tutti_team_options_t* options) {
   const tutti_team_options_t given = options_or_defaults(options);
   std::optional<TeamInUse> parent;
   if (given.parent) parent.emplace(given.parent, TeamInUse::kNewWork);
-  auto team =
-      std::make_unique<Team>(default_platform(), read_options(given, parent ? &**parent : nullptr));
-  if (parent)
-    team->status().watchdog().watch_parent((*parent)->status().watchdog(),
-                                           {given.members, given.members + given.size}, lifetime);
-  return team;
+  return new_team(given, parent ? &**parent : nullptr, ParentTeam::kMayFail);
 }
 
 tutti_team_t* form(std::unique_ptr<Team> team) {
@@ -170,7 +174,7 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
     child.parent = parent;
     child.members = members.data();
     child.size = static_cast<int32_t>(members.size());
-    *team = form(new_team(&child, ParentTeam::kMustLast));
+    *team = form(new_team(child, &*in_use, ParentTeam::kMustLast));
   });
 }
 
