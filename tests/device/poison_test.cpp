@@ -63,6 +63,7 @@ TEST_F(Poison, FillsTheOutputsOfNccl) {
 
 TEST_F(Poison, FillsTheOutputsOfTwoLevels) {
   if (const std::string why = why_no_nccl(); !why.empty()) GTEST_SKIP() << why;
+  const ScopedVariable transports("TUTTI_TLS", "nccl,cuda,shm,hier");  // UCX would take the rails
   const ScopedNodes nodes({2, 2}, has_peer_access());
   on_devices(nodes.ranks, [](Rank& rank) {
     const auto stream = new_stream();
