@@ -54,8 +54,8 @@ void Watchdog::warn(const Label& label, int late) {
   }
   if (!recorder_.claims_warning(late, mark)) return;
   status_.log_.write(LogLevel::warn,
-             fmt::format("rank {}: {} has waited {:g} s for {}", status_.rank_, describe(label),
-                         settings_.warn_after, describe_late(late)));
+                     fmt::format("rank {}: {} has waited {:g} s for {}", status_.rank_,
+                                 describe(label), settings_.warn_after, describe_late(late)));
 }
 
 void Watchdog::check_wait(const Label& label, int peer, double waited) {
@@ -78,8 +78,7 @@ void Watchdog::check_wait(const Label& label, int peer, double waited) {
     parent_->check(describe(label), oob_, lost);
   }
   if (lost) {
-    fail(TUTTI_ERROR_PEER, "{} needs {}", describe(label),
-                hang_report_.describe_lost(*lost));
+    fail(TUTTI_ERROR_PEER, "{} needs {}", describe(label), hang_report_.describe_lost(*lost));
   }
   if (!lasts) return;
 
@@ -93,9 +92,8 @@ void Watchdog::check_wait(const Label& label, int peer, double waited) {
   const bool defers = late == kOwnWork || late == kMaster || late == kSomePeer ||
                       (unheard && late != peer && oob_.is_remote(late));
   if (waited > label.timeout + (defers ? 1 : 0)) {
-    fail(TUTTI_ERROR_TIMEOUT,
-                "{} waited {:g} s for {}; if that is just slow, raise TUTTI_TIMEOUT",
-                describe(label), label.timeout, describe_late(late));
+    fail(TUTTI_ERROR_TIMEOUT, "{} waited {:g} s for {}; if that is just slow, raise TUTTI_TIMEOUT",
+         describe(label), label.timeout, describe_late(late));
   }
   if (late != kOwnWork && waited >= settings_.warn_after + (late == kSomePeer ? 1 : 0))
     warn(label, late);
