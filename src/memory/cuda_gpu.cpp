@@ -97,6 +97,8 @@ class CudaGpu final : public Gpu {
 
   tutti_stream_t stream() const override { return stream_.get(); }
 
+  void make_spare_streams() override { tutti::make_spare_streams(ordinal_); }
+
   bool idle() const override {
     const auto scope = context_.enter();
     return has_ended(cudaStreamQuery(stream()));

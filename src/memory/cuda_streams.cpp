@@ -1,10 +1,10 @@
 #include "memory/cuda_streams.h"
 
 #include <map>
-#include <mutex>
 #include <vector>
 
 #include "support/error.h"
+#include "support/lock.h"
 
 namespace tutti {
 namespace {
@@ -80,18 +80,16 @@ class StreamPool {
   }
 
   cudaStream_t take() {
-    constexpr size_t kSpares = 32;
     const std::scoped_lock lock(mutex_);
-    const auto scope = context_.enter();
-    for (const size_t wanted = std::exchange(is_new_, false) ? kSpares : 1;
-         spare_.size() < wanted;) {
-      cudaStream_t made = nullptr;
-      check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "create a stream");
-      spare_.push_back(made);
-    }
+    if (spare_.empty()) add_one();
     cudaStream_t stream = spare_.back();
     spare_.pop_back();
     return stream;
+  }
+
+  void fill_to(size_t spares) {
+    const std::scoped_lock lock(mutex_);
+    while (spare_.size() < spares) add_one();
   }
 
   void give_back(cudaStream_t stream) {
@@ -102,11 +100,25 @@ class StreamPool {
   }
 
  private:
+  void add_one() {
+    const auto scope = context_.enter();
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "create a stream");
+    spare_.push_back(made);
+  }
+
   PrimaryContext context_;
   std::mutex mutex_;
-  bool is_new_ = true;
   std::vector<cudaStream_t> spare_;
 };
+
+std::shared_ptr<StreamPool> pool_of(int ordinal) {
+  static auto* const all = new Guarded<std::map<int, std::weak_ptr<StreamPool>>>;  // never freed
+  const auto pools = all->lock();
+  std::shared_ptr<StreamPool> pool = (*pools)[ordinal].lock();
+  if (!pool) (*pools)[ordinal] = pool = std::make_shared<StreamPool>(ordinal);
+  return pool;
+}
 
 }  // namespace
 
@@ -150,13 +162,14 @@ std::shared_ptr<CUstream_st> fork_from_default(CUstream stream) {
 }
 
 std::shared_ptr<CUstream_st> take_stream(int ordinal) {
-  static std::mutex mutex;
-  static auto* const pools = new std::map<int, std::weak_ptr<StreamPool>>;  // teams outlive statics
-  std::unique_lock lock(mutex);
-  std::shared_ptr<StreamPool> pool = (*pools)[ordinal].lock();
-  if (!pool) (*pools)[ordinal] = pool = std::make_shared<StreamPool>(ordinal);
-  lock.unlock();
+  const std::shared_ptr<StreamPool> pool = pool_of(ordinal);
   return {pool->take(), [pool](cudaStream_t stream) { pool->give_back(stream); }};
+}
+
+// As many as are in use, each of which holds the pool, and at least enough for three more teams.
+void make_spare_streams(int ordinal) {
+  const std::shared_ptr<StreamPool> pool = pool_of(ordinal);
+  pool->fill_to(std::max<size_t>(7, pool.use_count()));
 }
 
 }  // namespace tutti

@@ -12,10 +12,9 @@ namespace tutti {
 StreamInfo stream_info(CUstream stream);
 std::shared_ptr<CUstream_st> fork_from_default(CUstream stream);
 
-// A non-blocking stream of the GPU's primary context.
-//
-// Now and then, making a stream waits for all work on the GPU, which may itself be waiting for the
-// team that is being set up. So the first one comes with spares, which last while any is in use.
+// A non-blocking stream of the GPU's primary context: a spare one, if there is any.
 std::shared_ptr<CUstream_st> take_stream(int ordinal);
+// See Gpu::make_spare_streams. They last while any stream is in use.
+void make_spare_streams(int ordinal);
 
 }  // namespace tutti

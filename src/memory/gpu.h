@@ -81,6 +81,10 @@ class Gpu {
   // The team's private stream, and whether it has run dry. Throws if the GPU has faulted.
   virtual tutti_stream_t stream() const = 0;
   virtual bool idle() const = 0;
+  // On driver 580, making every 43rd stream of a context waits for all work on the GPU, which may
+  // itself be waiting for the team that is being set up. So spares are made while nothing waits.
+  // They are few, as each takes half a MiB of the GPU's memory.
+  virtual void make_spare_streams() {}
   // Waits for all of this process's work on the GPU.
   virtual void finish_all() = 0;
   // Unlike a handle, it is never reused and tells threads' default streams apart.

@@ -4,10 +4,10 @@
 
 #include <array>
 #include <cstdio>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "support/lock.h"
 #include "support/signal_mask.h"
 
 namespace tutti {
@@ -27,9 +27,8 @@ void Log::write(LogLevel level, std::string_view text) const {
 }
 
 void Log::warn_once(std::string_view text) const {
-  static std::mutex mutex;
-  static auto* const said = new std::set<std::string>;  // a proxy thread outlives statics
-  const std::scoped_lock lock(mutex);
+  static auto* const all = new Guarded<std::set<std::string>>;  // threads outlive statics
+  const auto said = all->lock();
   if (level_ >= LogLevel::warn && said->emplace(text).second) write(LogLevel::warn, text);
 }
 

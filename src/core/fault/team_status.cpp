@@ -100,7 +100,7 @@ void TeamStatus::note_mismatch() {
   if (word == 0 || failed()) return;
   listen();  // a peer that has failed may have left garbage in place of its header
   const int peer = static_cast<int>(word - 1);
-  try {
+  fail_on_error([&] {
     if (word == DeviceStatus::kUnbalanced) {
       tutti::fail(
           TUTTI_ERROR_MISMATCH,
@@ -115,9 +115,7 @@ void TeamStatus::note_mismatch() {
     }
     const auto& [expected, sent] = device_status_.mismatches[peer % kMaxGpuRanks];
     throw Mismatch(rank_, expected, peer, sent);
-  } catch (...) {
-    fail_by_current();
-  }
+  });
 }
 
 void TeamStatus::listen() {

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
 namespace tutti {
 
 std::shared_ptr<BlockBudget> BlockBudget::of(int ordinal, int placement) {
-  static std::mutex mutex;
-  static auto* const all = new std::map<std::pair<int, int>, std::weak_ptr<BlockBudget>>;
-  const std::scoped_lock lock(mutex);
+  static auto* const budgets =
+      new Guarded<std::map<std::pair<int, int>, std::weak_ptr<BlockBudget>>>;
+  const auto all = budgets->lock();
   std::weak_ptr<BlockBudget>& known = (*all)[{ordinal, placement}];
   std::shared_ptr<BlockBudget> share = known.lock();
   if (!share) known = share = std::make_shared<BlockBudget>();

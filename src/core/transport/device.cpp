@@ -17,6 +17,8 @@ void Device::attach(int ordinal) {
   // Whatever needs the kernels says what is wrong with them.
   attempt([&] { can_launch_early = platform_.load_kernels(*gpu); });
   pin_ = gpu->pin(page_.get(), sizeof(DeviceStatus));
+  // A GPU with no memory for spares can still stage through the host.
+  if (CompletionEvent::gpu_is_quiet(ordinal)) attempt([&] { gpu->make_spare_streams(); });
   launches_early_ &= can_launch_early;
   gpu_ = std::move(gpu);
   attached_ = true;

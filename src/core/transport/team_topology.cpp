@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <numeric>
 
 #include "bootstrap/launcher.h"
 #include "core/transport/team_state.h"
 #include "select/tune_file.h"
+#include "support/lock.h"
 #include "support/os.h"
 
 namespace tutti {
@@ -192,9 +192,8 @@ void check_tune_file(const TeamState& team, bool gpus_sought) {
     int max_ranks = 0;
     bool warned = false;
   };
-  static std::mutex mutex;
-  static auto* const files = new std::map<std::string, Seen>;  // a proxy thread outlives statics
-  const std::scoped_lock lock(mutex);
+  static auto* const all = new Guarded<std::map<std::string, Seen>>;  // threads outlive statics
+  const auto files = all->lock();
   Seen& seen = (*files)[file.name];
   seen.max_ranks = std::max(seen.max_ranks, team.info.size);
   // A smaller team is a part of a job that has been checked, and a team of one has no choice.

@@ -115,8 +115,7 @@ class KernelP2p final : public P2pTransport {
         : mutex(p2p.mutex_), active(p2p.active_[op_index(op.peer, op.sends)]) {
       active.op = &op;
     }
-    Listed(const Listed&) = delete;
-    Listed& operator=(const Listed&) = delete;
+    Listed(Listed&&) = delete;
     ~Listed() {
       if (!active.op) return;
       const std::scoped_lock lock(mutex);

@@ -38,8 +38,7 @@ class GpuSetup {
 class MappedBuffers : public Registration {
  public:
   MappedBuffers(GpuSetup& setup, Extent own) : setup_(setup), own_(own) {}
-  MappedBuffers(const MappedBuffers&) = delete;
-  MappedBuffers& operator=(const MappedBuffers&) = delete;
+  MappedBuffers(MappedBuffers&&) = delete;
   ~MappedBuffers();
 
   // Both are collective. `shifts` gets, for each peer, its address for this rank's buffer less this
