@@ -44,31 +44,26 @@ class Gate {
   bool shut() { return !shut_.exchange(true); }
 
   bool empty() const {
-    const auto is_free = [](const auto& placement) {
-      return placement.load() == std::thread::id();
-    };
-    return std::ranges::all_of(placements_, is_free) && standing_ == 0;
+    const auto is_free = [](const auto& seat) { return seat.load() == std::thread::id(); };
+    return std::ranges::all_of(seats_, is_free) && standing_ == 0;
   }
   bool seats_this_thread() const {
-    const auto is_mine = [](const auto& placement) {
-      return placement.load() == std::this_thread::get_id();
-    };
-    return std::ranges::any_of(placements_, is_mine);
+    const auto is_mine = [](const auto& seat) { return seat.load() == std::this_thread::get_id(); };
+    return std::ranges::any_of(seats_, is_mine);
   }
 
  private:
   // Null where all are taken.
   std::atomic<std::thread::id>* take_seat() {
     const std::thread::id mine = std::this_thread::get_id();
-    for (std::atomic<std::thread::id>& placement : placements_) {
-      if (std::thread::id nobody; placement.compare_exchange_strong(nobody, mine))
-        return &placement;
+    for (std::atomic<std::thread::id>& seat : seats_) {
+      if (std::thread::id nobody; seat.compare_exchange_strong(nobody, mine)) return &seat;
     }
     ++standing_;
     return nullptr;
   }
 
-  std::array<std::atomic<std::thread::id>, 4> placements_{};
+  std::array<std::atomic<std::thread::id>, 4> seats_{};
   std::atomic<int> standing_ = 0;
   std::atomic<bool> shut_ = true;
 };
