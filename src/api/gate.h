@@ -19,23 +19,23 @@ class Gate {
     explicit Pass(Gate& gate) : gate_(gate) {
       if (gate.shut_.load(std::memory_order_relaxed)) return;
       seat_ = gate.take_seat();
-      entered_ = true;
       admitted_ = !gate.shut_;
+      if (!admitted_) leave();
     }
     Pass(Pass&&) = delete;
     ~Pass() {
-      if (seat_) {
-        seat_->store({}, std::memory_order_release);
-      } else if (entered_) {
-        --gate_.standing_;
-      }
+      if (admitted_) leave();
     }
     explicit operator bool() const { return admitted_; }
 
    private:
+    void leave() {
+      if (seat_) return seat_->store({}, std::memory_order_release);
+      --gate_.standing_;
+    }
+
     Gate& gate_;
     std::atomic<std::thread::id>* seat_ = nullptr;
-    bool entered_ = false;
     bool admitted_ = false;
   };
 
