@@ -367,11 +367,16 @@ TUTTI_API tutti_status_t tutti_send(tutti_team_t* team, const void* input, int64
                                     tutti_type_t type, int32_t peer, int32_t tag,
                                     tutti_stream_t stream);
 
-/* Receives the oldest message with this `tag` from rank `peer`. There are no wildcards. On device
- * memory, receive a peer's messages in the order sent. */
+/* Receives the oldest message with this `tag` from rank `peer`. To receive from any rank, see
+ * `tutti_probe`. On device memory, receive a peer's messages in the order sent. */
 TUTTI_API tutti_status_t tutti_recv(tutti_team_t* team, void* output, int64_t count,
                                     tutti_type_t type, int32_t peer, int32_t tag,
                                     tutti_stream_t stream);
+
+/* Looks for a message on host memory that has this `tag` and no receive yet, like `MPI_Iprobe` with
+ * `MPI_ANY_SOURCE`. Sets `*peer` to its sender, whose messages `tutti_recv` then takes, or to -1.
+ * Never waits, so call it until it finds one. Senders take turns. */
+TUTTI_API tutti_status_t tutti_probe(tutti_team_t* team, int32_t tag, int32_t* peer);
 
 /* ---- Calls and requests ---- */
 

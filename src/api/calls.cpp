@@ -38,6 +38,14 @@ tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call, tutti_st
   });
 }
 
+tutti_status_t tutti_probe(tutti_team_t* team, int32_t tag, int32_t* peer) {
+  return guarded([&] {
+    required(peer, "peer") = -1;
+    if (tag < 0) refuse("tag is negative ({})", tag);
+    *peer = TeamInUse(team, TeamInUse::kNewWork)->enqueue().probe(tag);
+  });
+}
+
 tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* calls, size_t count,
                              tutti_request_t** request) {
   return guarded([&] {

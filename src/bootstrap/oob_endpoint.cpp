@@ -185,6 +185,17 @@ bool OobEndpoint::try_take(int peer, std::string_view topic, OobMessage& theirs)
   return true;
 }
 
+std::vector<int> OobEndpoint::senders_of(std::string_view topic) {
+  const std::scoped_lock lock(mutex_);
+  poll();
+  std::vector<int> senders;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (std::ranges::count(peers_[rank].others, topic, &Received::step) > 0)
+      senders.push_back(rank);
+  }
+  return senders;
+}
+
 uint32_t OobEndpoint::begin_gather() {
   const std::scoped_lock lock(mutex_);
   for (int rank = 0; rank < size_; ++rank) peers_[rank].owed = rank != rank_;

@@ -59,6 +59,8 @@ class OobEndpoint {
   bool has_left(int rank) { return presence_of(rank) != Presence::there; }
   // Looking for such a rank costs no new connection.
   bool has_spoken(int rank);
+  // The ranks whose message on this topic has come, and has not been taken.
+  std::vector<int> senders_of(std::string_view topic);
   // On one host: the rank has sent nothing, and has yet to open its socket or has closed it.
   bool is_absent(int rank);
 

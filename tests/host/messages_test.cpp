@@ -71,6 +71,38 @@ TEST(Messages, NeedOnlyTheirTwoRanksAndPassACollectiveThatIsWaiting) {
   });
 }
 
+// Rank 1 never sends. Ranks 2 and 3 send a long message with another tag first.
+TEST(Messages, AProbeNamesEachSenderOfItsTagOnce) {
+  on_processes(4, [](Rank& rank) {
+    const TeamPtr team = rank.team();
+    std::vector<int32_t> data(kLong, rank.rank);
+    const auto pass = [&](auto verb, int64_t count, int peer, int tag) {
+      EXPECT_OK(verb(team.get(), data.data(), count, TUTTI_INT32, peer, tag, kNoStream));
+    };
+    if (rank.rank >= 2) {
+      pass(tutti_send, kLong, 0, 5);
+      pass(tutti_send, 1, 0, 7);
+    }
+    std::vector<int32_t> senders;
+    int32_t peer = -1;
+    while (rank.rank == 0 && senders.size() < 2) {
+      ASSERT_OK(tutti_probe(team.get(), 7, &peer));
+      if (peer < 0) continue;
+      pass(tutti_recv, 1, peer, 7);
+      EXPECT_EQ(data[0], peer);
+      pass(tutti_recv, kLong, peer, 5);
+      EXPECT_EQ(std::ranges::count(data, peer), kLong);
+      senders.push_back(peer);
+    }
+    std::ranges::sort(senders);
+    if (rank.rank == 0) EXPECT_EQ(senders, (std::vector{2, 3}));
+    EXPECT_OK(tutti_probe(team.get(), 7, &peer));
+    EXPECT_EQ(peer, -1);
+    EXPECT_EQ(tutti_probe(team.get(), -1, &peer), TUTTI_ERROR_ARGUMENT);
+    rank.meet();
+  });
+}
+
 TEST(Messages, ABlockingReceiveTakesALaterTagFirst) {
   on_threads(2, [](Rank& rank) {
     const TeamPtr team = rank.team();

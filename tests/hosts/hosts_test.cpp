@@ -108,6 +108,25 @@ TEST_F(AcrossHosts, ASenderMayExitBeforeItsMessageIsTaken) {
   });
 }
 
+// Rank 0 goes on looking at the connection of rank 1, which has left.
+TEST_F(AcrossHosts, AProbeFindsSendersThatItWasNotConnectedTo) {
+  on_hosts({0, 1, 1}, [](Rank& rank) {
+    TeamPtr team = world();
+    const Mail mail({{1, 0, 100'000}, {2, 0, 5}}, rank.rank);
+    if (rank.rank == 2) sleep_ms(300);
+    if (rank.rank != 0) run_apart(team, mail.calls());
+    for (int taken = 0; rank.rank == 0 && taken < 2;) {
+      int32_t peer = -1;
+      ASSERT_OK(tutti_probe(team.get(), 0, &peer));
+      if (peer < 0) continue;
+      ASSERT_OK(tutti_call(team.get(), &mail.calls()[peer - 1], kNoStream));
+      ++taken;
+    }
+    EXPECT_TRUE(mail.delivered());
+    EXPECT_OK(tutti_team_destroy(team.release()));
+  });
+}
+
 TEST_F(AcrossHosts, SrunsOwnVariablesAreEnough) {
   on_hosts({0, 1, 1}, [](Rank& rank) {
     for (const char* name : {"WORLD_SIZE", "MASTER_ADDR", "PMIX_NAMESPACE"}) unsetenv(name);

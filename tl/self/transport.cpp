@@ -44,6 +44,7 @@ struct SelfP2p final : HostP2p {
     each_pair(messages, [](std::byte* to, Extent from) { std::memcpy(to, from.data, from.bytes); });
     co_return;
   }
+  bool has_message() override { return false; }
   Task receive(TagMatcher& /*matcher*/) override { co_return; }  // each op counts as sending
 };
 

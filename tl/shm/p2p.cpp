@@ -21,6 +21,8 @@ class ShmP2p final : public HostP2p {
     }
   }
 
+  bool has_message() override { return from_.has_piece(); }
+
   Task receive(TagMatcher& matcher) override {
     co_await until(peer_, [&] { return from_.has_piece(); });
     const Extent whole = matcher.place_for(from_.slot().header);

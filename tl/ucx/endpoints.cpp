@@ -319,6 +319,12 @@ Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
   }
 }
 
+bool Endpoints::has_message(int peer) {
+  const std::scoped_lock lock(shared_worker_.mutex);
+  shared_worker_.progress();
+  return link(peer).early.contains(link(peer).taken);
+}
+
 Task Endpoints::peek(int peer, Header& header) {
   co_await until(peer, [&] {
     const std::scoped_lock lock(shared_worker_.mutex);

@@ -29,6 +29,7 @@ class Endpoints {
   void begin_call(const Signature& signature);
   // As in Peers. The memory is not touched once the task has ended or is destroyed.
   Task step(Signature signature, Transfers sends, Transfers receives);
+  bool has_message(int peer);
   // Gives the header of the peer's next message, and leaves the message.
   Task peek(int peer, Header& header);
   // Waits until all that was sent has reached the peers' processes, so that this one may exit.

@@ -19,6 +19,8 @@ class UcxP2p final : public HostP2p {
     }
   }
 
+  bool has_message() override { return endpoints_.has_message(peer_); }
+
   Task receive(TagMatcher& matcher) override {
     Header next;
     co_await endpoints_.peek(peer_, next);

@@ -290,6 +290,15 @@ void Enqueue::wait(Request& request) {
   test(request);
 }
 
+int Enqueue::probe(int32_t tag) {
+  drive();
+  int sender = -1;
+  if (team_.formed) sender = p2p_.probe({name_of(TUTTI_RECV), 0, team_.info.settings.timeout, tag});
+  if (sender < 0) team_.status.listen();
+  team_.status.check();
+  return sender;
+}
+
 // In larger teams, few pairs ever exchange messages.
 void Enqueue::prepare(tutti_memory_t memory) {
   const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);

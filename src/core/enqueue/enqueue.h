@@ -34,6 +34,8 @@ class Enqueue {
   // True once it has ended. Throws if it failed.
   bool test(Request& request);
   void wait(Request& request);
+  // The sender of a message on host memory that has this tag and no receive, or -1.
+  int probe(int32_t tag);
   // For a wait that has no request and no deadline of its own.
   void drive_until(const std::function<bool()>& done);
 

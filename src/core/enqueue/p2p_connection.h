@@ -58,6 +58,10 @@ class P2pConnection {
   }
   // Takes set-up, and then the queues, as far as they go without waiting. True if anything moved.
   bool advance();
+  // As a RecvQueue's. A receive that has yet to get there may be the one for the message.
+  bool probe(const Label& label) {
+    return settled() && receives_ && in_.queue.empty() && receives_->probe(label);
+  }
 
  private:
   Task set_up(bool prepares, double timeout);

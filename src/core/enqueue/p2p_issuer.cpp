@@ -230,6 +230,18 @@ void P2pIssuer::connect_all(bool on_device, const Label& label, const Wait& wait
   wait([&] { return std::ranges::all_of(all, &P2pConnection::settled); });
 }
 
+int P2pIssuer::probe(const Label& label) {
+  for (const int peer : team_.oob.senders_of(name_of(TUTTI_MEMORY_HOST)))  // a Pair's `route`
+    find(peer, false, Purpose::issue, label);
+  const int first = last_probed_ + 1;
+  for (int turn = 0; turn < team_.info.size; ++turn) {
+    const int peer = (first + turn) % team_.info.size;
+    P2pConnection* const connection = (*by_peer_.lock())[{peer, false}];
+    if (connection && connection->probe(label)) return last_probed_ = peer;
+  }
+  return -1;
+}
+
 bool P2pIssuer::advance(ProgressRole role) {
   bool moved = false;
   for (const auto& connection : connections()) {

@@ -29,6 +29,9 @@ class P2pIssuer {
   // much.
   void connect_all(bool on_device, const Label& label, const Wait& wait);
 
+  // As Enqueue's, for the label's tag. Connects to the ranks that are waiting for that.
+  int probe(const Label& label);
+
   bool busy(ProgressRole role) const;
   // True if anything moved.
   bool advance(ProgressRole role);
@@ -67,6 +70,7 @@ class P2pIssuer {
   Guarded<std::map<std::pair<int, bool>, P2pConnection*>> by_peer_;
   std::vector<std::unique_ptr<P2pConnection>> connections_;  // never moves; filled up to `count_`
   std::atomic<size_t> count_ = 0;
+  std::atomic<int> last_probed_ = -1;  // the sender that was found last
   Guarded<std::vector<std::shared_ptr<CompletionEvent>>> ends_;
 };
 

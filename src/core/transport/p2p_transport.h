@@ -78,6 +78,8 @@ class HostP2p {
  public:
   virtual ~HostP2p() = default;
   virtual Task send(std::span<const Message> messages) = 0;
+  // Whether the next message has begun to come. Not while `receive` runs.
+  virtual bool has_message() = 0;
   // Takes the next message, to the place that `matcher` gives for it.
   virtual Task receive(TagMatcher& matcher) = 0;
   // Afterwards the peer gets what was sent even if this process ends.

@@ -28,18 +28,33 @@ Task RecvQueue::receive(std::span<const Message> messages) {
   status_.check();
 }
 
-void RecvQueue::add(std::span<const Message> messages, std::atomic<int>& pending, const P2pOp* op) {
+bool RecvQueue::probe(const Label& label) {
   const std::scoped_lock lock(mutex_);
+  if (matcher_.has_set_aside(label.tag)) return true;
+  if (ops_.empty() && host_p2p_.has_message()) {
+    probe_label_ = label;
+    probe_ = &append(0, probes_, &probe_label_);
+  }
+  return false;
+}
+
+PostedRecv& RecvQueue::append(size_t missing, std::atomic<int>& pending, const Label* label) {
   if (spares_.empty()) spares_.emplace_back();
   ops_.splice(ops_.end(), spares_, spares_.begin());
   PostedRecv& posted = ops_.back();
   posted.place = std::prev(ops_.end());
   posted.pending = &pending;
-  posted.missing = messages.size();
-  posted.label = op ? &op->label : nullptr;
+  posted.missing = missing;
+  posted.label = label;
   posted.seen_after.reset();
   ++pending;
   length_.store(ops_.size(), std::memory_order_release);
+  return posted;
+}
+
+void RecvQueue::add(std::span<const Message> messages, std::atomic<int>& pending, const P2pOp* op) {
+  const std::scoped_lock lock(mutex_);
+  PostedRecv& posted = append(messages.size(), pending, op ? &op->label : nullptr);
   try {
     if (op) posted.range.emplace(NvtxRange::Kind::on_host, std::span(&op, 1));
     for (const Message& each : messages) posted.missing -= matcher_.post(each, posted) ? 1 : 0;
@@ -61,6 +76,7 @@ void RecvQueue::end(PostedRecv& op) {
 void RecvQueue::end_all() {
   runner_.cancel();
   matcher_.clear();
+  probe_ = nullptr;
   while (!ops_.empty()) end(ops_.front());
 }
 
@@ -87,6 +103,7 @@ bool RecvQueue::advance() {
       } else if (PostedRecv* op = matcher_.finish(); op && --op->missing == 0) {
         end(*op);
       }
+      if (probe_) end(*std::exchange(probe_, nullptr));
     } catch (...) {
       status_.fail_by_current();
       end_all();

@@ -42,6 +42,9 @@ class RecvQueue {
   // Posts them and waits. The memory is not touched once the task has ended or is destroyed.
   Task receive(std::span<const Message> messages);
 
+  // Whether a whole message with the label's tag is set aside. If not, begins to take the next.
+  bool probe(const Label& label);
+
   bool empty() const { return length_.load(std::memory_order_acquire) == 0; }
   // Takes what has come. Gives way to another thread that is at it. True if anything moved.
   bool advance();
@@ -52,6 +55,7 @@ class RecvQueue {
   void add(std::span<const Message> messages, std::atomic<int>& pending, const P2pOp* op);
 
   // These need the mutex.
+  PostedRecv& append(size_t missing, std::atomic<int>& pending, const Label* label);
   void end(PostedRecv& op);
   void end_all();
   void check_deadlines(double waited);
@@ -65,6 +69,10 @@ class RecvQueue {
   std::list<PostedRecv> spares_;
   std::atomic<size_t> length_ = 0;
   std::atomic<uint64_t> moves_ = 0;
+  // An op of no receives, which lasts for one message and gives that a deadline.
+  PostedRecv* probe_ = nullptr;
+  std::atomic<int> probes_ = 0;
+  Label probe_label_;
   TagMatcher matcher_;
   TaskRunner runner_;
 };

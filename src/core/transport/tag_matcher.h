@@ -22,6 +22,7 @@ class TagMatcher {
 
   // True if its message had been set aside, and has now filled it.
   bool post(const Message& receive, PostedRecv& op);
+  bool has_set_aside(int32_t tag) const { return unexpected_.contains(tag); }
   // Where the next message's bytes go.
   Extent place_for(Header sent);
   // Once they are there. Gives the op of the receive that they have filled, or null.
