@@ -1,5 +1,6 @@
 # The benchmarks reach the library through its public header alone.
-add_library(tutti_bench STATIC device.cpp flags.cpp pattern.cpp test_case.cpp program.cpp team.cpp)
+add_library(tutti_bench STATIC
+  device.cpp flags.cpp norm_case.cpp pattern.cpp test_case.cpp program.cpp team.cpp)
 target_include_directories(tutti_bench PUBLIC .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(tutti_bench PUBLIC tutti tutti_support PRIVATE CLI11::CLI11)
 if(TUTTI_WITH_CUDA)

@@ -1,8 +1,10 @@
-// The shape of each collective, from which its buffers, its check and its bandwidth follow.
+// The shape of each collective, from which its buffers, its check and its bandwidth follow. The
+// tests' reference reads it too.
 #pragma once
 
 #include <tutti/tutti.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -28,6 +30,9 @@ inline constexpr Side kEachAtRoot{.block_for_each_rank = true, .root_only = true
 // Whose input a block of the output comes from.
 enum class Origin { its_rank, root, all_reduced, previous_rank };
 
+// What follows a reduction in a fused call: a residual and RMSNorm, and perhaps FP8 with one scale.
+enum class Fusion { none, norm, fp8 };
+
 struct Collective {
   const char* name;
   tutti_collective_t id;
@@ -35,7 +40,9 @@ struct Collective {
   Side output;
   Origin origin;
   bool takes_counts = false;
+  Fusion fusion = Fusion::none;
 
+  constexpr bool fused() const { return fusion != Fusion::none; }
   constexpr bool has_data() const { return input.exists; }
   constexpr bool rooted() const { return input.root_only || output.root_only; }
   constexpr bool reduces() const { return origin == Origin::all_reduced; }
@@ -69,6 +76,36 @@ inline constexpr std::array<Collective, 15> kCollectives{{
     // before.
     {"sendrecv", TUTTI_SEND, kOne, kOne, Origin::previous_rank},
 }};
+
+constexpr Collective fused(const char* name, tutti_collective_t id, Fusion fusion) {
+  Collective collective = kCollectives.at(id);
+  collective.name = name;
+  collective.fusion = fusion;
+  return collective;
+}
+
+inline constexpr std::array kFusedCollectives{
+    fused("allreduce_norm", TUTTI_ALLREDUCE, Fusion::norm),
+    fused("allreduce_fp8", TUTTI_ALLREDUCE, Fusion::fp8),
+    fused("reduce_scatter_norm", TUTTI_REDUCE_SCATTER, Fusion::norm),
+    fused("reduce_scatter_fp8", TUTTI_REDUCE_SCATTER, Fusion::fp8),
+};
+
+// One step of a reduction of whole numbers. An average or a scaled sum is a sum until its end.
+inline int64_t reduce_whole(tutti_op_t op, int64_t a, int64_t b) {
+  switch (op) {
+    case TUTTI_PROD: return a * b;
+    case TUTTI_MIN: return std::min(a, b);
+    case TUTTI_MAX: return std::max(a, b);
+    case TUTTI_LAND: return a != 0 && b != 0;
+    case TUTTI_LOR: return a != 0 || b != 0;
+    case TUTTI_LXOR: return (a != 0) != (b != 0);
+    case TUTTI_BAND: return a & b;
+    case TUTTI_BOR: return a | b;
+    case TUTTI_BXOR: return a ^ b;
+    default: return a + b;
+  }
+}
 
 inline int32_t previous_rank(int32_t rank, int32_t ranks) { return (rank + ranks - 1) % ranks; }
 

@@ -33,6 +33,13 @@ Allocation allocate_on_gpu(size_t bytes, bool managed) {
           }};
 }
 
+Tiling tiling_of(Bytes bytes, Bytes tile) {
+  return {.data = reinterpret_cast<unsigned char*>(bytes.data()),
+          .bytes = bytes.size(),
+          .tile = reinterpret_cast<const unsigned char*>(tile.data()),
+          .period = tile.size()};
+}
+
 class CudaDevice final : public Device, public Gpu {
  public:
   CudaDevice(tutti_memory_t memory, int ordinal)
@@ -133,6 +140,14 @@ class CudaDevice final : public Device, public Gpu {
     check_cuda(launch_nothing(stream_), "launching an empty kernel");
   }
 
+  void launch_write(Bytes bytes, Bytes vectors, unsigned first) override {
+    check_cuda(launch_write_vectors(tiling_of(bytes, vectors), first, stream_), "writing an input");
+  }
+
+  void launch_norm(const tutti_call_t& call) override {
+    check_cuda(launch_add_and_norm(call, stream_), "launching a norm");
+  }
+
   void aside(const std::function<void(tutti_stream_t)>& work,
              const std::function<void()>& meanwhile) override {
     follow(side_stream_, stream_);
@@ -176,10 +191,7 @@ class CudaDevice final : public Device, public Gpu {
     check_cuda(
         cudaMemcpyAsync(tile_.get(), tile.data(), tile.size(), cudaMemcpyHostToDevice, stream_),
         "uploading a pattern");
-    return {.data = reinterpret_cast<unsigned char*>(bytes.data()),
-            .bytes = bytes.size(),
-            .tile = reinterpret_cast<const unsigned char*>(tile_.get()),
-            .period = tile.size()};
+    return tiling_of(bytes, {tile_.get(), tile.size()});
   }
 
   tutti_memory_t memory_;

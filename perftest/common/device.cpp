@@ -58,6 +58,12 @@ std::unique_ptr<Device> open_device(tutti_memory_t memory) {
 #endif
 }
 
+void rewrite(Bytes bytes) {
+  constexpr size_t kLine = 64;
+  auto* const data = reinterpret_cast<volatile unsigned char*>(bytes.data());
+  for (size_t at = 0; at < bytes.size(); at += kLine) data[at] = data[at];
+}
+
 Placement find_placement(World& world, Device& device) {
   if (!device.gpu()) return {.text = "none (host memory)"};
   const std::vector<GpuFacts> all = world.allgather(device.gpu()->facts());

@@ -29,6 +29,8 @@ using Bytes = std::span<std::byte>;
 // Host bytes that stand for themselves repeated without end.
 using Tile = std::span<const std::byte>;
 inline constexpr size_t kMaxTileBytes = size_t{32} << 10;
+// What a GPU's thread moves at once.
+inline constexpr size_t kVectorBytes = 16;
 
 struct GpuFacts {
   std::array<char, 16> uuid;
@@ -47,6 +49,11 @@ class Gpu {
   // Records what `work` queues on the stream. The result queues all of it again.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
   virtual void launch_empty_kernel() = 0;
+  // Fills `bytes` with `vectors` repeated, from the one at `first` on. Both begin at a vector.
+  virtual void launch_write(Bytes bytes, Bytes vectors, unsigned first) = 0;
+  // The norm of a fused `call` as a kernel of its own, for sums that lie in its new residual. A row
+  // is whole vectors, and an FP8 output has one scale.
+  virtual void launch_norm(const tutti_call_t& call) = 0;
   // Has `work` queue on a second stream, which follows the main one. What `meanwhile` queues on the
   // main stream runs beside it, and what comes later waits for both.
   virtual void aside(const std::function<void(tutti_stream_t)>& work,
@@ -74,6 +81,11 @@ class Device {
 
 // Ranks take the GPUs of their node in turn.
 std::unique_ptr<Device> open_device(tutti_memory_t memory);
+
+// Writes each cache line of host memory with what it holds, as a program does before a call. An
+// input that never changes stays in its readers' caches, which makes reading it from a peer look
+// twice as quick as it is.
+void rewrite(Bytes bytes);
 
 // How the ranks lie on the GPUs.
 struct Placement {

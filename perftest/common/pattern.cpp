@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "common/collectives.h"
 #include "common/device.h"
 #include "support/arithmetic.h"
 
@@ -87,21 +88,6 @@ int64_t operand(const Pattern& pattern, Format format, int32_t rank, int64_t pos
   return format.is_signed && word % 2 == 1 ? -magnitude : magnitude;
 }
 
-int64_t reduce(tutti_op_t op, int64_t left, int64_t right) {
-  switch (op) {
-    case TUTTI_PROD: return left * right;
-    case TUTTI_MIN: return std::min(left, right);
-    case TUTTI_MAX: return std::max(left, right);
-    case TUTTI_LAND:
-    case TUTTI_BAND: return left & right;
-    case TUTTI_LOR:
-    case TUTTI_BOR: return left | right;
-    case TUTTI_LXOR:
-    case TUTTI_BXOR: return left ^ right;
-    default: return left + right;
-  }
-}
-
 uint64_t element(const Pattern& pattern, Format format, int32_t rank, int64_t position) {
   if (!pattern.op) return noise(pattern, rank, position);
   if (rank != Source::kReduced) {
@@ -109,7 +95,7 @@ uint64_t element(const Pattern& pattern, Format format, int32_t rank, int64_t po
   }
   int64_t result = operand(pattern, format, 0, position);
   for (int32_t next = 1; next < pattern.ranks; ++next) {
-    result = reduce(*pattern.op, result, operand(pattern, format, next, position));
+    result = reduce_whole(*pattern.op, result, operand(pattern, format, next, position));
   }
   return quotient_bits(result, pattern.op == TUTTI_AVG ? pattern.ranks : 1, format);
 }
@@ -126,6 +112,43 @@ std::vector<std::byte> Pattern::tile(Source source, int64_t count) const {
     std::memcpy(&bytes[i * size], &bits, size);
   }
   return bytes;
+}
+
+std::vector<std::byte> floats_to_bytes(const std::vector<double>& values, tutti_type_t type) {
+  const size_t size = tutti_type_size(type);
+  std::vector<std::byte> bytes(values.size() * size);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint64_t bits = float_bits(values[i], format_of(type));
+    std::memcpy(&bytes[i * size], &bits, size);
+  }
+  return bytes;
+}
+
+double rounding_error(tutti_type_t type) { return std::ldexp(1, -format_of(type).digits); }
+
+std::vector<double> bytes_to_floats(std::span<const std::byte> bytes, tutti_type_t type) {
+  const Format format = format_of(type);
+  const size_t size = tutti_type_size(type);
+  const int fraction_bits = format.digits - 1;
+  const uint64_t sign = uint64_t{1} << (8 * size - 1);
+  // E4M3 has no infinity, and one NaN.
+  const uint64_t first_nan = sign - (type == TUTTI_FLOAT8_E4M3 ? 1 : uint64_t{1} << fraction_bits);
+  const int least_exponent = 2 - (1 << (format.exponent_bits - 1));
+  const double subnormal_unit = std::ldexp(1, least_exponent - fraction_bits);
+  const uint64_t rebias = static_cast<uint64_t>(1022 + least_exponent) << 52;
+  std::vector<double> values(bytes.size() / size);
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint64_t bits = 0;
+    for (size_t at = 0; at < size; ++at) {
+      bits |= std::to_integer<uint64_t>(bytes[i * size + at]) << 8 * at;
+    }
+    const uint64_t magnitude = bits & (sign - 1);
+    const double value = magnitude >> fraction_bits == 0
+                             ? static_cast<double>(magnitude) * subnormal_unit
+                             : std::bit_cast<double>((magnitude << (52 - fraction_bits)) + rebias);
+    values[i] = magnitude >= first_nan ? NAN : std::copysign(value, bits == magnitude ? 1 : -1);
+  }
+  return values;
 }
 
 }  // namespace tutti::perftest

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace tutti::perftest {
@@ -31,5 +32,12 @@ struct Pattern {
   // The first `count` elements from `source`, or one period if that is less.
   std::vector<std::byte> tile(Source source, int64_t count) const;
 };
+
+// These three take a float type. Values to be encoded are within its range.
+std::vector<std::byte> floats_to_bytes(const std::vector<double>& values, tutti_type_t type);
+// The largest relative error of one rounding.
+double rounding_error(tutti_type_t type);
+// Infinities come out as NaN.
+std::vector<double> bytes_to_floats(std::span<const std::byte> bytes, tutti_type_t type);
 
 }  // namespace tutti::perftest

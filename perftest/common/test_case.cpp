@@ -29,20 +29,35 @@ size_t room_for(const CallSpec& spec, Side side, int32_t ranks) {
   return ((bytes + kGuardBytes - 1) / kGuardBytes + 2) * kGuardBytes;
 }
 
+const char* output_name(const CallSpec& spec) {
+  return spec.collective->fused() ? "new residual" : "output";
+}
+
 }  // namespace
 
 Workspace make_workspace(const std::vector<CallSpec>& specs, int32_t ranks,
                          const std::function<Allocation(size_t)>& allocate) {
   size_t input = 0;
   size_t output = 0;
+  bool any_fused = false;
   for (const CallSpec& spec : specs) {
     input = std::max(input, room_for(spec, spec.collective->input, ranks));
     output = std::max(output, room_for(spec, spec.collective->output, ranks));
+    any_fused |= spec.collective->fused();
   }
   Workspace workspace;
   workspace.input = {allocate(input), input};
   workspace.output = {allocate(output), output};
+  if (any_fused) workspace.normalized = {allocate(output), output};
   return workspace;
+}
+
+std::vector<Bytes> Workspace::buffers() const {
+  std::vector<Bytes> all;
+  for (const Buffer* each : {&input, &output, &normalized}) {
+    if (each->memory) all.emplace_back(each->memory.get(), each->bytes);
+  }
+  return all;
 }
 
 TestCase::TestCase(const CallSpec& spec, int32_t rank, int32_t ranks, Device& device,
@@ -53,7 +68,7 @@ TestCase::TestCase(const CallSpec& spec, int32_t rank, int32_t ranks, Device& de
       block_bytes_(spec.count * tutti_type_size(spec.type)),
       device_(device),
       workspace_(workspace),
-      pattern_{.type = spec.type, .ranks = ranks},
+      pattern_{.type = spec.type, .ranks = ranks + (spec.collective->fused() ? 1 : 0)},
       counts_(ranks, spec.count),
       displacements_(ranks),
       call_(tutti_call_of(spec.collective->id)) {
@@ -68,7 +83,7 @@ TestCase::TestCase(const CallSpec& spec, int32_t rank, int32_t ranks, Device& de
   if (collective.id == TUTTI_SEND) call_.peer = (rank + 1) % ranks;
 
   std::byte* input = claim(workspace.input, collective.input, "input");
-  std::byte* output = claim(workspace.output, collective.output, "output");
+  std::byte* output = claim(workspace.output, collective.output, output_name(spec));
   call_.input = describe(collective.input, input);
   call_.output = describe(collective.output, output);
   if (spec.in_place && input && output) {
@@ -84,16 +99,25 @@ TestCase::TestCase(const CallSpec& spec, int32_t rank, int32_t ranks, Device& de
     }
   }
   list_blocks(input, output);
+  if (!collective.fused()) return;
+  const tutti_type_t type = collective.fusion == Fusion::fp8 ? TUTTI_FLOAT8_E4M3 : spec.type;
+  const size_t bytes = spec.count * tutti_type_size(type);
+  norm_.emplace(call_, spec.row_length, add_guards(workspace.normalized, bytes, "norm's output"),
+                type, device);
 }
 
 // Null if this rank has no such buffer.
 std::byte* TestCase::claim(const Workspace::Buffer& buffer, Side side, const char* name) {
   if (side.root_only && rank_ != spec_.root) return nullptr;
+  return add_guards(buffer, side.blocks(ranks_) * block_bytes_, name).data();
+}
+
+// Returns what lies between the guards.
+Bytes TestCase::add_guards(const Workspace::Buffer& buffer, size_t bytes, const char* name) {
   std::byte* const data = buffer.memory.get() + kGuardBytes;
-  std::byte* const end = data + side.blocks(ranks_) * block_bytes_;
   guards_.push_back({{buffer.memory.get(), kGuardBytes}, fmt::format("before the {}", name)});
-  guards_.push_back({{end, kGuardBytes}, fmt::format("after the {}", name)});
-  return data;
+  guards_.push_back({{data + bytes, kGuardBytes}, fmt::format("after the {}", name)});
+  return {data, bytes};
 }
 
 tutti_buffer_t TestCase::describe(Side side, std::byte* data) const {
@@ -145,11 +169,16 @@ void TestCase::load() {
   for (const Block& block : inputs_) {
     device_.fill(block.bytes, pattern_.tile(block.source, call_.input.count));
   }
+  if (norm_) norm_->load(pattern_, outputs_.front().source.position);
 }
 
 std::string TestCase::find_fault() const {
   for (const Block& block : outputs_) {
-    if (std::string fault = find_fault(block, "output"); !fault.empty()) return fault;
+    if (std::string fault = find_fault(block, output_name(spec_)); !fault.empty()) return fault;
+  }
+  if (norm_) {
+    std::string fault = norm_->find_fault(pattern_, outputs_.front().source.position);
+    if (!fault.empty()) return fault;
   }
   for (const Guard& guard : guards_) {
     if (device_.first_difference(guard.bytes, guard_tile()) < guard.bytes.size()) {

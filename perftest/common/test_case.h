@@ -5,11 +5,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/collectives.h"
 #include "common/device.h"
+#include "common/norm_case.h"
 #include "common/pattern.h"
 
 namespace tutti::perftest {
@@ -20,10 +22,11 @@ struct CallSpec {
   tutti_op_t op = TUTTI_SUM;
   bool in_place = false;
   int32_t root = 0;
-  int64_t count = 0;  // elements in one block
+  int64_t count = 0;       // elements in one block
+  int64_t row_length = 0;  // of a fused call; it divides `count`
 };
 
-// A rank's two buffers, with room for guard bytes around the largest call.
+// A rank's buffers, with room for guard bytes around the largest call.
 struct Workspace {
   struct Buffer {
     Allocation memory{nullptr, nullptr};
@@ -31,7 +34,10 @@ struct Workspace {
   };
   Buffer input;
   Buffer output;
+  Buffer normalized;    // for fused calls alone, whose new residual is in `output`
   uint64_t passes = 0;  // no two loads of a workspace write the same data
+
+  std::vector<Bytes> buffers() const;
 };
 
 // Has room for each of `specs`. Throws a UsageError if a size overflows.
@@ -48,6 +54,10 @@ class TestCase {
   const tutti_call_t& call() const { return call_; }
   // Whether many calls in a row leave what one call does.
   bool repeatable() const;
+  // Empty where this rank sends nothing.
+  Bytes input() const { return inputs_.empty() ? Bytes() : inputs_.front().bytes; }
+  // A whole period of what load() wrote there.
+  std::vector<std::byte> input_tile() const { return pattern_.tile({rank_, 0}, Pattern::kPeriod); }
 
   // Writes new inputs, poisons the output and sets the guard bytes.
   void load();
@@ -67,6 +77,7 @@ class TestCase {
 
   tutti_buffer_t describe(Side side, std::byte* data) const;
   std::byte* claim(const Workspace::Buffer& buffer, Side side, const char* name);
+  Bytes add_guards(const Workspace::Buffer& buffer, size_t bytes, const char* name);
   void list_blocks(std::byte* input, std::byte* output);
   std::string find_fault(const Block& block, const char* buffer) const;
 
@@ -83,6 +94,7 @@ class TestCase {
   std::vector<Block> inputs_;
   std::vector<Block> outputs_;
   std::vector<Guard> guards_;
+  std::optional<NormCase> norm_;
 };
 
 }  // namespace tutti::perftest

@@ -4,6 +4,7 @@
 #include <tutti/tutti.h>
 
 #include <memory>
+#include <span>
 #include <stdexcept>
 #include <string>
 
@@ -35,7 +36,7 @@ class Backend {
   virtual Allocation allocate(Device& device, size_t bytes) { return device.allocate(bytes); }
   // These two are collective. Closing is not the destructor's job, as it would hang after a
   // failure on one rank.
-  virtual void open(Bytes input, Bytes output) = 0;
+  virtual void open(std::span<const Bytes> buffers) = 0;
   virtual void close() = 0;
 
   // Has tutti_call's meaning. A reduction is a sum, and bcast alone is in place. May throw a
@@ -53,6 +54,7 @@ using MakeBackend = std::unique_ptr<Backend> (*)(const BackendContext& context);
 
 std::unique_ptr<Backend> make_tutti(const BackendContext& context);
 std::unique_ptr<Backend> make_empty_kernel(const BackendContext& context);
+std::unique_ptr<Backend> make_nothing(const BackendContext& context);
 std::unique_ptr<Backend> make_nccl(const BackendContext& context);
 std::unique_ptr<Backend> make_nccl_with_windows(const BackendContext& context);
 std::unique_ptr<Backend> make_ucc(const BackendContext& context);

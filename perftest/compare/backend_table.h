@@ -37,7 +37,8 @@ inline bool any_has_matmul(std::span<const Mode> modes) {
   return std::ranges::any_of(modes, [](Mode mode) { return pairing_of(mode).has_value(); });
 }
 
-enum class Role { ours, peer, floor };
+// A floor and the writer compute nothing. A floor has one row, whatever the sizes.
+enum class Role { ours, peer, floor, writer };
 
 struct BackendEntry {
   const char* name;
@@ -46,12 +47,21 @@ struct BackendEntry {
   bool triggered = false;  // where each call is waited for, it is still made on the stream
   bool queues = false;     // it has the stream and graph modes
   bool slow = false;       // it stops at --slow-limit
+  bool fused_only = false;
+
+  bool computes() const { return role == Role::ours || role == Role::peer; }
 };
 
 // In running order. Tutti is first, so that each peer's ratios can be printed as they come.
-inline constexpr std::array<BackendEntry, 8> kBackends{{
+inline constexpr std::array<BackendEntry, 10> kBackends{{
     {.name = "tutti", .make = make_tutti, .role = Role::ours, .queues = true},
     {.name = "tutti-triggered", .make = make_tutti, .role = Role::ours, .triggered = true},
+    {.name = "tutti-unfused",
+     .make = make_tutti,
+     .triggered = true,
+     .queues = true,
+     .fused_only = true},
+    {.name = "writer", .make = make_nothing, .role = Role::writer, .queues = true},
     {.name = "empty-kernel",
      .make = make_empty_kernel,
      .role = Role::floor,

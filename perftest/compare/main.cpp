@@ -2,6 +2,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <deque>
+#include <set>
 
 #include "common/errors.h"
 #include "common/program.h"
@@ -14,8 +16,6 @@
 
 namespace tutti::perftest::compare {
 namespace {
-
-Bytes whole(const Workspace::Buffer& buffer) { return {buffer.memory.get(), buffer.bytes}; }
 
 // Lets a backend make progress while this rank waits for the others, for one scope.
 class Progressing {
@@ -50,6 +50,12 @@ class CompareRun {
                              tutti_type_name(options_.type), options_.memory.name,
                              context_.placement.text));
     if (options_.pace) world_.print(fmt::format("# pace: {}\n", describe(*options_.pace)));
+    if (fresh()) {
+      world_.print(options_.on_host()
+                       ? "# blocking: two sets of buffers take turns, and each time includes "
+                         "writing the input\n"
+                       : "# stream and graph: each time includes a kernel that writes the input\n");
+    }
     world_.print(table_.heading());
     for (auto next = options_.backends.begin(); next != options_.backends.end();) {
       const BackendEntry& first = *next;
@@ -67,6 +73,11 @@ class CompareRun {
   }
 
  private:
+  bool fresh() const {
+    return std::ranges::any_of(
+        options_.modes, [&](Mode mode) { return options_.fresh_in(options_.backends[0], mode); });
+  }
+
   std::vector<CallSpec> specs_for(const BackendEntry& entry) const {
     std::vector<CallSpec> all;
     for (const Collective* collective : options_.collectives) {
@@ -96,19 +107,21 @@ class CompareRun {
   // One set-up serves `entries`, and is gone before the next, with any threads of its own.
   void run_backend(const std::vector<BackendEntry>& entries) {
     const BackendEntry& first = entries.front();
-    Workspace workspace;
+    std::vector<Workspace> workspaces(fresh() && options_.on_host() ? 2 : 1);
+    std::vector<Bytes> buffers;
     std::unique_ptr<Backend> backend;  // ends before the buffers that its calls use
     const Stopwatch watch;
     std::string error = world_.attempt([&] {
       backend = first.make(context_);
-      workspace = make_workspace(specs_for(first), world_.size(), [&](size_t bytes) {
-        return backend->allocate(context_.device, bytes);
-      });
+      for (Workspace& workspace : workspaces) {
+        workspace = make_workspace(specs_for(first), world_.size(), [&](size_t bytes) {
+          return backend->allocate(context_.device, bytes);
+        });
+        workspace.passes = uint64_t{buffers.size()} << 24;  // so that the sets' data differs
+        std::ranges::copy(workspace.buffers(), std::back_inserter(buffers));
+      }
     });
-    if (error.empty()) {
-      error =
-          world_.attempt([&] { backend->open(whole(workspace.input), whole(workspace.output)); });
-    }
+    if (error.empty()) error = world_.attempt([&] { backend->open(buffers); });
     if (!error.empty()) {
       if (first.role == Role::ours) throw UsageError(error);
       for (const BackendEntry& entry : entries) skip(entry, error);
@@ -118,7 +131,7 @@ class CompareRun {
                              watch.microseconds() / 1000));
     {
       const Progressing progressing(world_, *backend);
-      for (const BackendEntry& entry : entries) time(entry, *backend, workspace);
+      for (const BackendEntry& entry : entries) time(entry, *backend, workspaces);
       world_.barrier();
     }
     const std::string close_error = world_.attempt([&] { backend->close(); });
@@ -127,15 +140,18 @@ class CompareRun {
     world_.print(fmt::format("# {} did not close: {}\n", first.name, close_error));
   }
 
-  void time(const BackendEntry& entry, Backend& backend, Workspace& workspace) {
+  void time(const BackendEntry& entry, Backend& backend, std::span<Workspace> workspaces) {
     if (entry.role == Role::floor) {
-      time_one(entry, backend, workspace, specs_for(entry).front());
+      time_one(entry, backend, workspaces, specs_for(entry).front());
       return;
     }
+    std::set<int64_t> written;  // the writer's time depends on the size alone
     for (const Collective* collective : options_.collectives) {
       try {
         for (const CallSpec& spec : options_.specs_for(entry, *collective, world_.size())) {
-          time_one(entry, backend, workspace, spec);
+          if (entry.computes() || written.insert(bytes_of(spec, world_.size())).second) {
+            time_one(entry, backend, workspaces, spec);
+          }
         }
       } catch (const Unsupported& unsupported) {
         world_.print(fmt::format("# {} is skipped for {}: {}\n", entry.name, collective->name,
@@ -145,10 +161,13 @@ class CompareRun {
     }
   }
 
-  void time_one(const BackendEntry& entry, Backend& backend, Workspace& workspace,
+  void time_one(const BackendEntry& entry, Backend& backend, std::span<Workspace> workspaces,
                 const CallSpec& spec) {
-    TestCase test_case(spec, world_.rank(), world_.size(), context_.device, workspace);
-    const Result result = timer_.measure(entry, backend, test_case);
+    std::deque<TestCase> cases;
+    for (Workspace& workspace : workspaces) {
+      cases.emplace_back(spec, world_.rank(), world_.size(), context_.device, workspace);
+    }
+    const Result result = timer_.measure(entry, backend, cases);
     world_.print(table_.row(entry, spec, result, backend.choice()));
     if (entry.role != Role::floor) keep(entry, spec, result, backend.choice());
     if (result.fault.empty()) return;
@@ -164,10 +183,15 @@ class CompareRun {
       row.asked.push_back({"library", entry.name});
       row.asked.push_back({"mode", name_of(mode)});
       if (mode == Mode::paced) row.asked.push_back({"pace", describe(*options_.pace)});
+      // Rows with no such field, as all of the first release's are, repeat one input.
+      if (options_.fresh_in(entry, mode)) row.asked.push_back({results::kInputField, "fresh"});
       const bool ours = entry.role == Role::ours;
-      if (ours && options_.registered) row.asked.push_back({"registered", int64_t{1}});
+      if (entry.make == make_tutti && options_.registered) {
+        row.asked.push_back({"registered", int64_t{1}});
+      }
       if (ours && options_.through_mpi) row.asked.push_back({"through_mpi", int64_t{1}});
-      if (std::ranges::count(kPlainModes, mode) > 0 && spec.collective->has_data()) {
+      if (entry.computes() && std::ranges::count(kPlainModes, mode) > 0 &&
+          spec.collective->has_data()) {
         row.figures.push_back(bus_bandwidth(spec, world_.size(), figures.front().value));
       }
       // A baseline judges Tutti alone.

@@ -105,7 +105,7 @@ class Mpi final : public Backend {
            all.substr(0, all.find(','));
   }
 
-  void open(Bytes, Bytes) override {
+  void open(std::span<const Bytes>) override {
     mpi_api().duplicate(mpi_api().world, &comm_);
     if (by_tutti_) enable_component(0);
   }

@@ -71,7 +71,7 @@ class Nccl : public Backend {
   }
   std::string version() const override { return version_name(version_); }
 
-  void open(Bytes, Bytes) override {
+  void open(std::span<const Bytes>) override {
     ncclUniqueId id{};
     world_.require([&] {
       if (world_.rank() == 0) check_nccl(api().get_unique_id(&id), "ncclGetUniqueId");
@@ -216,9 +216,9 @@ class NcclWithWindows final : public Nccl {
             }};
   }
 
-  void open(Bytes input, Bytes output) override {
-    Nccl::open(input, output);
-    for (const Bytes buffer : {input, output}) {
+  void open(std::span<const Bytes> buffers) override {
+    Nccl::open(buffers);
+    for (const Bytes buffer : buffers) {
       ncclWindow_t window = nullptr;
       check_nccl(window_api().register_window(comm(), buffer.data(), buffer.size(), &window,
                                               NCCL_WIN_COLL_SYMMETRIC),

@@ -20,12 +20,17 @@ struct Options {
   std::vector<Mode> modes;
   std::vector<int64_t> sizes;  // bytes in one rank's input
   int64_t slow_limit = 4 << 20;
+  int64_t row_length = 4096;
+  bool same_input = false;
   bool registered = false;
   bool through_mpi = false;
   std::optional<Pace> pace;
   int64_t paced_calls = 0;
 
+  bool on_host() const { return memory.memory == TUTTI_MEMORY_HOST; }
   bool has_matmul() const { return any_has_matmul(modes); }
+  // Whether the input is written before each call.
+  bool fresh_in(const BackendEntry& entry, Mode mode) const;
   std::vector<Mode> modes_of(const BackendEntry& entry) const;
   std::vector<CallSpec> specs_for(const BackendEntry& entry, const Collective& collective,
                                   int32_t ranks) const;

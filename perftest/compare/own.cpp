@@ -1,4 +1,4 @@
-// The backends that need no peer: Tutti, and the floor under every GPU library.
+// The backends that need no peer: Tutti, and the floors under every library.
 #include "common/errors.h"
 #include "compare/backend.h"
 
@@ -17,11 +17,11 @@ class Tutti final : public Backend {
     return context_.tutti_registers ? allocate_registrable(bytes) : device.allocate(bytes);
   }
 
-  void open(Bytes input, Bytes output) override {
+  void open(std::span<const Bytes> buffers) override {
     team_ = context_.world.make_team("compare");
     if (context_.device.gpu()) check(tutti_team_prepare(team_.get(), TUTTI_MEMORY_CUDA));
     if (!context_.tutti_registers) return;
-    for (const Bytes buffer : {input, output}) register_buffer(team_.get(), buffer);
+    for (const Bytes buffer : buffers) register_buffer(team_.get(), buffer);
   }
   void close() override { check(tutti_team_destroy(team_.release())); }
 
@@ -40,7 +40,7 @@ class EmptyKernel final : public Backend {
  public:
   explicit EmptyKernel(Gpu& gpu) : gpu_(gpu) {}
   std::string version() const override { return "a kernel that does nothing"; }
-  void open(Bytes, Bytes) override {}
+  void open(std::span<const Bytes>) override {}
   void close() override {}
   void call(const tutti_call_t&, tutti_stream_t) override { gpu_.launch_empty_kernel(); }
 
@@ -48,7 +48,17 @@ class EmptyKernel final : public Backend {
   Gpu& gpu_;
 };
 
+class Nothing final : public Backend {
+ public:
+  std::string version() const override { return "the writing of a fresh input, and no call"; }
+  void open(std::span<const Bytes>) override {}
+  void close() override {}
+  void call(const tutti_call_t&, tutti_stream_t) override {}
+};
+
 }  // namespace
+
+std::unique_ptr<Backend> make_nothing(const BackendContext&) { return std::make_unique<Nothing>(); }
 
 std::unique_ptr<Backend> make_tutti(const BackendContext& context) {
   return std::make_unique<Tutti>(context);

@@ -15,7 +15,7 @@ std::string number(std::optional<double> value) {
 }
 
 std::string label(const char* who, const char* collective, const std::string& bytes) {
-  return fmt::format("{:<16}{:<16}", who, collective) + cell(bytes);
+  return fmt::format("{:<16}{:<20}", who, collective) + cell(bytes);
 }
 
 double least(const std::vector<double>& values) { return std::ranges::min(values); }
@@ -60,7 +60,7 @@ Table::Table(int32_t ranks, std::vector<Mode> modes)
 }
 
 std::string Table::heading() const {
-  std::string text = fmt::format("#{:40}{:>{}}", "", "microseconds a call", 10 * times_.size());
+  std::string text = fmt::format("#{:44}{:>{}}", "", "microseconds a call", 10 * times_.size());
   if (!ratios_.empty()) {
     text += fmt::format("  {:>{}}", "the peer's time over Tutti's", 10 * ratios_.size() - 2);
   }
@@ -72,16 +72,16 @@ std::string Table::heading() const {
 
 std::string Table::row(const BackendEntry& entry, const CallSpec& spec, const Result& result,
                        const std::string& choice) {
-  const tutti_collective_t id = spec.collective->id;
   const bool right = result.fault.empty();
-  if (entry.role == Role::ours && right) ours_[{entry.triggered, id, spec.count}] = result;
+  if (entry.role == Role::ours && right)
+    ours_[{entry.triggered, spec.collective, spec.count}] = result;
 
   const std::string bytes = std::to_string(bytes_of(spec, ranks_));
   std::string text = entry.role == Role::floor ? label(entry.name, "-", "-")
                                                : label(entry.name, spec.collective->name, bytes);
   for (const Column& column : times_) text += number(result.in(column.mode, column.figure));
   for (Column& column : ratios_) {
-    const auto ours = ours_.find({column.triggered, id, spec.count});
+    const auto ours = ours_.find({column.triggered, spec.collective, spec.count});
     const std::optional<double> theirs = result.in(column.mode, column.figure);
     std::optional<double> ratio;
     if (entry.role == Role::peer && right && theirs && ours != ours_.end()) {
@@ -91,8 +91,8 @@ std::string Table::row(const BackendEntry& entry, const CallSpec& spec, const Re
     text += number(ratio);
   }
   const char* const verdict = right ? "ok" : "WRONG";
-  text += fmt::format("  {}{}{}\n", entry.role == Role::floor ? "-" : verdict,
-                      choice.empty() ? "" : " ", choice);
+  text += fmt::format("  {}{}{}\n", entry.computes() ? verdict : "-", choice.empty() ? "" : " ",
+                      choice);
   for (const std::string& note : result.notes) text += fmt::format("#   {}\n", note);
   return text;
 }

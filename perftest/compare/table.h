@@ -31,7 +31,7 @@ class Table {
     bool triggered = false;      // which of Tutti's rows a ratio divides by
     std::vector<double> ratios;  // since the last summary
   };
-  using Key = std::tuple<bool, tutti_collective_t, int64_t>;  // triggered, collective, count
+  using Key = std::tuple<bool, const Collective*, int64_t>;  // triggered, collective, count
 
   int32_t ranks_;
   std::map<Key, Result> ours_;

@@ -19,13 +19,36 @@ constexpr double kMaxCalls = 300;
 }  // namespace
 
 struct Timer::Subject {
+  const BackendEntry& entry;
   Backend& backend;
-  StreamCall call_on;
-  std::function<void()> call_and_wait;
+  const std::deque<TestCase>& cases;
+  Gpu* gpu;
+
+  // A peer's fused call is its reduction, and then a norm kernel on the main stream.
+  void call_on(const TestCase& test_case, tutti_stream_t stream) const {
+    const tutti_call_t& call = test_case.call();
+    if (!call.norm || entry.role != Role::peer) return backend.call(call, stream);
+    tutti_call_t plain = call;
+    plain.norm = nullptr;
+    plain.output.data = call.norm->new_residual;
+    plain.output.type = call.input.type;
+    backend.call(plain, stream);
+    gpu->launch_norm(call);
+  }
+
+  void call_and_wait(const TestCase& test_case) const {
+    call_on(test_case, entry.triggered ? gpu->stream() : TUTTI_NO_STREAM);
+    if (entry.triggered) gpu->synchronize();
+  }
+
+  StreamCall stream_call() const {
+    return [this](tutti_stream_t stream) { call_on(cases.front(), stream); };
+  }
 };
 
 Timer::Timer(const Options& options, const BackendContext& context)
     : options_(options), world_(context.world), gpu_(context.device.gpu()) {
+  if (gpu_) writer_.emplace(context.device);
   if (options.pace) require_feasible(*options.pace, options.paced_calls, world_.size());
   if (options.has_matmul()) {
     for (const Collective* collective : options.collectives) {
@@ -37,29 +60,33 @@ Timer::Timer(const Options& options, const BackendContext& context)
   if (gpu_ && (options.pace || matmul_)) watch_.emplace(world_, *gpu_);
 }
 
-Result Timer::measure(const BackendEntry& entry, Backend& backend, TestCase& test_case) {
-  const Subject subject{
-      .backend = backend,
-      .call_on = [&](tutti_stream_t stream) { backend.call(test_case.call(), stream); },
-      .call_and_wait =
-          [&] {
-            backend.call(test_case.call(), entry.triggered ? gpu_->stream() : TUTTI_NO_STREAM);
-            if (entry.triggered) gpu_->synchronize();
-          }};
+Result Timer::measure(const BackendEntry& entry, Backend& backend, std::deque<TestCase>& cases) {
+  const Subject subject{entry, backend, cases, gpu_};
+  if (cases.front().call().norm && entry.role == Role::peer && !entry.queues) {
+    throw Unsupported("its calls are not queued on a stream, for a norm kernel to follow");
+  }
   Result result;
+  size_t in_use = 1;
+  const auto load = [&] {
+    for (size_t i = 0; i < in_use; ++i) cases[i].load();
+  };
   const auto inspect = [&](const std::string& when) {
-    if (entry.role == Role::floor) return;
-    const std::string fault = world_.first_error(test_case.find_fault());
-    if (result.fault.empty() && !fault.empty()) result.fault = fmt::format("{}: {}", when, fault);
+    for (size_t i = 0; entry.computes() && i < in_use; ++i) {
+      const std::string fault = world_.first_error(cases[i].find_fault());
+      if (result.fault.empty() && !fault.empty()) result.fault = fmt::format("{}: {}", when, fault);
+    }
   };
   // A later call cannot mend this one, and it sets up what a capture could not.
-  test_case.load();
+  load();
   time_round(subject, Mode::blocking, 1);
   inspect("in the first call");
   const std::vector<Mode> modes = options_.modes_of(entry);
-  if (any_has_matmul(modes)) matmul_->aim_at(test_case.call().output);
+  if (any_has_matmul(modes)) matmul_->aim_at(cases.front().call().output);
   for (const Mode mode : modes) {
-    test_case.load();
+    const bool fresh = options_.fresh_in(entry, mode);
+    in_use = fresh ? cases.size() : 1;
+    load();
+    if (fresh && gpu_) writer_->aim_at(cases.front());
     const auto time = [&] {
       mode == Mode::paced ? time_paced(subject, result) : time_rounds(subject, mode, result);
     };
@@ -75,24 +102,28 @@ Result Timer::measure(const BackendEntry& entry, Backend& backend, TestCase& tes
   return result;
 }
 
+void Timer::make_calls(const Subject& subject, Mode mode, int calls) {
+  const bool fresh = options_.fresh_in(subject.entry, mode);
+  for (int i = 0; i < calls; ++i) {
+    const TestCase& test_case = subject.cases[fresh ? i % subject.cases.size() : 0];
+    if (fresh) gpu_ ? writer_->queue(calls - 1 - i) : rewrite(test_case.input());
+    if (const std::optional<Pairing> pairing = pairing_of(mode)) {
+      matmul_->queue(*pairing, subject.stream_call());
+    } else if (waits_for_each(mode)) {
+      subject.call_and_wait(test_case);
+    } else {
+      subject.call_on(test_case, gpu_->stream());
+    }
+  }
+}
+
 // The slowest rank's microseconds a call.
 double Timer::time_round(const Subject& subject, Mode mode, int calls) {
-  std::function<void()> one = subject.call_and_wait;
-  if (const std::optional<Pairing> pairing = pairing_of(mode)) {
-    one = [&, pairing] { matmul_->queue(*pairing, subject.call_on); };
-  } else if (!waits_for_each(mode)) {
-    one = [&] { subject.call_on(gpu_->stream()); };
-  }
-  const int captured = mode == Mode::graph ? calls : 1;
-  if (mode == Mode::graph) {
-    one = gpu_->capture([&] {
-      for (int i = 0; i < calls; ++i) one();
-    });
-  }
-  const double each =
-      time_loop(world_, waits_for_each(mode) ? nullptr : gpu_, calls / captured, one);
+  std::function<void()> all = [&] { make_calls(subject, mode, calls); };
+  if (mode == Mode::graph) all = gpu_->capture(all);
+  const double whole = time_loop(world_, waits_for_each(mode) ? nullptr : gpu_, 1, all);
   subject.backend.check_errors();
-  return world_.slowest(each) / captured;
+  return world_.slowest(whole) / calls;
 }
 
 void Timer::time_rounds(const Subject& subject, Mode mode, Result& result) {
@@ -104,15 +135,15 @@ void Timer::time_rounds(const Subject& subject, Mode mode, Result& result) {
   }
   result.figures[mode] = {figure_of("time", rounds)};
   if (mode != Mode::beside) return;
-  for (double& round : rounds) round = matmul_->slowdown(subject.call_on);
+  for (double& round : rounds) round = matmul_->slowdown(subject.stream_call());
   subject.backend.check_errors();
   result.figures[mode].push_back(figure_of("slowdown", rounds, "x", results::Better::neither));
 }
 
 void Timer::time_paced(const Subject& subject, Result& result) {
-  time_round(subject, Mode::blocking, kWarmUpCalls);
+  time_round(subject, Mode::paced, kWarmUpCalls);
   const PacedRun run = run_paced(world_, *options_.pace, options_.paced_calls,
-                                 [&](int64_t) { subject.call_and_wait(); });
+                                 [&](int64_t) { subject.call_and_wait(subject.cases.front()); });
   subject.backend.check_errors();
   result.figures[Mode::paced] = figures_of(run.latencies);
   Words parts;

@@ -1,11 +1,13 @@
 // Times and checks one backend at one size, in each mode.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "compare/input_writer.h"
 #include "compare/options.h"
 #include "load/figures.h"
 #include "load/gpu_clocks.h"
@@ -33,11 +35,13 @@ class Timer {
   Timer(const Options& options, const BackendContext& context);
 
   // But for the paced mode, a time is the median of five rounds, each timed by its slowest rank.
-  Result measure(const BackendEntry& entry, Backend& backend, TestCase& test_case);
+  // Fresh calls take `cases` in turn, and others the first alone.
+  Result measure(const BackendEntry& entry, Backend& backend, std::deque<TestCase>& cases);
 
  private:
   struct Subject;
 
+  void make_calls(const Subject& subject, Mode mode, int calls);
   double time_round(const Subject& subject, Mode mode, int calls);
   void time_rounds(const Subject& subject, Mode mode, Result& result);
   void time_paced(const Subject& subject, Result& result);
@@ -45,6 +49,7 @@ class Timer {
   const Options& options_;
   World& world_;
   Gpu* gpu_;
+  std::optional<InputWriter> writer_;
   std::optional<Matmul> matmul_;
   std::optional<ClockWatch> watch_;
 };

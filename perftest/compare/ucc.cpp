@@ -99,7 +99,7 @@ class Ucc final : public Backend {
         memory_(gpu_ ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST) {}
   std::string version() const override { return fmt::format("UCC {}", api_.version()); }
 
-  void open(Bytes, Bytes) override {
+  void open(std::span<const Bytes>) override {
     const ucc_oob_coll_t out_of_band{.allgather = OobAllgather::start,
                                      .req_test = OobAllgather::test,
                                      .req_free = OobAllgather::release,

@@ -22,6 +22,7 @@ std::vector<results::Field> fields_of(const CallSpec& spec, int32_t ranks,
                                      {"in_place", int64_t{spec.in_place}}};
   if (collective.reduces()) fields.push_back({"op", tutti_op_name(spec.op)});
   if (collective.rooted()) fields.push_back({"root", int64_t{spec.root}});
+  if (collective.fused()) fields.push_back({"row_length", spec.row_length});
   return fields;
 }
 

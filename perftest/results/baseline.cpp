@@ -29,6 +29,11 @@ std::set<std::string> key_of(const Row& row) {
   return key;
 }
 
+std::set<std::string> key_but_for_input(Row row) {
+  std::erase_if(row.asked, [](const Field& field) { return lower(field.name) == kInputField; });
+  return key_of(row);
+}
+
 // The fields of `row` that are, or are not, among `shared`.
 std::string name_of(const Row& row, const std::set<std::string>& shared = {}, bool among = false) {
   std::string name;
@@ -212,6 +217,7 @@ Comparison compare_runs(const Document& baseline, const Document& now, double to
   for (const Row& row : baseline.rows) waiting[key_of(row)].push_back(&row);
   std::vector<RowPair> pairs;
   std::set<const Row*> taken;
+  std::set<std::set<std::string>> alone_now;
   Words only_now;
   Words only_then;
   Words wrong;
@@ -219,6 +225,7 @@ Comparison compare_runs(const Document& baseline, const Document& now, double to
     std::deque<const Row*>& queue = waiting[key_of(row)];
     if (queue.empty()) {
       only_now.push_back(name_of(row));
+      alone_now.insert(key_but_for_input(row));
       continue;
     }
     if (!row.right || !queue.front()->right) wrong.push_back(name_of(row));
@@ -226,12 +233,16 @@ Comparison compare_runs(const Document& baseline, const Document& now, double to
     taken.insert(queue.front());
     queue.pop_front();
   }
+  int other_input = 0;
   for (const Row& row : baseline.rows) {
-    if (!taken.contains(&row)) only_then.push_back(name_of(row));
+    if (taken.contains(&row)) continue;
+    only_then.push_back(name_of(row));
+    if (alone_now.contains(key_but_for_input(row))) ++other_input;
   }
 
   Comparison comparison{differences("Topology", topology_of(baseline), topology_of(now)) +
                         differences("Settings", facts_of(baseline), facts_of(now))};
+  comparison.other_input = other_input;
   for (const auto& [figure, changes] : changes_in(pairs)) judge(changes, tolerance, comparison);
   comparison.text += changed_choices(pairs) + listed("Only in this run", only_now) +
                      listed("Only in the baseline", only_then) +

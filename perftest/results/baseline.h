@@ -11,6 +11,7 @@ struct Comparison {
   std::string text;
   int compared = 0;  // ratios
   int slower = 0;
+  int other_input = 0;  // rows that lack a partner only because one input was fresh
 };
 
 // `tolerance` is the fraction by which whole runs may differ, which no one run can measure.

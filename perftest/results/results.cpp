@@ -135,6 +135,13 @@ void Results::finish(World& world) {
         compare_runs(state.baseline, state.now, state.tolerance.value_or(kUsualTolerance));
     world.print(fmt::format("\nAgainst {}, of {}\n{}", state.baseline_file, state.baseline.date,
                             comparison.text));
+    if (comparison.other_input > 0) {
+      world.print(fmt::format(
+          "{} rows were not compared, as only one of the runs wrote the input before each call. "
+          "Add or drop --same-input, or save a new baseline.\n",
+          comparison.other_input));
+      state.status = kExitRefused;
+    }
     if (comparison.slower > 0) state.status = kExitSlower;
     if (comparison.compared == 0) {
       world.print("No figure has a partner in the baseline, so nothing was checked.\n");

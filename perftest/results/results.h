@@ -25,6 +25,9 @@ struct Field {
   bool operator==(const Field&) const = default;
 };
 
+// Present in a row whose input was written before each call.
+inline constexpr const char* kInputField = "input";
+
 enum class Better { lower, higher, neither };
 
 // A plot shows "time" (in "us") and "bus_bandwidth" (in "GB/s"). A figure that follows from

@@ -26,15 +26,6 @@ Words take_tuning_variables() {
   return variables;
 }
 
-// As a program does before a call. An input that never changes stays in its readers' caches, which
-// makes reading it from a peer look twice as quick as it is.
-void rewrite(const tutti_buffer_t& input) {
-  constexpr size_t kLine = 64;
-  auto* const bytes = static_cast<volatile unsigned char*>(input.data);
-  const size_t size = bytes ? input.count * tutti_type_size(input.type) : 0;
-  for (size_t at = 0; at < size; at += kLine) bytes[at] = bytes[at];
-}
-
 }  // namespace
 
 Maps::Maps(World& world)
@@ -121,9 +112,11 @@ double CandidateTeams::time(tutti_team_t* team, int64_t repeats,
 
 double CandidateTeams::time_eager(tutti_team_t* team, const tutti_call_t& call, int64_t calls) {
   tutti_stream_t stream = form_ == Form::blocking ? TUTTI_NO_STREAM : device_->gpu()->stream();
-  const bool on_host = device_->gpu() == nullptr;
+  const bool rewrites = !device_->gpu() && call.input.data;
+  const Bytes input(static_cast<std::byte*>(call.input.data),
+                    rewrites ? call.input.count * tutti_type_size(call.input.type) : 0);
   return time(team, calls, [&] {
-    if (on_host) rewrite(call.input);
+    rewrite(input);
     call_once(team, call, stream);
   });
 }

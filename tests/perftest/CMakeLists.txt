@@ -20,5 +20,6 @@ target_compile_definitions(perftest_test PRIVATE
 
 if(TUTTI_WITH_CUDA)
   tutti_test(gpu_perftest SOURCES gpu_perftest_test.cpp LABEL gpu)
-  add_dependencies(gpu_perftest_test tutti_run tutti_perftest tutti_compare faulty_perftest)
+  add_dependencies(gpu_perftest_test
+    tutti_run tutti_perftest tutti_compare faulty_perftest faulty_compare)
 endif()

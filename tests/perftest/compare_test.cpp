@@ -9,6 +9,7 @@
 
 #include "compare/table.h"
 #include "tests/perftest/launch.h"
+#include "tests/topo/scratch.h"
 
 namespace tutti::test {
 namespace {
@@ -138,6 +139,64 @@ TEST(Compare, NamesAWrongResultOfTheTimedCalls) {
               HasSubstr("wrong result from tutti, in blocking mode: rank 1: element 16383"));
 }
 
+TEST(Compare, TakesTurnsWithTwoSetsOfHostBuffersAndChecksBoth) {
+  const std::string flags = "-m host --sizes 32K --peers writer";
+  const Outcome fresh = launch(2, "faulty_compare", flags, {{"FAULT", "idle-on-other-buffers"}});
+  EXPECT_EQ(fresh.status, 1);
+  EXPECT_THAT(fresh.out, HasSubstr("(it was never written)"));
+  EXPECT_THAT(column(rows_of(fresh, "writer"), 2), ElementsAre("32768"));
+
+  const Outcome same =
+      launch(2, "faulty_compare", flags + " --same-input", {{"FAULT", "idle-on-other-buffers"}});
+  EXPECT_EQ(same.status, 0) << same.out;
+  EXPECT_THAT(rows_of(same, "writer"), IsEmpty());
+}
+
+TEST(Compare, JudgesFreshInputsOnlyAgainstFreshOnes) {
+  const ScratchFolder folder;
+  const std::string file = folder.path() + "/same.json";
+  // The paced row has a partner either way, which must not hide that the other has none.
+  const std::string flags =
+      "-m host --sizes 16 --peers nccl --modes blocking,paced --gap 10us --calls 5";
+  ASSERT_EQ(launch(2, "tutti_compare", flags + " --same-input --json " + file).status, 0);
+  EXPECT_THAT(contents_of(file), testing::Not(HasSubstr(R"("input")"))) << "as the first release's";
+  const std::string judged = flags + " --tolerance 1e9 --baseline " + file;
+  EXPECT_EQ(launch(2, "tutti_compare", judged + " --same-input").status, 0);
+  const Outcome fresh = launch(2, "tutti_compare", judged);
+  EXPECT_EQ(fresh.status, 2);
+  EXPECT_THAT(fresh.out, testing::AllOf(HasSubstr("noise: 0 of 1 ratios"),
+                                        HasSubstr("Add or drop --same-input")));
+}
+
+TEST(Compare, ChecksFusedCallsOfWholeRows) {
+  for (const std::string type : {"float16", "bfloat16", "float32"}) {
+    const Outcome outcome = launch(3, "tutti_compare",
+                                   "-m host --peers nccl --row-length 24 --sizes 4,16K -d " + type +
+                                       " -c allreduce_fp8,reduce_scatter_norm");
+    ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    const auto rows = rows_of(outcome, "tutti");
+    EXPECT_EQ(column(rows, 2),
+              words_of(type == "float32" ? "96 16416 288 16416" : "48 16416 144 16416"));
+    EXPECT_THAT(column(rows, -2), Each("ok"));
+  }
+}
+
+TEST(Compare, NamesWhatAFusedCallGotWrong) {
+  const std::array<const char*, 3> cases[] = {
+      {"allreduce_norm", "flip-high", "element 8191 of the norm's output is"},
+      {"allreduce_fp8", "flip-high", "element 8191 of the norm's output is"},
+      {"allreduce_fp8", "overrun", "the bytes after the norm's output were overwritten"},
+      {"allreduce_norm", "flip-residual", "element 0 of the new residual is"},
+  };
+  for (const auto& [call, fault, sentence] : cases) {
+    const Outcome outcome =
+        launch(2, "faulty_compare", std::string("-m host --sizes 32K --peers nccl -c ") + call,
+               {{"FAULT", fault}});
+    EXPECT_EQ(outcome.status, 1) << fault;
+    EXPECT_THAT(outcome.out, HasSubstr(sentence));
+  }
+}
+
 TEST(Compare, PacesItsCallsAndChecksThem) {
   const Outcome outcome =
       launch(2, "faulty_compare", "-m host --sizes 16,32K --peers nccl --gap 50us --calls 4",
@@ -162,6 +221,11 @@ TEST(Compare, RefusesBadFlagsByNameAndOnce) {
       {"--modes graph", "host memory has only the blocking and paced modes"},
       {"--modes paced", "--modes paced needs --gap or --rate"},
       {"--modes blocking --gap 1ms", "for the paced mode, which --modes leaves out"},
+      {"-c allreduce_norm -d int32", "allreduce_norm: a fused call takes float16, bfloat16 or"},
+      {"-c allreduce_fp8 --through-mpi", "a fused call goes neither through MPI"},
+      {"--row-length 4100", "must be a multiple of 8"},
+      {"--row-length 32K", "must be at most 16384"},
+      {"--registered", "--registered is for GPU memory"},
       {"--calls 5", "--calls needs --gap or --rate"},
   };
   for (const auto& [flags, sentence] : refusals) {

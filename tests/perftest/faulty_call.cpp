@@ -43,6 +43,9 @@ tutti_status_t faulty_call(tutti_team_t* team, const tutti_call_t* call, tutti_s
   static int calls = 0;
   const bool first = ++calls == 1;
   if (fault == "idle" || (fault == "idle-later" && !first)) return TUTTI_OK;
+  if (fault == "idle-after-3" && calls > 3) return TUTTI_OK;
+  static const void* const first_input = call->input.data;
+  if (fault == "idle-on-other-buffers" && call->input.data != first_input) return TUTTI_OK;
   const tutti_status_t status = real_call(team, call, stream);
   if (tutti_team_rank(team) != 1) return status;
 
@@ -50,6 +53,8 @@ tutti_status_t faulty_call(tutti_team_t* team, const tutti_call_t* call, tutti_s
   const size_t bytes = call->output.count * tutti_type_size(call->output.type);
   if (fault == "flip" || (fault == "flip-first" && first)) output[bytes - 1] ^= 1;
   if (fault == "flip-later" && !first) output[bytes - 1] ^= 1;
+  if (fault == "flip-high") output[bytes - 1] ^= 2;  // beyond what a rounding could do
+  if (fault == "flip-residual") *static_cast<unsigned char*>(call->norm->new_residual) ^= 1;
   if (fault == "overrun") output[bytes] = 0;
   if (fault == "underrun") output[-1] = 0;
   if (fault == "input") *static_cast<unsigned char*>(call->input.data) ^= 1;

@@ -78,7 +78,7 @@ TEST(GpuPerftest, TimesAndChecksACallWithAMatmul) {
 }
 
 TEST(GpuCompare, TimesTuttiInEveryMode) {
-  const Outcome outcome = launch(2, "tutti_compare", "--sizes 16,1M --peers empty-kernel");
+  const Outcome outcome = launch(2, "tutti_compare", "--sizes 20,1M --peers empty-kernel");
   if (lacks_gpu(outcome)) GTEST_SKIP() << outcome.err;
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   const auto rows = rows_of(outcome, "tutti");
@@ -86,6 +86,31 @@ TEST(GpuCompare, TimesTuttiInEveryMode) {
   for (const int mode : {3, 4, 5}) EXPECT_THAT(column(rows, mode), Each(testing::Ne("-")));
   EXPECT_THAT(column(rows_of(outcome, "tutti-triggered"), -2), ElementsAre("ok", "ok"));
   EXPECT_EQ(rows_of(outcome, "empty-kernel").size(), 1U);
+}
+
+// Only an input that is written anew before each call tells a loop's last call from its first.
+TEST(GpuCompare, NamesALoopInWhichOnlyTheFirstCallsRan) {
+  const std::string flags = "--sizes 32K --modes stream --peers writer";
+  const Outcome fresh = launch(2, "faulty_compare", flags, {{"FAULT", "idle-after-3"}});
+  if (lacks_gpu(fresh)) GTEST_SKIP() << fresh.err;
+  EXPECT_EQ(fresh.status, 1) << fresh.err;
+  EXPECT_THAT(fresh.out, HasSubstr("wrong result from tutti, in stream mode"));
+  const Outcome same =
+      launch(2, "faulty_compare", flags + " --same-input", {{"FAULT", "idle-after-3"}});
+  EXPECT_EQ(same.status, 0) << same.err;
+}
+
+TEST(GpuCompare, ChecksFusedCallsAndTheNormKernelBehindPlainOnes) {
+  for (const std::string shape :
+       {"float16 --row-length 8 --sizes 2,8K", "bfloat16 --sizes 8K,1M --registered",
+        "float32 --row-length 16K --sizes 1M,2M"}) {
+    const Outcome outcome = launch(
+        2, "tutti_compare",
+        "-c allreduce_fp8,reduce_scatter_norm --modes graph --peers tutti-unfused -d " + shape);
+    if (lacks_gpu(outcome)) GTEST_SKIP() << outcome.err;
+    EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    EXPECT_EQ(occurrences(outcome.out, " ok cuda/"), 8) << outcome.out;
+  }
 }
 
 TEST(GpuCompare, BuildsTheCallsThatNcclLacks) {
