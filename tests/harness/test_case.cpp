@@ -5,6 +5,7 @@
 
 #include "memory/host_reduce.h"
 #include "memory/small_float.h"
+#include "perftest/common/collectives.h"
 #include "tests/harness/ranks.h"
 
 namespace tutti::test {
@@ -14,14 +15,9 @@ constexpr size_t kGuardBytes = 256;
 constexpr std::byte kPoison{0xa5};
 constexpr double kScale = 0.5;
 
-constexpr EnumSet kFromRoot = set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV);
-constexpr EnumSet kToRoot = set_of(TUTTI_GATHER, TUTTI_GATHERV, TUTTI_REDUCE);
-constexpr EnumSet kSplitInput = set_of(TUTTI_ALLTOALL, TUTTI_ALLTOALLV, TUTTI_REDUCE_SCATTER,
-                                       TUTTI_REDUCE_SCATTERV, TUTTI_SCATTER, TUTTI_SCATTERV);
-constexpr EnumSet kSplitOutput = set_of(TUTTI_ALLTOALL, TUTTI_ALLTOALLV, TUTTI_ALLGATHER,
-                                        TUTTI_ALLGATHERV, TUTTI_GATHER, TUTTI_GATHERV);
-constexpr EnumSet kUneven =
-    set_of(TUTTI_ALLGATHERV, TUTTI_ALLTOALLV, TUTTI_GATHERV, TUTTI_REDUCE_SCATTERV, TUTTI_SCATTERV);
+const perftest::Collective& shape_of(const Spec& spec) {
+  return perftest::kCollectives.at(spec.collective);
+}
 
 uint64_t mix(uint64_t x) {
   x = (x ^ x >> 31) * 0x9e3779b97f4a7c15 + 1;
@@ -70,7 +66,7 @@ void encode(tutti_type_t type, std::byte* to, int64_t count, Value value) {
 class Numbers {
  public:
   Numbers(const Spec& spec, uint64_t pass, int to)
-      : seed_(pass << 20 | (contains(kSplitInput, spec.collective) ? to : 0)),
+      : seed_(pass << 20 | (shape_of(spec).input.block_for_each_rank ? to : 0)),
         is_product_(spec.op == TUTTI_PROD),
         is_signed_(spec.type > TUTTI_INT64 || spec.type % 2 == 1) {}
 
@@ -88,21 +84,6 @@ class Numbers {
   bool is_product_;
   bool is_signed_;
 };
-
-int64_t apply(tutti_op_t op, int64_t a, int64_t b) {
-  switch (op) {
-    case TUTTI_PROD: return a * b;
-    case TUTTI_MIN: return std::min(a, b);
-    case TUTTI_MAX: return std::max(a, b);
-    case TUTTI_LAND: return a != 0 && b != 0;
-    case TUTTI_LOR: return a != 0 || b != 0;
-    case TUTTI_LXOR: return (a != 0) != (b != 0);
-    case TUTTI_BAND: return a & b;
-    case TUTTI_BOR: return a | b;
-    case TUTTI_BXOR: return a ^ b;
-    default: return a + b;
-  }
-}
 
 }  // namespace
 
@@ -135,12 +116,12 @@ Spec random_spec(std::mt19937& random, tutti_collective_t collective, int rank, 
 }
 
 int64_t TestCase::count(int from, int to) const {
-  if (!contains(kUneven, spec_.collective)) return spec_.count;
+  if (!shape_of(spec_).takes_counts) return spec_.count;
   // In place, a pair's two blocks have to be alike.
   if (spec_.in_place && spec_.collective == TUTTI_ALLTOALLV && from > to) std::swap(from, to);
   const uint64_t draw =
-      mix(spec_.count + (contains(kSplitOutput, spec_.collective) ? from << 20 : 0) +
-          (contains(kSplitInput, spec_.collective) ? to << 26 : 0));
+      mix(spec_.count + (shape_of(spec_).output.block_for_each_rank ? from << 20 : 0) +
+          (shape_of(spec_).input.block_for_each_rank ? to << 26 : 0));
   return std::max<int64_t>(spec_.least_count, draw % 4 == 0 ? 0 : (draw >> 8) % (spec_.count + 1));
 }
 
@@ -163,7 +144,7 @@ void TestCase::write_reduction(std::byte* data) const {
     int64_t result = numbers.operand(0, index);
     if (contains(kLogicalOps, op)) result = result != 0;
     for (int from = 1; from < size; ++from)
-      result = apply(op, result, numbers.operand(from, index));
+      result = perftest::reduce_whole(op, result, numbers.operand(from, index));
     const auto value = static_cast<double>(result);
     return op == TUTTI_AVG ? value / size : op == TUTTI_SCALED_SUM ? value * kScale : value;
   });
@@ -171,7 +152,7 @@ void TestCase::write_reduction(std::byte* data) const {
 
 // A v-collective's blocks lie in reverse order, with gaps.
 void TestCase::lay_out(Buffer& buffer, bool split, bool sending, size_t offset) {
-  const bool uneven = split && contains(kUneven, spec_.collective);
+  const bool uneven = split && shape_of(spec_).takes_counts;
   buffer.counts.resize(size_);
   buffer.displacements.resize(size_);
   int64_t next = 0;
@@ -189,7 +170,7 @@ void TestCase::lay_out(Buffer& buffer, bool split, bool sending, size_t offset) 
 tutti_buffer_t TestCase::describe(const Buffer& buffer, bool split) const {
   tutti_buffer_t described{.data = buffer.memory.get() + buffer.start, .type = spec_.type};
   described.count = static_cast<int64_t>((buffer.end - buffer.start) / element_);
-  if (split && contains(kUneven, spec_.collective)) {
+  if (split && shape_of(spec_).takes_counts) {
     described.counts = buffer.counts.data();
     described.displacements = buffer.displacements.data();
   }
@@ -204,8 +185,8 @@ TestCase::TestCase(const Spec& spec, int rank, int size, Memory& memory)
       element_(tutti_type_size(spec.type)),
       call_(tutti_call_of(spec.collective)) {
   if (spec.collective == TUTTI_BARRIER) spec_.count = 0;
-  const bool split_input = contains(kSplitInput, spec.collective);
-  const bool split_output = contains(kSplitOutput, spec.collective);
+  const bool split_input = shape_of(spec).input.block_for_each_rank;
+  const bool split_output = shape_of(spec).output.block_for_each_rank;
   lay_out(*input_, split_input, true, spec.input_offset);
   lay_out(*output_, split_output, false, spec.output_offset);
   call_.op = spec.op;
@@ -213,7 +194,7 @@ TestCase::TestCase(const Spec& spec, int rank, int size, Memory& memory)
   call_.scale = kScale;
   call_.input = describe(*input_, split_input);
   call_.output = describe(*output_, split_output);
-  if (spec.in_place && (rank == spec.root || !contains(kFromRoot | kToRoot, spec.collective))) {
+  if (spec.in_place && (rank == spec.root || !shape_of(spec).rooted())) {
     const bool within_input = split_input && !split_output;
     Buffer*& inner = within_input ? output_ : input_;
     inner = within_input ? input_ : output_;
@@ -231,8 +212,8 @@ void TestCase::refill() {
     return bytes.data() + buffer.start + buffer.displacements[split ? peer : rank_] * element_;
   };
   for (Buffer& each : buffers_) each.before.assign(each.end + kGuardBytes, kPoison);
-  const bool from_root = contains(kFromRoot, spec_.collective);
-  const bool split_input = contains(kSplitInput, spec_.collective);
+  const bool from_root = shape_of(spec_).input.root_only;
+  const bool split_input = shape_of(spec_).input.block_for_each_rank;
   for (int to = 0; to < (split_input ? size_ : 1) && (!from_root || rank_ == spec_.root); ++to) {
     write_block(rank_, to, block(*input_, input_->before, split_input, to));
   }
@@ -240,7 +221,7 @@ void TestCase::refill() {
     each.after = each.before;
     memory_.copy(each.memory.get(), each.before.data(), each.before.size());
   }
-  if (contains(kToRoot, spec_.collective) && rank_ != spec_.root) return;
+  if (shape_of(spec_).output.root_only && rank_ != spec_.root) return;
   if (contains(kReductions, spec_.collective)) {
     return write_reduction(block(*output_, output_->after, false, 0));
   }
