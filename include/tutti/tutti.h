@@ -157,14 +157,19 @@ typedef struct tutti_request tutti_request_t;
  * `tutti_team_size`. */
 #define TUTTI_MOST_RANKS 1024
 
-/* Names one team whose ranks are all on one host, much as `ncclUniqueId` does. */
+/* Names one team, much as `ncclUniqueId` does. */
 typedef struct tutti_id {
   unsigned char bytes[128]; /* Opaque. Copy them as they are. */
 } tutti_id_t;
 
-/* Makes a new id. One rank calls this and hands the id to the others, by any means. All then pass
- * it to `tutti_team_create` in `options.id`. */
+/* Makes a new id for ranks on one host. One rank calls this and hands the id to the others, by any
+ * means. All then pass it to `tutti_team_create` in `options.id`. */
 TUTTI_API tutti_status_t tutti_id_create(tutti_id_t* id);
+
+/* The same for ranks on any hosts. They meet at a thread and a TCP port of the calling process,
+ * which need not be a rank, and has to run until the team has formed. `interface_name` is as in the
+ * team's options. */
+TUTTI_API tutti_status_t tutti_id_create_for_hosts(const char* interface_name, tutti_id_t* id);
 
 /* The caller's own allgather, such as MPI's, by which the ranks of a new team find each other.
  * Tutti uses it only while the team forms, one allgather at a time, and only on a thread that is
@@ -223,6 +228,8 @@ typedef struct tutti_team_options {
    * may call only `tutti_team_record`. */
   void (*on_failure)(void* context, tutti_status_t status, const char* message);
   void* failure_context; /* Passed to `on_failure`. */
+
+  const char* interface_name; /* Between hosts, as "eth0"; NULL for `TUTTI_INTERFACE`. */
 } tutti_team_options_t;
 
 /* Returns the default options, which a NULL `options` also stands for. */
@@ -256,6 +263,12 @@ TUTTI_API tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, i
  * within each node. Collective, and needed before a graph capture. A team with no GPU takes the
  * thread's current one. NCCL waits for its first call wherever another algorithm can stand in. */
 TUTTI_API tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory);
+
+/* Does now the set-up for send and receive on this kind of `memory` with `count` `peers`, on any
+ * nodes. It waits for each that is not yet connected to do the same, or to begin its first message
+ * with this rank. No other rank takes part, and it may be called during a graph capture. */
+TUTTI_API tutti_status_t tutti_team_connect(tutti_team_t* team, const int32_t* peers, size_t count,
+                                            tutti_memory_t memory);
 
 /* Waits for the team's calls and for the threads that are in them, then frees the team whatever it
  * returns. It returns the team's error, if it has failed. To end calls that wait for a peer, call

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/boundary.h"
+#include "bootstrap/id_server.h"
 #include "bootstrap/launcher.h"
 #include "select/transport_list.h"
 #include "select/tune_file.h"
@@ -30,7 +31,13 @@ Membership read_membership(const tutti_team_options_t& given, Team* parent,
   if (given.rank < 0 || given.rank >= given.size) {
     refuse("options.rank is {}, and the team has ranks 0 to {}", given.rank, given.size - 1);
   }
-  return {given.rank, given.size, given.id ? key_of(*given.id) : 0, given.bootstrap};
+  Membership membership{given.rank, given.size, 0, given.bootstrap};
+  if (given.id && spans_hosts(*given.id)) {
+    meet_at(*given.id, membership);
+  } else if (given.id) {
+    membership.key = key_of(*given.id);
+  }
+  return membership;
 }
 
 std::optional<Variable> text_option(const char* name, const char* text) {
@@ -65,6 +72,8 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   settings.timeout = seconds_of(given.timeout, settings.timeout);
   if (given.max_sms > 0) settings.max_sms = given.max_sms;
   if (auto list = text_option("options.transports", given.transports)) settings.transports = list;
+  if (const auto name = text_option("options.interface_name", given.interface_name))
+    settings.interface = trim(name->text);
   const bool world = !given.id && !given.bootstrap.start && !given.parent;
   // Field by field: g++ 12 can destroy an aggregate's members twice if a later one throws.
   TeamOptions options{.flags = given.flags,
@@ -114,6 +123,11 @@ tutti_team_t* form(std::unique_ptr<Team> team) {
   return new_handle(std::move(team));
 }
 
+void check_named(tutti_memory_t memory) {
+  if (name_of(memory).empty() || memory == TUTTI_MEMORY_DETECT)
+    refuse("memory is {}; name host or CUDA memory", int{memory});
+}
+
 // Collective. The ranks of `parent` that have this color, in their new order.
 std::vector<int32_t> ranks_of_color(Team& parent, int32_t color, int32_t key) {
   std::vector<std::array<int32_t, 3>> all(parent.size());
@@ -139,6 +153,15 @@ using namespace tutti;
 
 tutti_status_t tutti_id_create(tutti_id_t* id) {
   return guarded([&] { required(id, "id") = make_id(); });
+}
+
+tutti_status_t tutti_id_create_for_hosts(const char* interface_name, tutti_id_t* id) {
+  return guarded([&] {
+    tutti_id_t& made = required(id, "id");
+    std::optional<Variable> name = text_option("interface_name", interface_name);
+    if (!name) name = read_variable("TUTTI_INTERFACE");
+    made = make_id_for_hosts(name ? std::string(trim(name->text)) : "");
+  });
 }
 
 tutti_status_t tutti_team_create(const tutti_team_options_t* options, tutti_team_t** team) {
@@ -180,9 +203,17 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
 
 tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory) {
   return guarded([&] {
-    if (name_of(memory).empty() || memory == TUTTI_MEMORY_DETECT)
-      refuse("memory is {}; name host or CUDA memory", int{memory});
+    check_named(memory);
     TeamInUse(team, TeamInUse::kNewWork)->enqueue().prepare(memory);
+  });
+}
+
+tutti_status_t tutti_team_connect(tutti_team_t* team, const int32_t* peers, size_t count,
+                                  tutti_memory_t memory) {
+  return guarded([&] {
+    check_named(memory);
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    if (count > 0) in_use->enqueue().connect({&required(peers, "peers"), count}, memory);
   });
 }
 

@@ -16,6 +16,7 @@ class Listener {
   static std::shared_ptr<Listener> open(const IpAddress& at);
   explicit Listener(const IpAddress& at);
 
+  int socket() const { return socket_.number(); }
   uint16_t port() const { return local_endpoint(socket_.number()).port(); }
 
   struct Incoming {

@@ -11,9 +11,13 @@ namespace {
 constexpr std::string_view kIdMagic = "tutti-id-1";
 
 template <class T>
-Task allgather(const tutti_bootstrap_t& bootstrap, int size, T mine, std::vector<T>& all) {
+Task allgather(const Membership& membership, T mine, std::vector<T>& all) {
+  const tutti_bootstrap_t& bootstrap = membership.bootstrap;
+  const int size = membership.size;
   // Not owned until the allgather has ended: if the wait is given up, the caller may still write.
+  // An id's thread never does.
   auto* const values = new T[size + 1]{};
+  std::unique_ptr<T[]> owned(membership.bootstrap_awaits ? values : nullptr);
   values[size] = mine;
   tutti_status_t status = bootstrap.start(bootstrap.context, &values[size], values, sizeof(T));
   if (status >= 0 && bootstrap.test) {
@@ -22,7 +26,7 @@ Task allgather(const tutti_bootstrap_t& bootstrap, int size, T mine, std::vector
       return status != TUTTI_IN_PROGRESS;
     });
   }
-  const std::unique_ptr<T[]> owned(values);
+  if (!owned) owned.reset(values);
   if (status < 0)
     fail(TUTTI_ERROR_SYSTEM, "the bootstrap's allgather failed with status {}", int{status});
   all.assign(values, values + size);
@@ -63,7 +67,7 @@ Task agree_on_key(Membership& membership, const std::string& interface) {
   const std::shared_ptr<void> until_agreed = std::move(membership.bootstrap_context);
   const Proposal mine{random_word(), host_key()};
   std::vector<Proposal> proposals;
-  co_await allgather(membership.bootstrap, membership.size, mine, proposals);
+  co_await allgather(membership, mine, proposals);
   membership.key = proposals[0].key;
   if (std::ranges::count(proposals, mine.host, &Proposal::host) == membership.size) co_return;
 
@@ -76,7 +80,7 @@ Task agree_on_key(Membership& membership, const std::string& interface) {
   } catch (const Error&) {
     error = std::current_exception();
   }
-  co_await allgather(membership.bootstrap, membership.size, own, membership.addresses);
+  co_await allgather(membership, own, membership.addresses);
   if (error) std::rethrow_exception(error);
   for (int rank = 0; rank < membership.size; ++rank) {
     if (membership.addresses[rank].endpoint.port() != 0) continue;

@@ -1,6 +1,7 @@
 // Who is in a team, and the key by which its ranks find each other.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Membership {
   uint64_t key = 0;               // the same on all ranks, and no other live team's
   tutti_bootstrap_t bootstrap{};  // where `start` is set, the key is still to be agreed through it
   std::shared_ptr<void> bootstrap_context;
+  // Where that is an id's thread: whom it waits for. Only from within a wait on kBootstrap.
+  std::function<std::string()> bootstrap_awaits;
   std::optional<Master> master;  // the addresses are still to be swapped there
 
   // Where a script has given the ranks their variables: stands for what started this one.

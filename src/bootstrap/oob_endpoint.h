@@ -84,6 +84,8 @@ class OobEndpoint {
 
   // For a wait on kMaster: where that is, and what stands in the way.
   std::string describe_master();
+  // The same for kBootstrap. It is set before the team's first step.
+  std::function<std::string()> describe_bootstrap = [] { return "the bootstrap's allgather"; };
 
  protected:
   // The steps of opening. The first two are for a team that may span hosts.

@@ -27,6 +27,8 @@ Team::Team(const Platform& platform, TeamOptions options)
       has_key_(state_.info.membership.bootstrap.start == nullptr) {
   options_.membership = {};
   status().on_failure(std::move(options_.on_failure));
+  if (const auto& awaits = state_.info.membership.bootstrap_awaits)
+    state_.oob.describe_bootstrap = awaits;
   state_.recorder.answer_for(state_.oob);
   for (const std::string& warning : state_.info.tuning.warnings) {
     if (rank() == 0) state_.info.log.warn_once(warning);
@@ -40,8 +42,9 @@ Team::Team(const Platform& platform, TeamOptions options)
     return Urgency::poll;
   });
   // Until there is a key, forming runs the caller's callbacks, which only the caller may do.
-  setup_thread().add(
-      this, [this] { return has_key_ ? enqueue_.progress(ProgressRole::setup) : Urgency::poll; });
+  setup_thread().add(this, [this, is_own = !!state_.info.membership.bootstrap_awaits] {
+    return has_key_ || is_own ? enqueue_.progress(ProgressRole::setup) : Urgency::poll;
+  });
 }
 
 Team::~Team() { stop_threads(); }
@@ -68,7 +71,8 @@ Task Team::form(Selector& selector) {
   const TeamInfo& info = state_.info;
   const Membership& membership = info.membership;
   info.debug("{} ranks meet {}", info.size,
-             !has_key_ ? "through the caller's bootstrap"
+             membership.bootstrap_awaits ? "at the process that made their id"
+             : !has_key_                 ? "through the caller's bootstrap"
              : membership.master
                  ? fmt::format("at {}:{}", membership.master->host, membership.master->port)
                  : "by a key that they all have");

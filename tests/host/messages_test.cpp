@@ -19,6 +19,27 @@ void run_in_turn(const TeamPtr& team, const std::vector<tutti_call_t>& calls) {
   for (const tutti_call_t& call : calls) ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
 }
 
+// Rank 2 takes no part, and rank 1 only receives.
+TEST(Messages, ConnectingMeetsAPeersFirstMessageOrNamesThePeer) {
+  on_threads(3, [](Rank& rank) {
+    tutti_team_options_t options = rank.options();
+    if (rank.rank == 0) options.timeout = 2;
+    const TeamPtr team = Rank::join(options);
+    const int32_t peers[] = {1, 2, 3};
+    const auto connect = [&](int which) {
+      return tutti_team_connect(team.get(), &peers[which], 1, TUTTI_MEMORY_HOST);
+    };
+    const Mail mail({{0, 1}}, rank.rank);
+    EXPECT_ERROR(connect(2), TUTTI_ERROR_ARGUMENT, "peers holds 3");
+    if (rank.rank == 0) EXPECT_OK(connect(0));
+    run_in_turn(team, mail.calls());
+    EXPECT_TRUE(mail.delivered());
+    rank.meet();
+    if (rank.rank == 0) EXPECT_ERROR(connect(1), TUTTI_ERROR_TIMEOUT, "for rank 2");
+    rank.meet();
+  });
+}
+
 class MessageRanks : public testing::TestWithParam<int> {};
 
 TEST_P(MessageRanks, RandomLettersArriveWhateverFormEachRankUses) {

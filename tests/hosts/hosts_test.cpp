@@ -70,6 +70,34 @@ TEST_F(AcrossHosts, EveryCollectiveAndMessageIsRightOnEvenUnevenAndDealtHosts) {
   }
 }
 
+TEST_F(AcrossHosts, AnIdFromAnyRankFormsOneTeamAndNamesWhatIsWrong) {
+  on_hosts({0, 1, 1}, [](Rank& rank) {
+    const TeamPtr courier = world();
+    tutti_id_t id;
+    tutti_team_t* team = nullptr;
+    tutti_team_options_t options = tutti_team_defaults();
+    options.id = &id;
+    const auto form = [&](bool is_new, int own_rank, int size) {
+      if (is_new && rank.rank == 2) EXPECT_OK(tutti_id_create_for_hosts(nullptr, &id));
+      EXPECT_OK(tutti_bcast(courier.get(), &id, &id, sizeof id, TUTTI_UINT8, 2, kNoStream));
+      options.rank = own_rank;
+      options.size = size;
+      return tutti_team_create(&options, &team);
+    };
+    ASSERT_OK(form(true, rank.rank, 3));
+    expect_sum({team, tutti_team_destroy});
+    EXPECT_LT(form(false, rank.rank, 3), 0);
+    EXPECT_THAT(tutti_last_error(), testing::HasSubstr("an id serves one team"));
+    EXPECT_ERROR(form(true, rank.rank / 2, 3), TUTTI_ERROR_MISMATCH, "rank 0 is claimed twice");
+    EXPECT_ERROR(form(true, rank.rank, rank.rank == 1 ? 2 : 3), TUTTI_ERROR_MISMATCH,
+                 "expects a team of");
+    options.interface_name = "eth9";
+    EXPECT_ERROR(form(true, rank.rank, 3), TUTTI_ERROR_SETTING, "eth9");
+    EXPECT_ERROR(tutti_id_create_for_hosts("eth9", &id), TUTTI_ERROR_SETTING, "eth9");
+    rank.meet();
+  });
+}
+
 TEST_F(AcrossHosts, PairsAndSubTeamsOnOneHostUseSharedMemory) {
   on_hosts({0, 0, 1, 1}, [](Rank& rank) {
     TeamPtr team = world();

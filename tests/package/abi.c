@@ -55,7 +55,7 @@ FIELD(tutti_bootstrap_t, 0, tutti_status_t (*)(void*, const void*, void*, size_t
 FIELD(tutti_bootstrap_t, 8, tutti_status_t (*)(void*), test);
 FIELD(tutti_bootstrap_t, 16, void*, context);
 
-SIZE(tutti_team_options_t, 160);
+SIZE(tutti_team_options_t, 168);
 FIELD(tutti_team_options_t, 0, size_t, struct_size);
 FIELD(tutti_team_options_t, 8, uint64_t, flags);
 FIELD(tutti_team_options_t, 16, const tutti_id_t*, id);
@@ -76,6 +76,7 @@ FIELD(tutti_team_options_t, 128, void (*)(void*), progress);
 FIELD(tutti_team_options_t, 136, void*, progress_context);
 FIELD(tutti_team_options_t, 144, void (*)(void*, tutti_status_t, const char*), on_failure);
 FIELD(tutti_team_options_t, 152, void*, failure_context);
+FIELD(tutti_team_options_t, 160, const char*, interface_name);
 
 SIZE(tutti_buffer_t, 40);
 FIELD(tutti_buffer_t, 0, void*, data);
@@ -211,6 +212,8 @@ tutti_status_t tutti_reduce_scatter(tutti_team_t*, const void*, void*, int64_t, 
                                     tutti_op_t, tutti_stream_t);
 tutti_status_t tutti_scatter(tutti_team_t*, const void*, void*, int64_t, tutti_type_t, int32_t,
                              tutti_stream_t);
+tutti_status_t tutti_id_create_for_hosts(const char*, tutti_id_t*);
+tutti_status_t tutti_team_connect(tutti_team_t*, const int32_t*, size_t, tutti_memory_t);
 #ifdef __cplusplus
 }
 #endif

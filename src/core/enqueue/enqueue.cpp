@@ -1,5 +1,6 @@
 #include "core/enqueue/enqueue.h"
 
+#include <numeric>
 #include <thread>
 
 #include "core/enqueue/stream_checks.h"
@@ -304,11 +305,31 @@ void Enqueue::prepare(tutti_memory_t memory) {
   const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
   run(*request);
   if (team_.info.size > kMaxGpuRanks) return;
-  p2p_.connect_all(false, request->label(), waiter(*request));
+  std::vector<int32_t> peers(team_.info.size);
+  std::iota(peers.begin(), peers.end(), 0);
+  p2p_.connect(peers, false, request->label(), waiter(*request));
   if (memory != TUTTI_MEMORY_HOST && !options_.collectives.mixes_memory) {
     attach_for_p2p(*request);
-    p2p_.connect_all(true, request->label(), waiter(*request));
+    // GPUs on different nodes cost too much.
+    p2p_.connect(team_.info.facts.ranks_on_node_of(team_.info.rank), true, request->label(),
+                 waiter(*request));
   }
+  team_.status.check();
+}
+
+void Enqueue::connect(std::span<const int32_t> peers, tutti_memory_t memory) {
+  for (const int32_t peer : peers) {
+    if (peer < 0 || peer >= team_.info.size)
+      refuse("peers holds {}, and the team has ranks 0 to {}", peer, team_.info.size - 1);
+  }
+  team_.status.check();
+  const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
+  request->restart(CallMode::blocking, 0);
+  request->colls.front().label.what = name_of(TUTTI_SEND);  // a wait for one rank, not for all
+  const bool on_device = memory != TUTTI_MEMORY_HOST && !options_.collectives.mixes_memory;
+  if (on_device) team_.status.fail_on_error([&] { attach_for_p2p(*request); });
+  team_.status.check();
+  p2p_.connect(peers, on_device, request->label(), waiter(*request));
   team_.status.check();
 }
 

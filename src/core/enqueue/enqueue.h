@@ -41,6 +41,8 @@ class Enqueue {
 
   // Collective. Does now what first uses would.
   void prepare(tutti_memory_t memory);
+  // The same for messages with these ranks, which alone take part.
+  void connect(std::span<const int32_t> peers, tutti_memory_t memory);
   // Whether the host's ranks outnumber their cores, so that a wait should not spin.
   void note_crowded(bool crowded) { crowded_ = crowded; }
   TeamDescription description() { return collectives_.lock()->description(); }

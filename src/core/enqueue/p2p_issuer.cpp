@@ -67,8 +67,8 @@ void P2pIssuer::check_captured(Request& request, const Wait& wait) {
       wait([&] { return op.connection->settled(); });
     if (!op.connection || !op.connection->settled()) {
       refuse(
-          "{}: the link to rank {} is not set up, and set-up cannot be captured; run the call once "
-          "before the capture or, on one node, call tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
+          "{}: the link to rank {} is not set up, and set-up cannot be captured; call "
+          "tutti_team_connect or, on one node, tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
           op.label.what, op.peer);
     }
     check_capture(team_, request, op.connection->route());
@@ -220,13 +220,11 @@ void P2pIssuer::end_ops(Request& request) {
   for (const P2pOp* op : request.begun) p2p_of(*op)->end(*op, request.stream);
 }
 
-void P2pIssuer::connect_all(bool on_device, const Label& label, const Wait& wait) {
+void P2pIssuer::connect(std::span<const int32_t> peers, bool on_device, const Label& label,
+                        const Wait& wait) {
   std::vector<P2pConnection*> all;
-  all.reserve(team_.info.size);
-  for (int peer = 0; peer < team_.info.size; ++peer) {
-    const bool near = team_.info.facts.node_of(peer) == team_.info.facts.node_of(team_.info.rank);
-    if (near || !on_device) all.push_back(find(peer, on_device, Purpose::prepare, label));
-  }
+  all.reserve(peers.size());
+  for (const int32_t peer : peers) all.push_back(find(peer, on_device, Purpose::prepare, label));
   wait([&] { return std::ranges::all_of(all, &P2pConnection::settled); });
 }
 

@@ -25,7 +25,7 @@ std::string Watchdog::describe(const Label& label) const {
 std::string Watchdog::describe_late(int peer) {
   return peer == kOwnWork     ? "this rank's own earlier work"
          : peer == kSomePeer  ? "one of the other ranks"
-         : peer == kBootstrap ? "the bootstrap's allgather"
+         : peer == kBootstrap ? oob_.describe_bootstrap()
          : peer == kMaster    ? oob_.describe_master()
                               : hang_report_.describe_late(peer);
 }
