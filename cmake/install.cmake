@@ -55,6 +55,7 @@ foreach(tool tutti_run tutti_info tutti_perftest tutti_compare)
 endforeach()
 tutti_install(mca_coll_tutti ${CMAKE_INSTALL_LIBDIR}/openmpi)
 tutti_install(ucc_drop_in ${CMAKE_INSTALL_LIBDIR}/tutti) # where it hides no real libucc
+tutti_install(nccl_drop_in ${CMAKE_INSTALL_LIBDIR}/tutti)
 install(DIRECTORY include/tutti TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

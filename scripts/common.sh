@@ -113,6 +113,17 @@ install_ucc_headers() {
     say "warning: could not install UCC's headers, so the drop-in is left out"
 }
 
+# Into build/nccl, unless the toolkit or the system has it: nccl.h comes only with all of NCCL.
+install_nccl_header() {
+  local folder
+  find_toolkit 2>/dev/null || has_gpu || return 0
+  for folder in "$(dirname "$(readlink -f "${CUDACXX:-.}")")/.." /usr /usr/local "$root/build/nccl"; do
+    [[ ! -f $folder/include/nccl.h ]] || return 0
+  done
+  install_from_conda "$root/build/nccl" --alone 'nccl 2.32.*' ||
+    say "warning: could not install NCCL's header, so its drop-in is left out"
+}
+
 # Into build/cuda, from conda-forge: the distributions' toolkits are too old, and NVIDIA's wheels
 # hold no nvcc before CUDA 13.
 install_toolkit() {

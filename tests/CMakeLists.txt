@@ -52,7 +52,7 @@ endfunction()
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/data SYMBOLIC)
 
 # A preset leaves out those that its build cannot change.
-set(TUTTI_TEST_FOLDERS topo select tools perftest results ucx hosts fuzz mpi ucc
+set(TUTTI_TEST_FOLDERS topo select tools perftest results ucx hosts fuzz mpi ucc nccl
   CACHE STRING "Tests beside the library's own")
 foreach(folder ${TUTTI_TEST_FOLDERS})
   add_subdirectory(${folder})

@@ -2,16 +2,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(tutti_torch LANGUAGES C CXX)
 
-set(TUTTI_LIBRARY "" CACHE FILEPATH "A libtutti.so of this source, to pack instead of building one")
-if(TUTTI_LIBRARY)
-  file(REAL_PATH ${TUTTI_LIBRARY} library)
-  add_library(tutti SHARED IMPORTED)
-  set_target_properties(tutti PROPERTIES IMPORTED_LOCATION ${library})
-else()
-  set(TUTTI_TOOLS OFF CACHE BOOL "")
-  add_subdirectory(../.. tutti EXCLUDE_FROM_ALL)
-endif()
-
 # PyTorch's own CMake package would want the CUDA toolkit that it was built with.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/find_torch.py
@@ -21,6 +11,24 @@ message(STATUS "Tutti: building for PyTorch ${torch_version} in ${torch_folder}"
 # conda keeps the headers beside Python's.
 find_path(torch_headers ATen/ATen.h NO_CACHE REQUIRED NO_DEFAULT_PATH
   PATHS ${torch_folder}/include ${Python_INCLUDE_DIRS}/..)
+
+set(TUTTI_LIBRARY "" CACHE FILEPATH "A libtutti.so of this source, to pack instead of building one")
+if(TUTTI_LIBRARY)
+  file(REAL_PATH ${TUTTI_LIBRARY} library)
+  add_library(tutti SHARED IMPORTED)
+  set_target_properties(tutti PROPERTIES IMPORTED_LOCATION ${library})
+  cmake_path(REPLACE_FILENAME library tutti/libnccl.so.2 OUTPUT_VARIABLE drop_in)
+  install(FILES ${drop_in} DESTINATION tutti/nccl OPTIONAL)
+else()
+  set(TUTTI_TOOLS OFF CACHE BOOL "")
+  set(nccl_wheel ${torch_folder}/../nvidia/nccl) # which also asks for the drop-in
+  add_subdirectory(../.. tutti EXCLUDE_FROM_ALL)
+  if(TARGET nccl_drop_in)
+    set_target_properties(nccl_drop_in PROPERTIES EXCLUDE_FROM_ALL OFF INSTALL_RPATH $ORIGIN/..
+      BUILD_WITH_INSTALL_RPATH ON)
+    install(FILES $<TARGET_FILE:nccl_drop_in> DESTINATION tutti/nccl)
+  endif()
+endif()
 
 Python_add_library(_C MODULE WITH_SOABI module.cpp)
 target_compile_features(_C PRIVATE cxx_std_20)

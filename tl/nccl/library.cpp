@@ -55,6 +55,17 @@ Guarded<GraphRegister>::Access graph_register() {
   return state->lock();
 }
 
+// Under Tutti's own drop-in, the name leads to that. It knows where the real one is.
+SharedLibrary load_real(const char* name) {
+  constexpr auto kMissing = "cannot load NCCL ({}); install it, or add it to LD_LIBRARY_PATH";
+  SharedLibrary library(name, TUTTI_ERROR_SYSTEM, kMissing);
+  const char* (*const real_path)() = library.find("tutti_real_nccl_path");
+  if (!real_path) return library;
+  const char* const path = real_path();
+  if (!path) fail(TUTTI_ERROR_SYSTEM, kMissing, "the only libnccl.so.2 is Tutti's drop-in");
+  return {path, TUTTI_ERROR_SYSTEM, kMissing};
+}
+
 }  // namespace
 
 NoGraphRegistration::NoGraphRegistration() {
@@ -77,8 +88,7 @@ void Library::check(Result result, std::string_view action) const {
 }
 
 Library load_library(const char* name) {
-  const SharedLibrary library(name, TUTTI_ERROR_SYSTEM,
-                              "cannot load NCCL ({}); install it, or add it to LD_LIBRARY_PATH");
+  const SharedLibrary library = load_real(name);
   Result (*const get_version)(int*) = library.get("ncclGetVersion");
   int version = 0;
   get_version(&version);

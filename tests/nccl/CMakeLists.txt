@@ -1,0 +1,14 @@
+if(NOT TARGET nccl_objects)
+  tutti_absent_test(nccl "this build found no nccl.h")
+  return()
+endif()
+
+add_library(nccl_cases OBJECT calls_test.cpp lifetime_test.cpp)
+target_link_libraries(nccl_cases PUBLIC nccl_objects harness)
+tutti_precompile_headers(nccl_cases)
+tutti_test(nccl SOURCES hosts_test.cpp library_test.cpp model_gpu.cpp real_test.cpp
+  ../hosts/hosts.cpp LIBRARIES nccl_cases nccl_objects device_model)
+target_compile_definitions(nccl_test PRIVATE "NCCL_HEADER=\"${TUTTI_NCCL_INCLUDE_DIR}/nccl.h\""
+  TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
+add_dependencies(nccl_test nccl_drop_in)
+tutti_test(gpu_nccl LABEL gpu LIBRARIES nccl_cases nccl_drop_in cuda_device)

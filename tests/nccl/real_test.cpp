@@ -1,0 +1,138 @@
+// What the drop-in passes to the real NCCL, for which a few functions stand in here.
+#include "contrib/nccl/real.h"
+
+#include <fstream>
+
+#include "tests/nccl/client.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+ncclResult_t query_properties(ncclComm_t, int*) asm("ncclCommQueryProperties");
+ncclResult_t create_device_comm(ncclComm_t, const int*, int*) asm("ncclDevCommCreate");
+ncclResult_t peer_pointer(ncclWindow_t, size_t, int, void**) asm("ncclGetPeerDevicePointer");
+// NOLINTEND(readability-identifier-naming)
+
+namespace tutti::test {
+namespace {
+
+std::atomic<int> real_arrivals = 0;
+std::atomic<int> real_communicators = 0;
+thread_local int real_group_depth = 0;
+
+// A communicator is its rank, and a window the buffer's address.
+void* find_in_model(const char* name) {
+  const auto address = [](auto function) { return reinterpret_cast<void*>(+function); };
+  const auto end = [](const int* comm) { return delete comm, --real_communicators, ncclSuccess; };
+  static const std::map<std::string, void*> functions = {
+      {"ncclGetVersion", address([](int* version) { return *version = 22907, ncclSuccess; })},
+      {"ncclGetUniqueId", address([](ncclUniqueId* id) { return *id = {"real"}, ncclSuccess; })},
+      {"ncclCommInitRankConfig",
+       address([](int** comm, int size, ncclUniqueId id, int rank, void*) {
+         EXPECT_STREQ(id.internal, "real");
+         for (++real_arrivals; real_arrivals < size;) sleep_ms(1);
+         return *comm = new int(rank), ++real_communicators, ncclSuccess;
+       })},
+      {"ncclCommDestroy", address(end)},
+      {"ncclCommAbort", address(end)},
+      {"ncclCommGetAsyncError", address([](const int* comm, ncclResult_t* state) {
+         return *state = *comm == 1 ? ncclSystemError : ncclSuccess, ncclSuccess;
+       })},
+      {"ncclGetErrorString", address([](ncclResult_t) { return "an error"; })},
+      {"ncclGetLastError", address([](void*) { return "the network is down"; })},
+      {"ncclGroupStart", address([] { return ++real_group_depth, ncclSuccess; })},
+      {"ncclGroupEnd", address([] { return --real_group_depth, ncclSuccess; })},
+      {"ncclCommQueryProperties",
+       address([](const int* comm, int* rank) { return *rank = *comm, ncclSuccess; })},
+      {"ncclDevCommCreate", address([](const int* comm, const int* wish, int* made) {
+         return *made = *wish + *comm, real_group_depth == 1 ? ncclSuccess : ncclInvalidUsage;
+       })},
+      {"ncclCommWindowRegister", address([](void*, void* data, size_t, void** window, int) {
+         return *window = data, ncclSuccess;
+       })},
+      {"ncclCommWindowDeregister", address([](void*, void*) { return ncclSuccess; })},
+      {"ncclGetPeerDevicePointer", address([](char* window, size_t offset, int, void** found) {
+         return *found = window + offset, ncclSuccess;
+       })}};
+  const auto found = functions.find(name);
+  return found == functions.end() ? nullptr : found->second;
+}
+
+// The library itself cannot start on the model's GPUs.
+const bool kHasModel = (drop_in::find_real = [](const char*) -> void* { return nullptr; });
+
+class NcclDropInWithReal : public NcclDropIn {
+  void* (*before_)(const char*) = std::exchange(drop_in::find_real, find_in_model);
+  void TearDown() override {
+    drop_in::find_real = before_;
+    real_arrivals = 0;
+    EXPECT_EQ(real_communicators, 0);
+  }
+};
+
+TEST_F(NcclDropInWithReal, ItStartsAtTheFirstCallThatNeedsItForAllRanksOfTheThread) {
+  use_device(0);
+  ncclComm_t comms[2];
+  ASSERT_NCCL(ncclCommInitAll(comms, 2, nullptr));
+  int number = -1;
+  EXPECT_NCCL(ncclGetVersion(&number));
+  EXPECT_EQ(number, 22907);
+  EXPECT_EQ(real_arrivals, 0);
+  EXPECT_NCCL(query_properties(comms[1], &number));
+  EXPECT_EQ(number, 1);
+
+  ncclGroupStart();
+  for (int rank = 0; rank < 2; ++rank) {
+    const int wish = 10;
+    EXPECT_NCCL(create_device_comm(comms[rank], &wish, &number));
+    EXPECT_EQ(number, 10 + rank);
+  }
+  EXPECT_NCCL(ncclGroupEnd());
+  EXPECT_EQ(real_group_depth, 0);
+  EXPECT_EQ(real_communicators, 2);
+  EXPECT_EQ(outcome_of(comms[1]), ncclSystemError);
+  EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("the network is down"));
+  EXPECT_NCCL(ncclCommDestroy(comms[0]));
+  EXPECT_NCCL(ncclCommAbort(comms[1]));
+}
+
+TEST_F(NcclDropInWithReal, AWindowIsTheRealLibrarys) {
+  on_devices(2, [](Rank& rank) {
+    const CommPtr comm = join_nccl(rank);
+    const DeviceArray<char> buffer(4096, 0);
+    ncclWindow_t window = nullptr;
+    void* found = nullptr;
+    ASSERT_NCCL(ncclCommWindowRegister(comm.get(), buffer.data(), 4096, &window, 0));
+    EXPECT_NCCL(peer_pointer(window, 8, 0, &found));
+    EXPECT_EQ(found, buffer.data() + 8);
+    EXPECT_NCCL(ncclCommWindowDeregister(comm.get(), window));
+  });
+}
+
+TEST_F(NcclDropIn, WithNoRealLibraryOnlyItsOwnCallsFailAndSayWhy) {
+  on_devices(2, [](Rank& rank) {
+    const CommPtr comm = join_nccl(rank);
+    int number = 0;
+    EXPECT_NCCL(ncclGetVersion(&number));
+    EXPECT_EQ(number, 23200);
+    EXPECT_EQ(create_device_comm(comm.get(), &number, &number), ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("needs the real NCCL"));
+    EXPECT_EQ(sum_over(comm.get(), 1), 2);
+  });
+}
+
+TEST_F(NcclDropIn, NcclsVariablesPickTheInterfaceAlsoFromItsFile) {
+  for (const char* list : {"lo", " l ", "=nothing, lo", "nothing,l"}) {
+    const ScopedVariable picks("NCCL_SOCKET_IFNAME", list);
+    EXPECT_EQ(drop_in::interface_name(), "lo") << list;
+  }
+  const std::string path = testing::TempDir() + "nccl-" + std::to_string(getpid()) + ".conf";
+  std::ofstream(path) << "# NCCL_SOCKET_IFNAME=lo\n\nNCCL_SOCKET_IFNAME==l\n";
+  const ScopedVariable file("NCCL_CONF_FILE", path);
+  unsetenv("NCCL_SOCKET_IFNAME");
+  ncclUniqueId id;
+  EXPECT_EQ(ncclGetUniqueId(&id), ncclInvalidUsage);
+  EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("NCCL_SOCKET_IFNAME is \"=l\""));
+  std::remove(path.c_str());
+}
+
+}  // namespace
+}  // namespace tutti::test
