@@ -68,7 +68,7 @@ void P2pIssuer::check_captured(Request& request, const Wait& wait) {
     if (!op.connection || !op.connection->settled()) {
       refuse(
           "{}: the link to rank {} is not set up, and set-up cannot be captured; call "
-          "tutti_team_connect or, on one node, tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
+          "tutti_team_connect or, on one node, call tutti_team_prepare(team, TUTTI_MEMORY_CUDA)",
           op.label.what, op.peer);
     }
     check_capture(team_, request, op.connection->route());
