@@ -10,7 +10,8 @@ namespace {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 __global__ void tutti_elementwise(Step step) {
-  apply(step, size_t{blockIdx.x} * blockDim.x + threadIdx.x, size_t{gridDim.x} * blockDim.x);
+  apply(step, {blockIdx.y, size_t{blockIdx.x} * blockDim.x + threadIdx.x,
+               size_t{gridDim.x} * blockDim.x});
 }
 
 void check_cuda(cudaError_t result, const char* action) {
@@ -54,7 +55,7 @@ cudaMemPool_t pool_of(int device) {
   properties.location.id = device;
   check_cuda(cudaMemPoolCreate(&pool, &properties), "make a memory pool");
   int may_wait = 0;
-  uint64_t kept = uint64_t{256} << 20;
+  uint64_t kept = 2 * kScratchBytes;
   check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolReuseAllowInternalDependencies, &may_wait),
              "make a memory pool");
   check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept),
@@ -122,7 +123,7 @@ void run(int device, const Step& step, cudaStream_t stream) {
   constexpr size_t kThreads = 512;
   constexpr size_t kMaxBlocks = 1024;
   const Scope scope(device);
-  const auto blocks = static_cast<unsigned>(std::min(step.count / kThreads + 1, kMaxBlocks));
+  const dim3 blocks(std::min(step.count / kThreads, kMaxBlocks / step.rows) + 1, step.rows);
   void* argument = const_cast<Step*>(&step);
   check_cuda(cudaLaunchKernel(tutti_elementwise, blocks, kThreads, &argument, 0, stream),
              "launch a kernel on the stream");

@@ -20,6 +20,8 @@ void prepare(int device);
 void order(int device, cudaStream_t earlier, cudaStream_t later);
 void record(int device, cudaEvent_t event, cudaStream_t stream);
 
+// A reduction takes no more at once.
+inline constexpr size_t kScratchBytes = size_t{32} << 20;
 // For the work that is queued on `stream` while it is held.
 std::shared_ptr<std::byte> scratch(int device, size_t bytes, cudaStream_t stream);
 void copy(int device, void* to, const void* from, size_t bytes, cudaStream_t stream);

@@ -57,16 +57,41 @@ bool has_result(const ncclComm& comm, const Call& call) {
   return call.collective != TUTTI_REDUCE || call.root == comm.rank;
 }
 
+// For a reduction whose input has to be changed first, by `change`, into elements of `type`. It
+// goes in pieces, since a program's allocator may have left little of the GPU's memory.
+void run_from_scratch(const ncclComm& comm, const Call& call, Step change, ncclDataType_t type,
+                      cudaStream_t stream) {
+  const size_t blocks = input_blocks(comm, call);
+  const size_t most = std::min(call.count, gpu::kScratchBytes / blocks / size_of(type));
+  const auto scratch = gpu::scratch(comm.device, blocks * most * size_of(type), stream);
+  change.to = scratch.get();
+  change.rows = blocks;
+  change.pitch = call.count;
+  Call piece = call;
+  piece.type = type;
+  piece.input = scratch.get();
+  for (size_t first = 0; first < call.count; first += most) {
+    const size_t offset = first * size_of(call.type);
+    void* const output =
+        has_result(comm, call) ? static_cast<std::byte*>(call.output) + offset : nullptr;
+    change.from = static_cast<const std::byte*>(call.input) + offset;
+    change.count = piece.count = std::min(most, call.count - first);
+    gpu::run(comm.device, change, stream);
+    const bool narrows = output && type != call.type;
+    piece.output = narrows ? scratch.get() + (blocks > 1 ? comm.rank * piece.bytes() : 0) : output;
+    run_as_it_is(comm, piece, stream);
+    if (narrows)
+      gpu::run(comm.device, {Step::narrow, call.type, piece.output, output, piece.count}, stream);
+  }
+}
+
 // Each rank multiplies its own input, and rounds as NCCL does.
 void run_premultiplied(const ncclComm& comm, Call call, Scalar scalar, cudaStream_t stream) {
-  const size_t blocks = input_blocks(comm, call);
-  std::shared_ptr<std::byte> scratch;
-  if (blocks > 1 || !has_result(comm, call))
-    scratch = gpu::scratch(comm.device, blocks * call.bytes(), stream);
-  void* const products = scratch ? scratch.get() : call.output;
-  gpu::run(comm.device, {Step::scale, call.type, call.input, products, blocks * call.count, scalar},
-           stream);
-  call.input = products;
+  const Step multiply{Step::scale, call.type, call.input, call.output, call.count, scalar};
+  if (call.collective != TUTTI_ALLREDUCE)
+    return run_from_scratch(comm, call, multiply, call.type, stream);
+  gpu::run(comm.device, multiply, stream);
+  call.input = call.output;
   run_as_it_is(comm, call, stream);
 }
 
@@ -79,27 +104,13 @@ void run_integer_average(const ncclComm& comm, Call call, cudaStream_t stream) {
            {Step::divide, call.type, call.output, call.output, call.count, {}, comm.size}, stream);
 }
 
-void run_float8_product(const ncclComm& comm, const Call& call, cudaStream_t stream) {
-  const size_t blocks = input_blocks(comm, call);
-  Call wide = call;
-  wide.type = ncclFloat32;
-  const auto scratch = gpu::scratch(comm.device, blocks * wide.bytes(), stream);
-  wide.input = scratch.get();
-  wide.output = scratch.get() + (blocks > 1 ? comm.rank * wide.bytes() : 0);
-  gpu::run(comm.device, {Step::widen, call.type, call.input, scratch.get(), blocks * call.count},
-           stream);
-  run_as_it_is(comm, wide, stream);
-  if (has_result(comm, call))
-    gpu::run(comm.device, {Step::narrow, call.type, wide.output, call.output, call.count}, stream);
-}
-
 void run_collective(const ncclComm& comm, const Call& call, cudaStream_t stream) {
   // Ahead of the launch, as NCCL itself does before CUDA 12.3.
   if (call.launched) gpu::record(comm.device, call.launched, stream);
   if (call.scalar) return run_premultiplied(comm, call, *call.scalar, stream);
   if (call.op == ncclAvg && call.type <= ncclUint64) return run_integer_average(comm, call, stream);
   if (call.op == ncclProd && call.type >= ncclFloat8e4m3)
-    return run_float8_product(comm, call, stream);
+    return run_from_scratch(comm, call, {Step::widen, call.type}, ncclFloat32, stream);
   run_as_it_is(comm, call, stream);
 }
 

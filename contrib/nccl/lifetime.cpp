@@ -133,10 +133,6 @@ ncclResult_t state_of(ncclComm& comm) {
   return ncclSuccess;
 }
 
-ncclResult_t end_with(const char* function, ncclComm_t comm, void (*end)(ncclComm&)) {
-  return guarded(function, [&] { return comm ? add_ending(valid(comm), end) : ncclSuccess; });
-}
-
 }  // namespace
 }  // namespace tutti::drop_in
 
@@ -270,10 +266,19 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   });
 }
 
-ncclResult_t ncclCommDestroy(ncclComm_t comm) { return end_with(__func__, comm, destroy); }
+// A set-up may never end, and only an abort stops it.
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  return guarded(__func__, [&] {
+    if (!comm) return ncclSuccess;
+    if (valid(comm).in_background > 0 && comm->phase != ncclComm::Phase::finalized) settled(comm);
+    return add_ending(*comm, destroy);
+  });
+}
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  return end_with(__func__, comm, tutti::drop_in::abort);
+  return guarded(__func__, [&] {
+    return comm ? add_ending(valid(comm), tutti::drop_in::abort) : ncclSuccess;
+  });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {

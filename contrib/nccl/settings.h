@@ -10,7 +10,7 @@ namespace tutti::drop_in {
 // From the environment, or else from NCCL's files of settings. "" where it is not set.
 std::string variable(const char* name);
 
-// The one that NCCL_SOCKET_IFNAME picks, or "" to leave the choice to Tutti.
+// The one that NCCL_SOCKET_IFNAME picks, or else InfiniBand's, as in NCCL. "" leaves it to Tutti.
 std::string interface_name();
 
 struct Config {

@@ -1,5 +1,6 @@
 // Collectives, messages and groups through the libnccl drop-in.
 #include <numeric>
+#include <span>
 
 #include "tests/nccl/client.h"
 
@@ -103,6 +104,26 @@ TEST_F(NcclDropIn, PreMulSumTakesEachRanksOwnScalarFromTheHostOrAtEachLaunchFrom
       EXPECT_EQ(ncclAllReduce(all.data(), all.data(), 3, type, op, comm.get(), on),
                 ncclInvalidArgument);
     }
+  });
+}
+
+TEST_F(NcclDropIn, APreMulSumInPlaceIsLongerThanTheScratchMemory) {
+  constexpr int64_t kCount = (1 << 21) + 3;
+  on_devices(2, [](Rank& rank) {
+    const CommPtr comm = join_nccl(rank);
+    const auto stream = new_stream();
+    std::vector<int64_t> numbers(2 * kCount);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    const DeviceArray<int64_t> values(numbers);
+    int64_t factor = rank.rank + 2;
+    ncclRedOp_t op{};
+    ASSERT_NCCL(
+        ncclRedOpCreatePreMulSum(&op, &factor, ncclInt64, ncclScalarHostImmediate, comm.get()));
+    EXPECT_NCCL(ncclReduceScatter(values.data(), values.data() + rank.rank * kCount, kCount,
+                                  ncclInt64, op, comm.get(), stream->handle()));
+    stream->finish();
+    for (int64_t& each : std::span(numbers).subspan(rank.rank * kCount, kCount)) each *= 5;
+    EXPECT_TRUE(values.read() == numbers);
   });
 }
 

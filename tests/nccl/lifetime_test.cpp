@@ -45,6 +45,7 @@ TEST_F(NcclDropIn, ANonBlockingCommunicatorWaitsForNoPeer) {
         EXPECT_EQ(state, ncclInProgress);
         EXPECT_EQ(ncclBcast(value.data(), 1, ncclInt, 0, comm, stream->handle()),
                   ncclInvalidArgument);
+        EXPECT_EQ(ncclCommDestroy(comm), ncclInvalidArgument);
         rank.meet();
       }
       EXPECT_NCCL(outcome_of(comm));

@@ -35,7 +35,9 @@ void copy(int /*device*/, void* to, const void* from, size_t bytes, cudaStream_t
 }
 
 void run(int /*device*/, const Step& step, cudaStream_t stream) {
-  test::queue_work(stream, [step] { apply(step, 0, 1); });
+  test::queue_work(stream, [step] {
+    for (size_t row = 0; row < step.rows; ++row) apply(step, {row, 0, 1});
+  });
 }
 
 }  // namespace tutti::drop_in::gpu
