@@ -13,6 +13,21 @@
 #endif
 
 namespace tutti {
+namespace {
+
+bool has_memory_nodes(cudaGraph_t graph) {
+  size_t count = 0;
+  cudaGraphGetNodes(graph, nullptr, &count);
+  std::vector<cudaGraphNode_t> nodes(count);
+  cudaGraphGetNodes(graph, nodes.data(), &count);
+  return std::ranges::any_of(nodes, [](cudaGraphNode_t each) {
+    cudaGraphNodeType type{};
+    cudaGraphNodeGetType(each, &type);
+    return type == cudaGraphNodeTypeMemAlloc || type == cudaGraphNodeTypeMemFree;
+  });
+}
+
+}  // namespace
 
 CaptureState::CaptureState(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
@@ -25,7 +40,8 @@ CaptureState::CaptureState(cudaStream_t stream) {
 }
 
 // CUDA has no query for this, but a body can neither update an executable graph nor be cloned.
-// Another graph fails the first only as one that does not fit.
+// Another graph fails the first only as one that does not fit. One that allocates cannot be cloned
+// either, and is no body.
 bool CaptureState::is_conditional() const {
   cudaGraph_t other = nullptr;
   cudaGraphExec_t empty = nullptr;
@@ -40,6 +56,7 @@ bool CaptureState::is_conditional() const {
     cudaGraphDestroy(other);
     is_body = false;
   }
+  is_body = is_body && !has_memory_nodes(graph);
   cudaGetLastError();
   return is_body;
 }
@@ -54,11 +71,18 @@ void TrailingRecord::move_to(cudaStream_t stream, cudaEvent_t event) {
     if (nodes_.size() == Capture::kMaxOpen) nodes_.erase(nodes_.begin());
     found = nodes_.insert(nodes_.end(), {now.id, made});
   }
-  for (const cudaGraphNode_t& each : found->behind)
-    check(cudaGraphRemoveDependencies(now.graph, &each, &found->node, nullptr, 1), kAction);
+  // A graph that allocates can lose no edge. One that stays says nothing that the new ones do not.
+  for (const cudaGraphNode_t& each : found->behind) {
+    if (std::ranges::count(now.last_nodes, each) > 0) continue;
+    const cudaError_t removed =
+        cudaGraphRemoveDependencies(now.graph, &each, &found->node, nullptr, 1);
+    removed == cudaErrorNotSupported ? void(cudaGetLastError()) : check(removed, kAction);
+  }
+  for (const cudaGraphNode_t& each : now.last_nodes) {
+    if (std::ranges::count(found->behind, each) == 0)
+      check(cudaGraphAddDependencies(now.graph, &each, &found->node, nullptr, 1), kAction);
+  }
   found->behind = std::move(now.last_nodes);
-  for (const cudaGraphNode_t& each : found->behind)
-    check(cudaGraphAddDependencies(now.graph, &each, &found->node, nullptr, 1), kAction);
 }
 
 }  // namespace tutti

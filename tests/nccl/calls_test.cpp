@@ -65,6 +65,7 @@ TEST_F(NcclDropIn, RunsEveryCollectiveTypeAndOpInAGraphAtOnceAndOnAStream) {
   }
 }
 
+// Its scratch memory also gives the graph memory nodes, ahead of Tutti's calls and between them.
 TEST_F(NcclDropIn, PreMulSumTakesEachRanksOwnScalarFromTheHostOrAtEachLaunchFromTheDevice) {
   on_devices(3, [](Rank& rank) {
     const CommPtr comm = join_nccl(rank);
@@ -85,8 +86,8 @@ TEST_F(NcclDropIn, PreMulSumTakesEachRanksOwnScalarFromTheHostOrAtEachLaunchFrom
     on_host = 0;
     const auto replay = stream->capture([&] {
       ncclGroupStart();
-      ncclAllReduce(input.data(), all.data(), 3, ncclInt, early, comm.get(), on);
       ncclReduce(input.data(), at_root.data(), 3, ncclInt, early, 1, comm.get(), on);
+      ncclAllReduce(input.data(), all.data(), 3, ncclInt, early, comm.get(), on);
       ncclReduceScatter(input.data(), block.data(), 1, ncclInt, late, comm.get(), on);
       EXPECT_NCCL(ncclRedOpDestroy(early, comm.get()));
       EXPECT_NCCL(ncclGroupEnd());

@@ -131,6 +131,20 @@ def graphs():
         assert passed[:, 0].tolist() == [step * (each + 1) for each in range(SIZE)]
 
 
+def allocating_graph():
+    """With PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync, the graph has memory nodes."""
+    torch, dist = pytorch()
+    mine, graph = torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(3):
+            total = mine + 1
+            dist.all_reduce(total)
+            mine.copy_(total)
+            del total
+    graph.replay()
+    assert (mine == SIZE + SIZE**2 + SIZE**3).all()
+
+
 def groups():
     """Splits, and a communicator that does not block."""
     torch, dist = pytorch()

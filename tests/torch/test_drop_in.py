@@ -48,6 +48,7 @@ def test_a_missing_command_is_named():
     [
         ("torch", "ddp fsdp2 tensor_parallel pipeline premul_sum groups graphs"),
         ("torch", "by_ctypes"),
+        ("torch", "allocating_graph"),
         ("transformers", "trainer"),
         ("cupy", "cupy"),
         ("jax", "jax_psum"),
@@ -58,6 +59,8 @@ def test_programs_run_unchanged(module, names):
         pytest.skip(f"{module} is not installed")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     programs = Path(__file__).parents[1] / "nccl/programs.py"
-    job = under_tutti(*launcher, programs, *names.split(), TUTTI_STATS="1")
+    allocator = "backend:cudaMallocAsync" if names == "allocating_graph" else "backend:native"
+    variables = {"TUTTI_STATS": "1", "PYTORCH_CUDA_ALLOC_CONF": allocator}
+    job = under_tutti(*launcher, programs, *names.split(), **variables)
     assert job.returncode == 0 and job.stdout.count("passed") == len(names.split()), job.stderr
     assert " cuda/" in job.stderr
