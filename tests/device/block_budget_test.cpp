@@ -23,9 +23,9 @@ class Leases : public testing::Test {
 
   // The launch lasts until `let_all_end`.
   int launch(const std::shared_ptr<CompletionEvent>& team, uint64_t stream, bool captured = false,
-             uint64_t green = 0) {
+             uint64_t green = 0, int wanted = 16) {
     const CompletionEvent::Issuing issuing(*team);
-    const int blocks = share_.lease({team, stream, green, captured, kCapacity, 16});
+    const int blocks = share_.lease({team, stream, green, captured, kCapacity, wanted});
     if (!captured) team->event().record(gpu_->stream());
     return blocks;
   }
@@ -64,6 +64,18 @@ TEST_F(Leases, OfAGraphLastAsLongAsItsTeam) {
   EXPECT_EQ(launch(team, 0, true), 16);
   EXPECT_EQ(launch(new_team(), 0), 5);
   EXPECT_EQ(launch(team, 1), 16);
+  team.reset();
+  let_all_end();
+  EXPECT_EQ(launch(new_team(), 2), 16);
+}
+
+TEST_F(Leases, OfAGraphEndWithItsTeamAlsoOnceItHasSharedAStreams) {
+  let_all_end();
+  auto team = new_team();
+  EXPECT_EQ(launch(team, 0, true, 0, /*wanted=*/4), 4);
+  EXPECT_EQ(launch(new_team(), 0), 16);
+  EXPECT_EQ(launch(team, 0), 16);
+  EXPECT_EQ(launch(team, 0, true), 16);
   team.reset();
   let_all_end();
   EXPECT_EQ(launch(new_team(), 2), 16);

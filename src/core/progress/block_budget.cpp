@@ -42,9 +42,10 @@ int BlockBudget::lease(const Claim& claim) {
   int blocks = own ? own->blocks : 0;
   if (blocks < claim.wanted) {
     if (room_for(claim, own) < claim.wanted) {
-      std::erase_if(leases_, [](const Lease& each) {
-        return each.replayed ? each.end.use_count() == 1 : each.end->reached();
-      });
+      std::erase_if(leases_,
+                    [](const Lease& each) { return !each.replayed && each.end->reached(); });
+      std::erase_if(leases_,
+                    [](const Lease& each) { return each.replayed && each.end.use_count() == 1; });
       own = reusable_for(claim);
     }
     blocks = std::max({own ? own->blocks : 0, room_for(claim, own), claim.captured ? 1 : 0});
@@ -54,7 +55,16 @@ int BlockBudget::lease(const Claim& claim) {
   if (own->end != claim.end) own->end = claim.end;
   own->stream = claim.stream;
   own->blocks = blocks;
-  own->replayed |= claim.captured;
+  if (claim.captured && !own->replayed) {
+    // A team's graphs have one lease, or each would take the other's `end` for a sign that the
+    // team lives. A smaller one now lasts until its eager work ends, and no stream shares it.
+    for (Lease& each : leases_) {
+      if (!each.replayed || each.end != claim.end || each.green != claim.green) continue;
+      each.replayed = false;
+      each.stream = UINT64_MAX;
+    }
+    own->replayed = true;
+  }
   return std::min(blocks, claim.wanted);
 }
 
