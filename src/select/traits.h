@@ -44,12 +44,11 @@ struct AlgorithmTraits {
   bool reproducible = true;  // its reductions reduce in rank order
   bool uses_peer_access = false;
   bool lacks_reductions = false;  // some types or ops go to the next candidate
-  // As `max_bytes_per_rank`, for that times the number of ranks.
-  uint64_t max_bytes_of_team = std::numeric_limits<uint64_t>::max();
+  // In place of `max_bytes_per_rank`, where that depends on the number of ranks.
+  uint64_t (*max_bytes_by_size)(int ranks) = nullptr;
 
   uint64_t max_bytes_on(int ranks) const {
-    const bool has_limit = max_bytes_of_team != std::numeric_limits<uint64_t>::max();
-    return has_limit ? std::min(max_bytes_per_rank, max_bytes_of_team / ranks) : max_bytes_per_rank;
+    return max_bytes_by_size ? max_bytes_by_size(ranks) : max_bytes_per_rank;
   }
 };
 

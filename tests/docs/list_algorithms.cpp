@@ -23,11 +23,10 @@ std::string members_of(EnumSet set, const Names& names) {
 int main() {
   for (const TransportTraits& transport : default_platform().traits()) {
     for (const AlgorithmTraits& each : transport.algorithms) {
-      const uint64_t most = each.max_bytes_on(1);
-      const std::string limit =
-          most == AlgorithmTraits{}.max_bytes_per_rank
-              ? ""
-              : format_bytes(most) + (most == each.max_bytes_of_team ? " / ranks" : "");
+      const uint64_t most = each.max_bytes_on(2);
+      std::string limit = most == AlgorithmTraits{}.max_bytes_per_rank ? "" : format_bytes(most);
+      if (each.max_bytes_by_size)
+        limit += fmt::format(" on 2 ranks, and {} on 8,", format_bytes(each.max_bytes_on(8)));
       fmt::print("{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\n", transport.name, transport.numbered,
                  each.name, each.aliases, members_of(each.collectives, kCallNames),
                  members_of(each.memories, kMemoryNames), each.tune, limit, each.reproducible);

@@ -97,9 +97,8 @@ double addend(int rank, size_t index, tutti_type_t type) {
 // `Sum` is what the running sum of `T` is held in. All ranks' inputs are `size` times `count` long.
 template <class T, class Sum>
 void expect_rank_order(WindowMachine& machine, int rank, size_t row, tutti_call_t call,
-                       bool registered) {
+                       bool registered, int64_t count = 16) {
   const int size = machine.size;
-  constexpr int64_t kCount = 16;
   const auto rounded = [](Sum value) {
     if constexpr (std::is_class_v<T>) {
       return T::from(value);
@@ -112,7 +111,7 @@ void expect_rank_order(WindowMachine& machine, int rank, size_t row, tutti_call_
   const bool scatters = !contains(kOneVector, call.collective);
   std::vector<T> input;
   std::vector<T> sums[2];  // in rank order, and in reverse
-  for (int index = 0; index < size * kCount; ++index) {
+  for (int index = 0; index < size * count; ++index) {
     input.push_back(rounded(addend(rank, index, type)));
     for (const int reversed : {0, 1}) {
       Sum sum = 0;
@@ -122,14 +121,14 @@ void expect_rank_order(WindowMachine& machine, int rank, size_t row, tutti_call_
     }
   }
   ASSERT_NE(std::memcmp(sums[0].data(), sums[1].data(), input.size() * sizeof(T)), 0);
-  const auto expected = scatters ? std::span(sums[0]).subspan(rank * kCount, kCount) : sums[0];
+  const auto expected = scatters ? std::span(sums[0]).subspan(rank * count, count) : sums[0];
   const size_t bytes = expected.size_bytes();
 
   Memory& memory = machine.memory(rank, registered);
   const auto in = memory.allocate(input.size() * sizeof(T));
   const auto out = memory.allocate(bytes);
   memory.copy(in.get(), input.data(), input.size() * sizeof(T));
-  const std::vector<int64_t> counts(size, kCount);
+  const std::vector<int64_t> counts(size, count);
   call.input = {in.get(), std::ssize(input),
                 contains(kUneven, call.collective) ? counts.data() : nullptr, nullptr, type};
   call.output = {out.get(), std::ssize(expected), nullptr, nullptr, type};
@@ -167,6 +166,45 @@ TEST(Kernels, EveryReproducibleAlgorithmReducesInRankOrder) {
       }
     }
   });
+}
+
+// A thread then has several vectors in flight from each.
+TEST(Kernels, FewRanksReduceLongChunksInRankOrder) {
+  for (const int size : {3, 4}) {
+    WindowMachine machine(team_on_ring(size), WindowMachine::kOnGpus, 1, 1);
+    machine.on_ranks([&](int rank) {
+      for (const char* const name : {"direct", "split", "two_shot"}) {
+        tutti_call_t call = tutti_call_of(TUTTI_ALLREDUCE);
+        call.input.type = TUTTI_BFLOAT16;
+        expect_rank_order<BFloat16, float>(machine, rank, row_named(name), call, false, 2000);
+        call.input.type = TUTTI_FLOAT32;
+        call.op = TUTTI_AVG;
+        expect_rank_order<float, float>(machine, rank, row_named(name), call, true, 1000);
+      }
+    });
+  }
+}
+
+TEST(Kernels, APairSolvesCallsInLongChunks) {
+  WindowMachine machine(team_on_ring(2), WindowMachine::kOnGpus, 2, 1);
+  for (const char* const name : {"direct", "split", "ring", "one_shot"})
+    solve_random_calls(machine, 12, 60'000, row_named(name));
+}
+
+// Block 0 then has the header alone, and one rank's buffers may be unaligned while the other's are
+// not.
+TEST(Kernels, DensePacketsServeRanksWhoseGridsDiffer) {
+  WindowMachine machine(2, 3);
+  machine.on_ranks([&](int rank) {
+    for (int round = 0; round < 12; ++round) {
+      Spec spec{TUTTI_ALLREDUCE, 8 * (4 + round * 3) * 16, TUTTI_FLOAT32};
+      spec.input_offset = rank == round % 3 ? 4 : 0;
+      const TestCase test_case(spec, rank, 2, machine);
+      machine.call(rank, row_named(round % 2 == 0 ? "one_shot" : "two_shot"), test_case.call());
+      EXPECT_TRUE(test_case.solved()) << "in round " << round;
+    }
+  });
+  EXPECT_GT(machine.header_blocks, 0);
 }
 
 // Ones are what marks an empty slot, and -0 is what other libraries mark it with.
@@ -243,8 +281,6 @@ TEST(Kernels, EveryGridFitsItsSlicesAndCoversItsCall) {
       const std::pair<const char*, size_t> largest_chunks[] = {
           {"packet", team.packet_slice / 2},
           {"packet_split", team.packet_slice / 4},
-          {"one_shot", team.packet_slice},
-          {"two_shot", team.packet_slice / 2 * size},
           {"direct", team.staging_slice},
           {"direct_push", team.staging_slice / size},
           {"split", team.staging_slice / (size + 1)},

@@ -31,7 +31,7 @@ TEST(FusedKernels, GiveTheHostsBitsOnAnyTeam) {
   for (const int size : {2, 3, 6}) {
     WindowMachine machine(size, 2, size);
     solve_random_fused_calls(machine, 120 / size, 20'000);
-    if (size == 2) EXPECT_THAT(machine.launches_by_protocol, testing::SizeIs(5));
+    if (size == 2) EXPECT_THAT(machine.launches_by_protocol, testing::SizeIs(3));
   }
 }
 
@@ -44,7 +44,7 @@ TEST(FusedKernels, TakeTheLongestRowsInOneLaunchWithBlocksOfTheRealSize) {
   WindowMachine machine(2, 2);
   machine.max_threads = kMaxThreads;
   machine.on_ranks([&](int rank) {
-    for (const char* const name : {"one_shot", "two_shot", "split"}) {
+    for (const char* const name : {"one_shot", "two_shot"}) {
       const FusedCase problem({.kind = FusedSpec::fp8_by_row,
                                .type = TUTTI_FLOAT32,
                                .row_length = TUTTI_MAX_ROW_LENGTH,
@@ -55,6 +55,26 @@ TEST(FusedKernels, TakeTheLongestRowsInOneLaunchWithBlocksOfTheRealSize) {
     }
   });
   EXPECT_EQ(machine.launches_by_protocol[0], 0);
+}
+
+// Their rounds take two sets of totals in turn.
+TEST(FusedKernels, TakeAlignedRowsInRoundsWhateverTheirLength) {
+  for (const int size : {2, 3}) {
+    WindowMachine machine(size, 2, size);
+    machine.on_ranks([&](int rank) {
+      for (const int64_t length : {8, 264, 512, 1288, 1536, 2816}) {
+        for (const char* const name : {"one_shot", "two_shot", "split"}) {
+          const FusedCase problem(
+              {.kind = length % 512 == 0 ? FusedSpec::norm : FusedSpec::fp8_by_row,
+               .rows = length < 1000 ? 15 : 5,
+               .row_length = length},
+              rank, size, machine);
+          machine.call(rank, row_named(name), problem.call());
+          EXPECT_TRUE(problem.solved()) << name << " with rows of " << length;
+        }
+      }
+    });
+  }
 }
 
 TEST(FusedKernels, TheLocalStepTakesBatchAfterBatch) {

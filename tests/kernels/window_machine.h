@@ -129,7 +129,8 @@ class WindowMachine : public Machine {
   // Returns at the kernel's ticket, which alone has to make the output visible, as it does for a
   // blocking call. Windows on the host choose their own row.
   void call(int rank, size_t row, const tutti_call_t& given, bool polls_abort = false) {
-    const TeamArgs& team = teams_[rank];
+    TeamArgs& team = teams_[rank];
+    team.warps = max_threads / kLanes;
     Call call;
     read_call(given, rank, size, call);
     KernelArgs args{.timeout = 7, .ticket = ++tickets_[rank], .polls_abort = polls_abort};
@@ -139,13 +140,13 @@ class WindowMachine : public Machine {
     if (const auto grid =
             norm.rows > 0 ? plan_norm(row, team, call.exchange, fused_args, norm) : std::nullopt) {
       ++launches_by_protocol[fused_args.signature.protocol];
-      return launch_in_waves(rank, with_norm_kernel(fused_args.signature), *grid, fused_args, norm);
+      return launch_in_waves(rank, with_norm_kernel(fused_args), *grid, fused_args, norm);
     }
     if (call.widening && call.widening->count > 0)
       launch_on_cpu(widening_kernel(), narrowed(plan_widening(*call.widening, 2)), *call.widening);
     Grid grid = plan_call(row, team, call.exchange, args);
     registries_[rank].look_up(rank, call.exchange, args);
-    const void* kernel = collective_kernel(args.signature);
+    const void* kernel = collective_kernel(args);
     if (runs_example) {
       grid = plan_example(team, args);
       args.blocks = grid.blocks;
@@ -156,8 +157,8 @@ class WindowMachine : public Machine {
         : launch_in_waves(rank, kernel, grid, args);
     if (norm.rows == 0) return;
     ++launches_by_protocol[0];
-    const Grid local = narrowed(plan_local_norm(norm, 2));
-    launch_on_cpu(local_norm_kernel(norm.type), local, norm);
+    const Grid local = plan_local_norm(norm, 2, team.warps);
+    launch_on_cpu(local_norm_kernel(norm.type, norm.piece_cells), local, norm);
     synchronize();
   }
 
@@ -181,7 +182,8 @@ class WindowMachine : public Machine {
 
   // A warp each for the flags, the plans and the headers.
   uint32_t max_threads = 3 * kLanes;
-  bool runs_example = false;                // which has no row, in place of any that has
+  bool runs_example = false;  // which has no row, in place of any that has
+  int header_blocks = 0;
   std::map<int, int> launches_by_protocol;  // of kernels with a norm; 0 for the local step
 
  private:
@@ -191,6 +193,7 @@ class WindowMachine : public Machine {
   template <class... More>
   void launch_in_waves(int rank, const void* kernel, Grid grid, KernelArgs& args,
                        const More&... more) {
+    header_blocks += args.header_blocks;
     const uint32_t fewer = args.ticket % 3 == 0 ? (args.ticket / 3 + rank) % grid.blocks : 0;
     for_each_wave(args, narrowed(grid), grid.blocks - fewer,
                   [&](Grid wave) { launch_on_cpu(kernel, wave, args, teams_[rank], more...); });

@@ -15,7 +15,7 @@ int WindowChannel::load_kernels() {
 }
 
 int WindowChannel::fewest_blocks(std::span<const OobMessage> all) {
-  int blocks = kMaxBlocks;
+  int blocks = kMaxGrid;
   for (const OobMessage& each : all) blocks = std::min(blocks, each.as<int>());
   return blocks;
 }
@@ -32,7 +32,7 @@ void WindowChannel::launch(size_t row, const Exchange& exchange, const Launch& l
   const Grid grid = plan_call(row, team_args_, exchange, args);
   registry_.look_up(team_args_.rank, exchange, args);
   if (contains(kUneven, args.signature.collective)) tables_ = tables_of(exchange);
-  start(collective_kernel(args.signature), grid, args, &tables_, launch);
+  start(collective_kernel(args), grid, args, &tables_, launch);
 }
 
 bool WindowChannel::launch(size_t row, const Exchange& exchange, const Norm& norm,
@@ -40,7 +40,7 @@ bool WindowChannel::launch(size_t row, const Exchange& exchange, const Norm& nor
   KernelArgs args = args_of(launch);
   NormArgs norm_args{norm};
   const std::optional<Grid> grid = plan_norm(row, team_args_, exchange, args, norm_args);
-  if (grid) start(with_norm_kernel(args.signature), *grid, args, &norm_args, launch);
+  if (grid) start(with_norm_kernel(args), *grid, args, &norm_args, launch);
   return grid.has_value();
 }
 

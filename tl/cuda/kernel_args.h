@@ -40,9 +40,32 @@ struct NormArgs : Norm {
   static constexpr uint32_t kMaxCells = 1024;  // in a batch
 
   uint32_t row_cells = divide_up(row_bytes, kCellBytes);
-  uint32_t batch_rows = 0;  // where the ranks take shares of rows: from each share
-  uint64_t share_rows = 0;
-  bool in_pieces = false;  // a warp takes several cells at a time
+  uint32_t batch_rows = 0;
+
+  // In aligned buffers a warp takes a piece, which is some adjacent cells of a row. A round is as
+  // many whole rows as the block has warps for.
+  uint32_t piece_cells = 1;  // which is for any buffers
+  uint32_t row_pieces = 0;
+  SmallDivisor by_row_pieces{};
+  uint32_t round_rows = 0;
+
+  constexpr bool in_pieces() const { return piece_cells > 1; }
+};
+
+inline constexpr size_t kMaxVariants = 6;
+
+// In place of an algorithm's kernel, where its plan chooses among several.
+template <class... Kernels>
+struct OneOf {
+  static constexpr bool kOnlySums = true;
+  static constexpr size_t kVariants = sizeof...(Kernels);
+  static_assert(kVariants <= kMaxVariants);
+
+  // Gives `visit(kernel)`.
+  template <class Visit>
+  static const void* pick(size_t variant, Visit visit) {
+    return std::array{visit(Kernels{})...}[variant % kVariants];
+  }
 };
 
 // What an algorithm does with its peers' buffers, where they are registered.
@@ -76,6 +99,12 @@ struct KernelArgs {
   bool keeps_own;    // the rank's extent for itself is not staged
   bool pushes;       // a chunk is staged in its receiver's window, not its sender's
   bool polls_abort;  // it reads the abort word before its first store
+  uint8_t variant;   // where an algorithm has several kernels; ranks may differ in it
+
+  // For dense packets.
+  uint8_t header_blocks;  // 1 where block 0 has no chunk
+  bool admits_early;      // there are SMs for the stream's next kernel beside this one
+  bool overwrites_input;  // with a norm's new residual
 
   ZeroCopy zero_copy;
   bool registered;  // this rank's buffers allow it, and have these places in LocalState::shifts

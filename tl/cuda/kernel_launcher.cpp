@@ -49,9 +49,10 @@ void start_alone(const TeamView& team, tutti_stream_t stream, const void* kernel
   team.device.gpu().with_current(std::cref(launch));
 }
 
-// A local step waits for no peer, so its blocks need no lease. So many fill any GPU.
+// A local step waits for no peer, so its blocks need no lease. With so many, a block
+// mostly has one row, and an SM's blocks load and compute at different times.
 int local_blocks(const TeamView& team) {
-  constexpr int kMaxLocalBlocks = 512;
+  constexpr int kMaxLocalBlocks = 4096;
   return team.info.settings.max_sms > 0 ? team.info.settings.max_sms : kMaxLocalBlocks;
 }
 
@@ -89,7 +90,7 @@ void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue
 void launch_norm(const TeamView& team, tutti_stream_t stream, const Norm& norm) {
   NormArgs args{norm};
   const Grid grid = plan_local_norm(args, local_blocks(team));
-  start_alone(team, stream, local_norm_kernel(norm.type), grid, &args);
+  start_alone(team, stream, local_norm_kernel(norm.type, args.piece_cells), grid, &args);
 }
 
 void launch_widening(const TeamView& team, tutti_stream_t stream, const Widening& widening) {

@@ -40,10 +40,13 @@ template <class Kernel>
 constexpr bool kHasShortcuts = requires { Kernel::kHasShortcuts; };
 template <class Kernel>
 constexpr bool kMaySpareRoot = requires { Kernel::kSparesRoot; };
+template <class Kernel, class Reducer>
+constexpr bool kHasFewSums = requires { Kernel::kHasFewSums; } && kReduces<Reducer>;
 
 // `kCollectives` are those that it is needed for.
 template <class Kernel, class Reducer, EnumSet kCollectives>
-const void* instance(int collective) {
+const void* instance(const KernelArgs& args) {
+  const int collective = args.signature.collective;
   constexpr EnumSet kShortcuts =
       kHasShortcuts<Kernel> ? set_of(TUTTI_ALLREDUCE, TUTTI_ALLGATHER) : 0;
   if constexpr (kShortcuts != 0) {
@@ -53,29 +56,41 @@ const void* instance(int collective) {
   }
   if constexpr ((kCollectives & ~kShortcuts) != 0) {
     using Shape = std::conditional_t<kMaySpareRoot<Kernel>, SparingExtents, EvenExtents>;
+    if constexpr (kHasFewSums<Kernel, Reducer>) {
+      if (args.variant == 1)
+        return reinterpret_cast<const void*>(tutti_collective<Kernel, FewSums<Reducer>, Shape>);
+    }
     return reinterpret_cast<const void*>(tutti_collective<Kernel, Reducer, Shape>);
   }
   return reduce_kernel();
 }
 
+template <class Kernel, class Reducer, EnumSet kCollectives>
+  requires(Kernel::kVariants > 0)
+const void* instance(const KernelArgs& args) {
+  return Kernel::pick(args.variant, []<class Variant>(Variant) {
+    return reinterpret_cast<const void*>(tutti_collective<Variant, Reducer, WholeExtents<false>>);
+  });
+}
+
 // The sums and averages that training uses have kernels of their own. With the type fixed, the
 // reduction is inline and the kernel short, which a small call notices.
 template <size_t kRow = 0>
-const void* even_kernel(const Signature& call) {
+const void* even_kernel(const KernelArgs& args) {
+  const Signature& call = args.signature;
   if constexpr (kRow + 1 < kRows) {
-    if (call.protocol != kRow + 1) return even_kernel<kRow + 1>(call);
+    if (call.protocol != kRow + 1) return even_kernel<kRow + 1>(args);
   }
   using Kernel = KernelOf<kRow>;
   constexpr EnumSet kEven = kTraits[kRow].collectives & ~kUneven;
   if constexpr ((kEven & ~kReductions) != 0) {
-    if (!contains(kReductions, call.collective))
-      return instance<Kernel, NoReducer, kEven>(call.collective);
+    if (!contains(kReductions, call.collective)) return instance<Kernel, NoReducer, kEven>(args);
   }
   if constexpr ((kEven & kReductions) != 0) {
     switch (call.op == TUTTI_SUM || call.op == TUTTI_AVG ? call.type : -1) {
-      case TUTTI_FLOAT16: return instance<Kernel, Sums<TUTTI_FLOAT16>, kEven>(call.collective);
-      case TUTTI_BFLOAT16: return instance<Kernel, Sums<TUTTI_BFLOAT16>, kEven>(call.collective);
-      case TUTTI_FLOAT32: return instance<Kernel, Sums<TUTTI_FLOAT32>, kEven>(call.collective);
+      case TUTTI_FLOAT16: return instance<Kernel, Sums<TUTTI_FLOAT16>, kEven>(args);
+      case TUTTI_BFLOAT16: return instance<Kernel, Sums<TUTTI_BFLOAT16>, kEven>(args);
+      case TUTTI_FLOAT32: return instance<Kernel, Sums<TUTTI_FLOAT32>, kEven>(args);
       default: break;
     }
   }
@@ -84,8 +99,8 @@ const void* even_kernel(const Signature& call) {
 
 }  // namespace
 
-const void* collective_kernel(const Signature& signature) {
-  return contains(kUneven, signature.collective) ? uneven_kernel() : even_kernel(signature);
+const void* collective_kernel(const KernelArgs& args) {
+  return contains(kUneven, args.signature.collective) ? uneven_kernel() : even_kernel(args);
 }
 
 const void* p2p_kernel(size_t index) {
@@ -105,7 +120,10 @@ std::set<const void*> all_kernels() {
   for (size_t index = 0; index < std::size(kP2pCapacities); ++index) all.insert(p2p_kernel(index));
   for (Signature call{.op = TUTTI_SUM, .protocol = 1}; call.protocol <= kRows; ++call.protocol) {
     for (call.collective = 0; call.collective < kCollectiveCount; ++call.collective) {
-      for (call.type = 0; call.type < kTypeCount; ++call.type) all.insert(collective_kernel(call));
+      for (call.type = 0; call.type < kTypeCount; ++call.type) {
+        for (uint8_t variant = 0; variant < kMaxVariants; ++variant)
+          all.insert(collective_kernel({.signature = call, .variant = variant}));
+      }
     }
   }
   return all;

@@ -17,17 +17,17 @@
 
 namespace tutti::cuda_tl {
 
-// The one for a planned call's signature. It takes a KernelArgs and a TeamArgs, and for a
+// The one for a planned call. It takes a KernelArgs and a TeamArgs, and for a
 // v-collective also a Tables.
-const void* collective_kernel(const Signature& signature);
+const void* collective_kernel(const KernelArgs& args);
 // Two of those, which run any algorithm, type and op.
 const void* reduce_kernel();
 const void* uneven_kernel();
 
-// The one for a signature that plan_norm has made. It takes a NormArgs as its third parameter.
-const void* with_norm_kernel(const Signature& signature);
+// The one for a call that plan_norm has planned. It takes a NormArgs as its third parameter.
+const void* with_norm_kernel(const KernelArgs& args);
 // The local steps. The first takes a NormArgs, and the second a Widening.
-const void* local_norm_kernel(tutti_type_t type);
+const void* local_norm_kernel(tutti_type_t type, uint32_t piece_cells);
 const void* widening_kernel();
 // All of those three.
 std::set<const void*> fused_kernels();

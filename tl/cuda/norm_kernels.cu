@@ -12,22 +12,14 @@ TUTTI_KERNEL tutti_with_norm(TUTTI_PARAMETER(KernelArgs) args, TUTTI_PARAMETER(T
                                       NormExtents{{args}, norm});
 }
 
-struct LocalBatch : RowRange {
-  TUTTI_DEVICE auto sums(Lane lane) const {
-    return [this, lane](uint32_t offset) {
-      const std::byte* const from = norm.sums + lane.at + offset;
-      return norm.in_pieces ? load_vector<Space::user>(from)
-                            : load_any<Space::user>(from, lane.bytes);
-    };
-  }
-};
-
-template <tutti_type_t kType>
+template <tutti_type_t kType, class Values>
 TUTTI_KERNEL tutti_local_norm(TUTTI_PARAMETER(NormArgs) norm) {
   wait_for_previous_kernel();
   for (size_t first = size_t{block_index()} * norm.batch_rows; first < norm.rows;
        first += size_t{grid_blocks()} * norm.batch_rows) {
-    normalize<Element<kType>>(norm, LocalBatch{{norm, first}});
+    normalize<Element<kType>, Values>(norm, first, [&](size_t at, uint32_t bytes) {
+      return Values::template load<Space::user>(norm.sums + at, bytes);
+    });
     sync_block();
   }
 }
@@ -62,20 +54,20 @@ TUTTI_KERNEL tutti_widen(TUTTI_PARAMETER(Widening) call) {
 
 }  // namespace
 
-const void* with_norm_kernel(const Signature& signature) {
-  return with_norm_type(static_cast<tutti_type_t>(signature.type), [&](auto type) {
-    constexpr tutti_type_t kType = decltype(type)::value;
-    if (signature.protocol == kOneShotNorm)
-      return reinterpret_cast<const void*>(tutti_with_norm<kType, PacketNormKernel<false>>);
-    if (signature.protocol == kTwoShotNorm)
-      return reinterpret_cast<const void*>(tutti_with_norm<kType, PacketNormKernel<true>>);
-    return reinterpret_cast<const void*>(tutti_with_norm<kType, StagedNormKernel>);
+const void* with_norm_kernel(const KernelArgs& args) {
+  return with_norm_type(static_cast<tutti_type_t>(args.signature.type), [&]<class Type>(Type) {
+    return NormKernels::pick(args.variant, []<class Kernel>(Kernel) {
+      return reinterpret_cast<const void*>(tutti_with_norm<Type::value, Kernel>);
+    });
   });
 }
 
-const void* local_norm_kernel(tutti_type_t type) {
-  return with_norm_type(type, [](auto constant) {
-    return reinterpret_cast<const void*>(tutti_local_norm<decltype(constant)::value>);
+const void* local_norm_kernel(tutti_type_t type, uint32_t piece_cells) {
+  return with_norm_type(type, [&]<class Type>(Type) {
+    return reinterpret_cast<const void*>(
+        piece_cells == kNormCells      ? tutti_local_norm<Type::value, Piece<kNormCells>>
+        : piece_cells == kMaxNormCells ? tutti_local_norm<Type::value, Piece<kMaxNormCells>>
+                                       : tutti_local_norm<Type::value, AnyPiece>);
   });
 }
 
@@ -84,9 +76,10 @@ const void* widening_kernel() { return reinterpret_cast<const void*>(tutti_widen
 std::set<const void*> fused_kernels() {
   std::set all{widening_kernel()};
   for (const tutti_type_t type : {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT32}) {
-    all.insert(local_norm_kernel(type));
-    for (const uint8_t protocol : {kOneShotNorm, kTwoShotNorm, kStagedNorm})
-      all.insert(with_norm_kernel({.type = static_cast<uint8_t>(type), .protocol = protocol}));
+    for (const uint32_t cells : {1U, kNormCells, kMaxNormCells})
+      all.insert(local_norm_kernel(type, cells));
+    KernelArgs args{.signature = {.type = static_cast<uint8_t>(type)}};
+    for (; args.variant < kMaxVariants; ++args.variant) all.insert(with_norm_kernel(args));
   }
   return all;
 }

@@ -37,18 +37,21 @@ TeamArgs plan_team(int rank, int size, int blocks, int ranks_on_gpu, size_t stag
           .size = size,
           .packet_slice = slice(sizeof(Window::packets), 2 * size, 2 * kPacketTileBytes),
           .staging_slice = slice(staging_bytes, 2, kTileBytes),
+          .by_size = SmallDivisor::of(size),
           .blocks = blocks,
+          .room = static_cast<uint32_t>(blocks),
           // The ranks on one GPU share its L2.
           .staging_in_l2 = slice(staging_bytes, 2 * ranks_on_gpu, kTileBytes),
           .ring_slice = slice(sizeof(Window::ring), kRingSlots + 1, kTileBytes)};
 }
 
-PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int blocks) {
+PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int room) {
   const std::optional<Fabric> fabric = Fabric::of(facts);
   const std::vector<std::vector<int>> rings =
       fabric ? fabric->rings() : std::vector(1, facts.gpus->ring);
-  if (fabric) blocks = std::min(blocks, blocks_for(*fabric));
+  const int blocks = std::min(room, fabric ? blocks_for(*fabric) : kMaxBlocks);
   PeerPlan plan{plan_team(rank, facts.size, blocks, facts.gpus->max_on_one_gpu)};
+  plan.team.room = room;
   plan.team.all_pairs_mapped = all_pairs_linked(facts).empty();
   plan.team.crosses_links = fabric.has_value();
   for (size_t block = 0; block < plan.behind.size() && !rings.empty(); ++block) {
@@ -87,24 +90,30 @@ Grid plan_call(size_t row, const TeamArgs& team, const Exchange& exchange, Kerne
   return grid;
 }
 
-bool suits_pieces(const NormArgs& norm) {
+size_t plan_pieces(NormArgs& norm, uint32_t cells, size_t warps) {
   uintptr_t all = norm.row_bytes;
   for (const std::byte* each : std::initializer_list<const std::byte*>{
            norm.weight, norm.residual, norm.new_residual, norm.output, norm.sums})
     all |= reinterpret_cast<uintptr_t>(each);
-  return all % kVectorBytes == 0 && norm.row_cells > 1;
+  const size_t pieces = divide_up(norm.row_cells, cells);
+  if (cells == 1 || all % kVectorBytes != 0 || pieces > warps)
+    return std::min<size_t>(warps, size_t{norm.batch_rows} * norm.row_cells);
+  norm.piece_cells = cells;
+  norm.row_pieces = pieces;
+  norm.by_row_pieces = SmallDivisor::of(pieces);
+  norm.round_rows = std::min<size_t>(norm.batch_rows, warps / pieces);
+  return norm.round_rows * pieces;
 }
 
-// Where a row allows it, a batch stays in the threads' registers. A few rows are quicker by cells.
-Grid plan_local_norm(NormArgs& norm, int max_blocks) {
-  constexpr size_t kWarps = kMaxThreads / kLanes;
-  const size_t rows = divide_up(norm.rows, max_blocks);
-  norm.in_pieces = suits_pieces(norm) && rows * norm.row_cells > kWarps;
-  const size_t pieces = divide_up(norm.row_cells, norm.in_pieces ? kStagedCells : 1);
-  norm.batch_rows = std::clamp<size_t>(kWarps / pieces, 1, rows);
+// A batch is one round, or one cell for each warp where a row allows it.
+Grid plan_local_norm(NormArgs& norm, int max_blocks, size_t warps) {
+  norm.batch_rows = std::min(warps, divide_up(norm.rows, max_blocks));
+  const size_t used =
+      plan_pieces(norm, norm.row_cells > kNormCells * warps ? kMaxNormCells : kNormCells, warps);
+  norm.batch_rows = norm.in_pieces() ? norm.round_rows : std::max<size_t>(1, used / norm.row_cells);
   return {
       static_cast<uint32_t>(std::min<size_t>(divide_up(norm.rows, norm.batch_rows), max_blocks)),
-      static_cast<uint32_t>(std::min(kWarps, norm.batch_rows * pieces) * kLanes)};
+      static_cast<uint32_t>(used * kLanes)};
 }
 
 Grid plan_widening(const Widening& widening, int max_blocks) {
@@ -148,6 +157,14 @@ Grid plan_staging(const TeamArgs& team, KernelArgs& args, size_t l2_parts, int s
   if (args.one_input) return plan_chunks(team, args, room);
   const size_t slot = std::min(room / team.size, size_t{team.staging_slice} / (team.size + shares));
   return plan_chunks(team, args, std::max(kTileBytes, round_down(slot, kTileBytes)));
+}
+
+Grid plan_staged_sums(const TeamArgs& team, KernelArgs& args, size_t l2_parts, int shares) {
+  const Grid grid = plan_staging(team, args, l2_parts, shares);
+  const size_t step = team.warps * kRowBytes * (team.size == 2 ? 4 : 2);
+  const bool is_long = args.longest >= step * grid.blocks;
+  args.variant = team.size <= kFewSources && is_long ? 1 : 0;
+  return grid;
 }
 
 void split_into_shares(const TeamArgs& team, KernelArgs& args, bool spares_root) {

@@ -13,13 +13,13 @@ namespace tutti::cuda_tl {
 TeamArgs plan_team(int rank, int size, int blocks, int ranks_on_gpu,
                    size_t staging_bytes = sizeof(Window::staging));
 
-// For windows in the memory of GPUs that have `facts`, with at most `blocks`. It lacks the
+// For windows in the memory of GPUs that have `facts`, with `room` for so many blocks. It lacks the
 // pointers, which `use_own_window` gives it once `windows` is filled.
 struct PeerPlan {
   TeamArgs team;
   RingTable behind;
 };
-PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int blocks);
+PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int room);
 inline void use_own_window(TeamArgs& team) {
   team.local = &team.own().local;
   team.own_staging = team.own().staging;
@@ -29,10 +29,11 @@ inline void use_own_window(TeamArgs& team) {
 Grid plan_call(size_t row, const TeamArgs& team, const Exchange& exchange, KernelArgs& args);
 // Its first step, which is the same for all algorithms.
 void describe_call(const TeamArgs& team, const Exchange& exchange, KernelArgs& args);
-// Whether a warp can take several cells of a row at a time.
-bool suits_pieces(const NormArgs& norm);
+// Has a warp take `cells` of a batch at a time, if the buffers and a block of `warps` allow it.
+// Gives the warps that it can use.
+size_t plan_pieces(NormArgs& norm, uint32_t cells, size_t warps);
 // For the local steps of fused calls, which have at least one element.
-Grid plan_local_norm(NormArgs& norm, int max_blocks);
+Grid plan_local_norm(NormArgs& norm, int max_blocks, size_t warps = kMaxThreads / kLanes);
 Grid plan_widening(const Widening& widening, int max_blocks);
 // For a v-collective.
 Tables tables_of(const Exchange& exchange);
@@ -57,6 +58,8 @@ Grid plan_packets(const TeamArgs& team, KernelArgs& args);
 Grid plan_chunks(const TeamArgs& team, KernelArgs& args, size_t most, size_t unit = kTileBytes);
 // Chunks that fit Staging beside so many `shares`, and so many times the block's part of L2.
 Grid plan_staging(const TeamArgs& team, KernelArgs& args, size_t l2_parts = 1, int shares = 1);
+// The same, for a kernel that has kHasFewSums and reduces a chunk from every rank.
+Grid plan_staged_sums(const TeamArgs& team, KernelArgs& args, size_t l2_parts, int shares = 1);
 // Makes each rank's extents its share of the one vector, in the input and in the output.
 void split_into_shares(const TeamArgs& team, KernelArgs& args, bool spares_root = false);
 

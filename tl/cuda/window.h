@@ -12,7 +12,8 @@ namespace tutti::cuda_tl {
 
 using namespace device;
 
-inline constexpr int kMaxBlocks = 32;
+inline constexpr int kMaxBlocks = 32;  // that have slices, flags and counters
+inline constexpr int kMaxGrid = 128;   // for kernels that need none of those
 inline constexpr int kMaxThreads = 512;
 inline constexpr size_t kVectorBytes = 16;
 // What a warp loads or stores with one instruction.
@@ -23,6 +24,8 @@ inline constexpr size_t kTileBytes = 2 * kKiB;
 inline constexpr size_t kPacketTileBytes = 512;
 inline constexpr size_t kMaxPacketBytes = 64 * kKiB;        // from one rank in one call
 inline constexpr size_t kMaxSplitPacketBytes = 512 * kKiB;  // in the whole vector
+// Calls take the two halves in turn. The padding is for `two_shot`, whose ranks take whole cells.
+inline constexpr uint32_t kPacketHalfBytes = 4 * kMiB + kMaxGpuRanks * kRowBytes;
 inline constexpr size_t kRingSlots = 4;
 inline constexpr int kMaxRegistrations = 256;
 
@@ -42,9 +45,9 @@ struct alignas(128) Probes {
 // A block's steps so far, for each part of the window. They are in device memory because graph
 // replays and eager calls interleave.
 struct alignas(128) Counters {
-  uint64_t packets;  // calls that have used them
   uint64_t barriers;
   uint64_t ring;
+  uint64_t none;  // for an algorithm that counts nothing; it is never read
 };
 using Counter = uint64_t Counters::*;
 
@@ -54,7 +57,7 @@ using RingTable = std::array<std::array<uint8_t, kMaxGpuRanks>, kMaxBlocks>;
 // What a rank's kernels alone use. It is in their GPU's own memory, wherever the window is.
 struct LocalState {
   uint64_t failed;
-  uint64_t ended;     // as blocks end, each call adds kMaxBlocks in all
+  uint64_t ended;     // as blocks end, each call adds kMaxGrid in all
   uint64_t poisoner;  // 1 + the latest failed call in which a block has taken on the output
   uint64_t blocks_done;
   Counters counters[kMaxBlocks];
@@ -90,12 +93,23 @@ struct Window {
   } ring_flags[kMaxBlocks];
   UsersState users;
 
-  alignas(4 * kKiB) std::byte packets[8 * kMiB];
+  alignas(4 * kKiB) std::byte packets[2 * kPacketHalfBytes];
   // The rest needs no zeroing.
   std::byte staging[16 * kMiB];
   std::byte ring[7680 * kKiB];
 };
 static_assert(sizeof(Window) <= 32 * kMiB, "the driver allocates 2 MiB at a time");
+
+// Divides a number below 8,192 by one of at most 16, in two instructions where a division takes 20.
+struct SmallDivisor {
+  static constexpr uint32_t kShift = 19;
+  uint32_t reciprocal;
+
+  static constexpr SmallDivisor of(size_t divisor) {
+    return {static_cast<uint32_t>(divide_up(1 << kShift, divisor))};
+  }
+  constexpr uint32_t into(uint32_t dividend) const { return dividend * reciprocal >> kShift; }
+};
 
 // The same for every call of a team. It follows the KernelArgs in a kernel's parameters, with what
 // a small call needs first: reading past the parameters' first 240 bytes costs it about 0.3 us.
@@ -106,15 +120,18 @@ struct TeamArgs {
   int size;
   uint32_t packet_slice;   // bytes for one block, half and sender
   uint32_t staging_slice;  // for one block and half
-  bool on_host;            // the windows are in pinned host memory
+  SmallDivisor by_size;
+  bool on_host;  // the windows are in pinned host memory
 
   void* windows[kMaxGpuRanks];  // null where there is no link
 
   std::byte* own_staging;          // for what a rank stages for itself; laid out as Window::staging
-  int blocks;                      // the most in a grid
+  int blocks;                      // that fill the links, and have slices
+  uint32_t room;                   // the most blocks that every rank may have in a grid
   uint32_t staging_in_l2;          // the part of a `staging_slice` that stays in L2
   uint32_t ring_slice;             // for one block and slot
   uint32_t max_piece = 64 * kMiB;  // that a block takes of a registered buffer at a time
+  uint32_t warps = kMaxThreads / kLanes;  // the most in a block that holds rows in registers
   bool all_pairs_mapped = true;
   bool crosses_links = true;  // false where the ranks and their windows are all on one GPU
 

@@ -54,15 +54,19 @@ class AbortCheck {
   // rank at fault is named first.
   template <class Ready>
   TUTTI_DEVICE bool wait(const int& peer, Ready ready, float grace = 0) {
+    return wait_for([&] { return peer; }, ready, grace);
+  }
+  // The same, where it takes some work to find the late `peer()`.
+  template <class Peer, class Ready>
+  TUTTI_DEVICE bool wait_for(Peer peer, Ready ready, float grace = 0) {
     uint64_t since = 0;
+    TUTTI_NO_UNROLL
     for (uint32_t spins = 1; !ready(); ++spins) {
       spin_pause();
-      if (spins == kFirstPoll && GpuAtomic(host_.failed_word()).load(kRelaxed) != 0)
-        return give_up();
-      if (spins % kSpinsBetweenPolls != 0) continue;
-      if (since == 0) since = nanoseconds();
-      const float waited = static_cast<float>(nanoseconds() - since) * 1e-9F;
-      if (!host_.keep_waiting(peer, waited - grace)) return give_up();
+      if (spins % kFirstPoll != 0) [[likely]]
+        continue;
+      since = look_up(host_, peer(), spins, since, grace);
+      if (since == kGivenUp) return give_up();
     }
     return true;
   }
@@ -70,6 +74,17 @@ class AbortCheck {
  private:
   static constexpr uint32_t kFirstPoll = 64;  // spares each wait of a failed call the long spin
   static constexpr uint32_t kSpinsBetweenPolls = 4096;
+  static constexpr uint64_t kGivenUp = UINT64_MAX;
+
+  // What a wait seldom does. Gives the time of its first report, which is 0 until then.
+  TUTTI_DEVICE_CALL static uint64_t look_up(Host host, int peer, uint32_t spins, uint64_t since,
+                                            float grace) {
+    if (spins == kFirstPoll && GpuAtomic(host.failed_word()).load(kRelaxed) != 0) return kGivenUp;
+    if (spins % kSpinsBetweenPolls != 0) return since;
+    if (since == 0) since = nanoseconds();
+    const float waited = static_cast<float>(nanoseconds() - since) * 1e-9F;
+    return host.keep_waiting(peer, waited - grace) ? since : kGivenUp;
+  }
 
   // Where a kernel goes on after this, the compiler knows both words and keeps no registers for
   // them.

@@ -75,7 +75,7 @@ TUTTI_DEVICE void wait_for_previous_kernel() {
 }
 
 // Lets the stream's next kernel start. That may fill the GPU, and so keep out a kernel that this
-// one waits for. Hence no thread calls this before all of the block's have ended their waits.
+// one waits for. Hence no thread calls this before all blocks that its block waits for have begun.
 TUTTI_DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

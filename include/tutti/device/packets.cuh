@@ -12,6 +12,10 @@ namespace tutti::device {
 struct alignas(16) Packets {
   uint64_t first;
   uint64_t second;
+
+  TUTTI_DEVICE bool operator==(const Packets& other) const {
+    return ((first ^ other.first) | (second ^ other.second)) == 0;
+  }
 };
 
 // Any 8 bytes as two packets of four bytes and a flag, and back.

@@ -20,7 +20,7 @@ inline Grid plan_direct(const TeamArgs& team, KernelArgs& args) {
     args.zero_copy = ZeroCopy::never;  // it was chosen because reads are slow
   args.keeps_own &= !args.one_input;
   // Where only the root stages, it takes some of the others' part of L2.
-  return plan_staging(team, args, !args.pushes && contains(kFromRoot, collective) ? 4 : 1);
+  return plan_staged_sums(team, args, !args.pushes && contains(kFromRoot, collective) ? 4 : 1);
 }
 
 inline Grid plan_direct_push(const TeamArgs& team, KernelArgs& args) {
@@ -31,6 +31,7 @@ inline Grid plan_direct_push(const TeamArgs& team, KernelArgs& args) {
 
 struct DirectKernel {
   static constexpr Counter kCounter = &Counters::barriers;
+  static constexpr bool kHasFewSums = true;
 
   template <class Reducer, class Call>
   TUTTI_DEVICE static void run(Call& call) {

@@ -7,47 +7,78 @@
 
 namespace tutti::cuda_tl {
 
-// What fits Window::packets on any team: of all ranks' vectors together, and of one vector.
-inline constexpr size_t kMaxOneShotBytes = 3 * kMiB;
-inline constexpr size_t kMaxTwoShotBytes = 1536 * kKiB;
+constexpr Shots one_shot_on(int ranks) { return ranks == 2 ? Shots::pair : Shots::one; }
 
-// Chunks of whole `unit`s are spread over as many SMs as may be. The header gets a warp of its own.
-inline Grid plan_dense(const TeamArgs& team, KernelArgs& args, size_t unit) {
-  const size_t bytes = std::max<size_t>(1, args.longest);
-  args.chunk = round_up(divide_up(bytes, team.blocks), unit);
-  const size_t warps = divide_up(std::min<size_t>(bytes, args.chunk), kCellBytes) + 1;
-  return {static_cast<uint32_t>(divide_up(bytes, args.chunk)),
-          static_cast<uint32_t>(std::min<size_t>(warps * kLanes, kMaxThreads))};
+// What fits a half of Window::packets.
+inline constexpr size_t kMaxTwoShotBytes = 2 * kMiB;
+static_assert(kMaxTwoShotBytes + kMaxGpuRanks * kCellBytes <= kSecondShot &&
+              kSecondShot + kMaxTwoShotBytes <= kPacketHalfBytes);
+constexpr uint64_t max_one_shot_bytes(int ranks) {
+  return round_down(4 * kMiB / (ranks == 2 ? 1 : ranks), kCellBytes);
+}
+
+// Each of the Shots has a kernel for any buffers, and a wide one for aligned buffers.
+inline constexpr uint32_t kWideCells = 4;
+constexpr uint8_t dense_variant(Shots shots, bool is_wide) {
+  return 2 * static_cast<int>(shots) + (is_wide ? 1 : 0);
+}
+
+// For `chunks` that take so many `warps` each. The header gets a warp or else a block of its own,
+// if one is left: it would hold up a warp's data by most of a microsecond.
+inline Grid dense_grid(const TeamArgs& team, KernelArgs& args, size_t chunks, size_t warps) {
+  const bool has_spare_block = chunks < team.room && chunks <= static_cast<size_t>(team.blocks);
+  args.header_blocks = warps >= team.warps && has_spare_block ? 1 : 0;
+  args.admits_early = 2 * chunks <= team.room;
+  return {static_cast<uint32_t>(chunks + args.header_blocks),
+          static_cast<uint32_t>(std::min<size_t>(warps + 1, team.warps) * kLanes)};
+}
+
+// The cells are spread over as many SMs as have one for each of their schedulers.
+inline Grid plan_dense(const TeamArgs& team, KernelArgs& args, Shots shots) {
+  constexpr size_t kSchedulers = 4;
+  const size_t all = divide_up(std::max<size_t>(1, args.longest), kCellBytes);
+  const size_t cells = std::max(divide_up(all, team.blocks), std::min(all, kSchedulers));
+  // The owners of two shots have a cell each, so they want all the warps that a chunk can use.
+  const bool is_long = shots == Shots::pair
+                           ? cells >= team.warps
+                           : shots == Shots::two && cells > kWideCells * team.warps;
+  const bool is_wide = is_long && in_whole_vectors(args.input) && in_whole_vectors(args.output);
+  args.variant = dense_variant(shots, is_wide);
+  args.chunk = cells * kCellBytes;
+  return dense_grid(team, args, divide_up(all, cells), divide_up(cells, is_wide ? kWideCells : 1));
 }
 
 inline Grid plan_one_shot(const TeamArgs& team, KernelArgs& args) {
-  return plan_dense(team, args, kCellBytes);
+  return plan_dense(team, args, one_shot_on(team.size));
 }
 inline Grid plan_two_shot(const TeamArgs& team, KernelArgs& args) {
-  return plan_dense(team, args, size_t{kCellBytes} * team.size);
+  return plan_dense(team, args, Shots::two);
 }
 
 // In place, the thread that writes a vector is the only one that has read it.
-template <bool kTwoShots>
+template <Shots kShots, class Values>
 struct DenseKernel {
-  static constexpr Counter kCounter = &Counters::packets;
-  static constexpr bool kHasShortcuts = true;
-  static constexpr bool kOnlySums = true;
+  static constexpr Counter kCounter = &Counters::none;
 
   template <class Reducer, class Call>
   TUTTI_DEVICE static void run(Call& call) {
-    const DenseSum<typename Reducer::T, kTwoShots, Call> sum(call);
+    if (has_only_header(call)) return;
+    const DenseSum<typename Reducer::T, kShots, Values, Call> sum(call);
     sum.send();
-    call.send_header();
-    call.compare_header();
+    call.swap_header();
     sum.relay();
-    std::byte* const output = call.args.output.data + call.start();
-    sum.for_each_vector([&](uint32_t at) {
-      const Vector result = sum.result(at);
-      if (!call.abort.failed()) store_any<Space::scratch>(output + at, result, sum.bytes() - at);
+    sum.for_each_piece([&](uint32_t at, uint32_t bytes) {
+      const Values results = sum.results(at, bytes);
+      if (!call.abort.failed())
+        results.template store<Space::scratch>(call.args.output.data + at, bytes);
     });
-    ++call.steps;
   }
 };
+
+// One shot among several ranks has a load in flight for each of them, and no registers for more.
+using DenseKernels =
+    OneOf<DenseKernel<Shots::pair, AnyPiece>, DenseKernel<Shots::pair, Piece<kWideCells>>,
+          DenseKernel<Shots::one, AnyPiece>, DenseKernel<Shots::one, AnyPiece>,
+          DenseKernel<Shots::two, AnyPiece>, DenseKernel<Shots::two, Piece<kWideCells>>>;
 
 }  // namespace tutti::cuda_tl

@@ -8,24 +8,22 @@
 namespace tutti::cuda_tl {
 
 struct PacketKernel {
-  static constexpr Counter kCounter = &Counters::packets;
+  static constexpr Counter kCounter = &Counters::none;
   static constexpr bool kHasShortcuts = true;
 
   template <class Reducer, class Call>
   TUTTI_DEVICE static void run(Call& call) {
     const int rank = call.team.rank;
     send_packets<!kReduces<Reducer>>(call);
-    call.send_header();
     // In place, other threads have been reading what this one will write.
     const bool in_place = call.extents.send(rank).data == call.extents.receive(rank).data;
     if (kReduces<Reducer> && call.args.one_input && in_place) sync_block();
-    call.compare_header();  // a mismatch fails the team, which ends the waits for packets too
+    call.swap_header();  // a mismatch fails the team, which ends the waits for packets too
     if constexpr (kReduces<Reducer>) {
       reduce_packets<Reducer>(call, {0, call.team.size}, call.extents.receive(rank).bytes);
     } else {
       receive_packets(call, 0);
     }
-    ++call.steps;
   }
 };
 

@@ -13,13 +13,12 @@ inline Grid plan_packet_split(const TeamArgs& team, KernelArgs& args) {
 }
 
 struct PacketSplitKernel {
-  static constexpr Counter kCounter = &Counters::packets;
+  static constexpr Counter kCounter = &Counters::none;
 
   template <class Reducer, class Call>
   TUTTI_DEVICE static void run(Call& call) {
     send_packets<false>(call);
-    call.send_header();
-    call.compare_header();
+    call.swap_header();
     const Ranks root{call.args.signature.root, 1};
     const Ranks all{0, call.team.size};
     const int rank = call.team.rank;
@@ -27,7 +26,6 @@ struct PacketSplitKernel {
     reduce_packets<Reducer>(call, kReduces<Reducer> ? all : root, share.bytes,
                             call.args.signature.collective == TUTTI_REDUCE ? root : all);
     receive_packets(call, call.args.chunk);
-    ++call.steps;
   }
 };
 

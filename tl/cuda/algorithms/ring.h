@@ -36,8 +36,7 @@ struct RingKernel {
   // with nothing. So no rank ends before all have begun the same call, linked to it or not.
   template <class Reducer, class Call>
   TUTTI_DEVICE static void run(Call& call) {
-    call.send_header();
-    call.compare_header();  // the first step begins with a barrier, and stops there on failure
+    call.swap_header();  // the first step begins with a barrier, and stops there on failure
     const int collective = call.args.signature.collective;
     const bool is_chain = collective == TUTTI_BCAST || collective == TUTTI_REDUCE;
     const RingFifos fifos(call);

@@ -18,7 +18,7 @@ inline Grid plan_split(const TeamArgs& team, KernelArgs& args) {
                     team.crosses_links && split_spares_root(args.signature.collective, team.size));
   args.zero_copy = args.pushes ? ZeroCopy::never : ZeroCopy::both;
   args.keeps_own = in_whole_vectors(args.input);
-  return plan_staging(team, args, 1, args.pushes ? team.size : 1);
+  return plan_staged_sums(team, args, 1, args.pushes ? team.size : 1);
 }
 
 inline Grid plan_split_push(const TeamArgs& team, KernelArgs& args) {
@@ -28,6 +28,7 @@ inline Grid plan_split_push(const TeamArgs& team, KernelArgs& args) {
 
 struct SplitKernel {
   static constexpr Counter kCounter = &Counters::barriers;
+  static constexpr bool kHasFewSums = true;
   static constexpr bool kSparesRoot = true;
 
   template <class Reducer, class Call>

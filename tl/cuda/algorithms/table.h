@@ -17,15 +17,19 @@
 
 namespace tutti::cuda_tl {
 
+// How with_norm.h moves the data of a fused call that selection has given to a row.
+enum class Fused { never, in_one_shot, in_two_shots };
+
 template <class Kernel>
 struct Row {
   AlgorithmTraits traits;  // its name, what it runs, what it needs, and where it is the default
   Plan plan;               // on the host, for each call
   Kernel kernel;           // as run_collective describes it
+  Fused fused = Fused::never;
   ReduceSet reductions = kAllReductions;
 };
 template <class Kernel>
-Row(AlgorithmTraits, Plan, Kernel, ReduceSet = {}) -> Row<Kernel>;
+Row(AlgorithmTraits, Plan, Kernel, Fused = {}, ReduceSet = {}) -> Row<Kernel>;
 
 // A `tune` is for ranks that share one GPU, and a `model` for separate GPUs.
 inline constexpr std::tuple kTable{
@@ -37,7 +41,8 @@ inline constexpr std::tuple kTable{
          .avoids = time_sliced,
          .max_bytes_per_rank = kMaxPacketBytes},
         plan_packets,
-        PacketKernel{}},
+        PacketKernel{},
+        Fused::in_one_shot},
     Row{{.name = "packet_split",
          .collectives = kOneVector,
          .tune = "[2]:0-192k:68#bcast:0-384k:68#reduce:[3-inf]:0-512k:68#"
@@ -47,7 +52,8 @@ inline constexpr std::tuple kTable{
          .avoids = time_sliced,
          .max_bytes_per_rank = kMaxSplitPacketBytes},
         plan_packet_split,
-        PacketSplitKernel{}},
+        PacketSplitKernel{},
+        Fused::in_two_shots},
     Row{{.name = "direct",
          .aliases = "linear,direct_pull",
          .collectives = kAllRouted,  // its sends and receives are those of p2p/
@@ -96,16 +102,19 @@ inline constexpr std::tuple kTable{
          .reproducible = false},
         plan_ring,
         RingKernel{},
+        Fused::never,
         kRingReductions},
     Row{{.name = "one_shot",
-         .collectives = set_of(TUTTI_ALLREDUCE),
-         .tune = "[2]:1k-1536k:72#[3-4]:1k-192k:72#[5-inf]:1k-64k:72",
+         .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE_SCATTER),
+         .tune = "allreduce:[2]:1k-4M:72#reduce_scatter:[2]:1k-1M:72#[3-4]:1k-192k:72#"
+                 "[5-inf]:1k-64k:72",
          .model = model_one_shot,
          .needs = all_pairs_linked,
          .avoids = time_sliced,
-         .max_bytes_of_team = kMaxOneShotBytes},
+         .max_bytes_by_size = max_one_shot_bytes},
         plan_one_shot,
-        DenseKernel<false>{},
+        DenseKernels{},
+        Fused::in_one_shot,
         kDenseReductions},
     Row{{.name = "two_shot",
          .collectives = set_of(TUTTI_ALLREDUCE),
@@ -115,7 +124,8 @@ inline constexpr std::tuple kTable{
          .avoids = time_sliced,
          .max_bytes_per_rank = kMaxTwoShotBytes},
         plan_two_shot,
-        DenseKernel<true>{},
+        DenseKernels{},
+        Fused::in_two_shots,
         kDenseReductions},
 };
 
@@ -129,6 +139,9 @@ using KernelOf = decltype(std::get<kRow>(kTable).kernel);
 
 inline constexpr auto kRowReductions =
     std::apply([](auto... rows) { return std::array{rows.reductions...}; }, kTable);
+
+inline constexpr auto kRowsFused =
+    std::apply([](auto... rows) { return std::array{rows.fused...}; }, kTable);
 
 inline constexpr size_t kRows = kTraits.size();
 

@@ -2,7 +2,7 @@
 // their code would lengthen the jumps in the usual path, so it is out of line.
 #pragma once
 
-#include "tl/cuda/device/reduce.h"
+#include "tl/cuda/device/memory.h"
 
 namespace tutti::cuda_tl {
 
@@ -17,6 +17,22 @@ TUTTI_DEVICE_CALL uint64_t load_bytes(const std::byte* from, uint32_t bytes) {
 }
 TUTTI_DEVICE_CALL void store_bytes(uint64_t data, std::byte* to, uint32_t bytes) {
   for (uint32_t i = 0; i < bytes; ++i) to[i] = static_cast<std::byte>(data >> (i * 8));
+}
+
+// Stores the first `bytes` of a vector, at most all, at any address.
+template <Space kSpace>
+TUTTI_DEVICE void store_part(std::byte* to, Vector value, uint32_t bytes) {
+  if (bytes >= kVectorBytes && offset_in(kVectorBytes, to) == 0)
+    return store_vector<kSpace>(to, value);
+  const uint32_t step = offset_in(4, to) == 0 && bytes % 4 == 0 ? 4 : 1;
+  for (uint32_t at = 0; at < least(bytes, kVectorBytes); at += step) {
+    const auto word = static_cast<uint32_t>((at < 8 ? value.low : value.high) >> (at % 8 * 8));
+    if (step == 4) {
+      *reinterpret_cast<uint32_t*>(to + at) = word;
+    } else {
+      to[at] = static_cast<std::byte>(word);
+    }
+  }
 }
 
 TUTTI_DEVICE_CALL Vector load_odd(const std::byte* from, uint32_t bytes) {
@@ -37,5 +53,51 @@ TUTTI_DEVICE void store_any(std::byte* to, Vector value, uint32_t bytes) {
   const bool is_whole = bytes >= kVectorBytes && offset_in(kVectorBytes, to) == 0;
   is_whole ? store_vector<kSpace>(to, value) : store_odd(to, value, bytes);
 }
+
+// A lane's vectors in some adjacent cells, whose loads are in flight together. `bytes` count from
+// the first of them to the data's end. They are whole and aligned, but for those of an AnyPiece.
+template <uint32_t kCellCount, bool kIsAny = false>
+struct Piece {
+  static constexpr uint32_t kCells = kCellCount;
+  static constexpr bool kAny = kIsAny;
+
+  Vector each[kCells];
+
+  template <class Body>
+  TUTTI_DEVICE static void for_each(uint32_t bytes, Body body) {
+    TUTTI_UNROLL
+    for (uint32_t i = 0; i < kCells; ++i) {
+      if (i * kRowBytes < bytes) body(i);
+    }
+  }
+
+  TUTTI_DEVICE static Piece filled_with(Vector value) {
+    Piece piece;
+    TUTTI_UNROLL
+    for (Vector& vector : piece.each) vector = value;
+    return piece;
+  }
+
+  template <Space kSpace>
+  TUTTI_DEVICE static Piece load(const std::byte* from, uint32_t bytes, Vector absent = {}) {
+    Piece piece = filled_with(absent);
+    if (!kAny) from = kept(from);
+    for_each(bytes, [&](uint32_t i) {
+      piece.each[i] =
+          !kAny ? load_vector<kSpace>(from + i * kRowBytes) : load_any<kSpace>(from, bytes);
+    });
+    return piece;
+  }
+
+  template <Space kSpace>
+  TUTTI_DEVICE void store(std::byte* to, uint32_t bytes) const {
+    if (!kAny) to = kept(to);
+    for_each(bytes, [&](uint32_t i) {
+      !kAny ? store_vector<kSpace>(to + i * kRowBytes, each[i])
+            : store_any<kSpace>(to, each[i], bytes);
+    });
+  }
+};
+using AnyPiece = Piece<1, true>;
 
 }  // namespace tutti::cuda_tl

@@ -46,7 +46,7 @@ struct TeamHost {
 
 // What a block adds to LocalState::ended.
 TUTTI_DEVICE uint64_t share_of_end(Block block) {
-  return block.index() == 0 ? 1 + kMaxBlocks - block.count : 1;
+  return block.index() == 0 ? 1 + kMaxGrid - block.count : 1;
 }
 
 // A block that ends well pays for no fence: its stores land long before kSettlingNanoseconds have
@@ -64,9 +64,9 @@ TUTTI_DEVICE bool becomes_poisoner(Block block, const TeamArgs& team, const Kern
   mark_failed(*team.device_status);
   if (!args.last_wave) return false;
   const GpuAtomic ended(team.local->ended);
-  const uint64_t call = ended.load(kRelaxed) / kMaxBlocks + 1;
+  const uint64_t call = ended.load(kRelaxed) / kMaxGrid + 1;
   if (GpuAtomic(team.local->poisoner).exchange(call, kRelaxed) == call) return false;
-  while ((ended.load(kAcquire) + share_of_end(block)) % kMaxBlocks != 0) spin_pause();
+  while ((ended.load(kAcquire) + share_of_end(block)) % kMaxGrid != 0) spin_pause();
   const uint64_t since = nanoseconds();
   while (block.count > 1 && nanoseconds() - since < kSettlingNanoseconds) spin_pause();
   return true;
@@ -108,7 +108,7 @@ struct Collective {
   const Shape extents;
   const Counter counter;
   // The block's `counter`, which the algorithm advances on all threads alike.
-  uint64_t steps = GpuAtomic(team.local->counters[block.index()].*counter).load(kRelaxed);
+  uint64_t steps = counter == &Counters::none ? 0 : GpuAtomic(saved_steps()).load(kRelaxed);
   const uint32_t ended_at_start = GpuAtomic(team.local->ended).load(kRelaxed);
   AbortCheck<TeamHost> abort{{team, args}, args.polls_abort};
 
@@ -116,39 +116,24 @@ struct Collective {
   TUTTI_DEVICE size_t start() const { return size_t{block.index()} * args.chunk; }
   TUTTI_DEVICE size_t stride() const { return size_t{block.count} * args.chunk; }
 
-  // Every kernel calls these two once, and neither is a barrier. The last warp of block 0 swaps the
-  // call's header with every linked peer. Its digest and a pair's bytes, which most calls imply,
-  // follow the rest.
-  TUTTI_DEVICE void send_header() const {
-    const int peer = header_peer();
-    if (abort.failed() || peer < 0) return;
-    Packets* const slots = team.window(peer).headers[parity()][team.rank];
-    put(slots[0], signature_packets());
-    if (has_details()) put(slots[1], details(extents.send(peer)));
-  }
-
   // No kernel ends before it has all headers, so no rank gets two calls ahead of a peer, and two
-  // halves are enough for whatever alternates by call. A mismatch fails the team.
+  // halves are enough for whatever alternates by call.
+  TUTTI_DEVICE uint32_t parity() const { return ended_at_start / kMaxGrid % 2; }
+
+  // Every kernel calls these two once, or else the third, and none is a barrier. The last warp of
+  // block 0 swaps the call's header with every linked peer. Its digest and a pair's bytes, which
+  // most calls imply, follow the rest. A mismatch fails the team.
+  TUTTI_DEVICE void send_header() const {
+    if (swaps_header()) send_header_to(header_peer());
+  }
   TUTTI_DEVICE void compare_header() {
-    const int peer = header_peer();
-    if (abort.failed() || peer < 0) return;
-    const auto take = [&](int index, Packets& value) {
-      Packets& slot = team.own().headers[parity()][peer][index];
-      if (!abort.wait(peer, [&] { return arrived(value = peek(slot)); })) return false;
-      clear(slot);
-      return true;
-    };
-    const Packets mine = signature_packets();
-    const Packets expected = details(extents.receive(peer));
-    Packets theirs{};
-    Packets sent = expected;
-    if (!take(0, theirs)) return;
-    if (theirs.first == mine.first && theirs.second == mine.second) {
-      if (!has_details() || !take(1, sent)) return;
-      if (sent.first == expected.first && sent.second == expected.second) return;
-    }
-    report_mismatch(team, args, peer, theirs, sent, expected.first);
-    abort.give_up();
+    if (swaps_header()) compare_header_of(header_peer());
+  }
+  TUTTI_DEVICE void swap_header() {
+    if (!swaps_header()) [[likely]]
+      return;
+    send_header_to(header_peer());
+    compare_header_of(header_peer());
   }
 
   // Saves the counter. If the host is waiting, the last block to end tells it.
@@ -156,13 +141,12 @@ struct Collective {
     if (abort.sync_failed()) poison_outputs(block, team, args, extents);
     admit_next_kernel();
     if (thread_index() != 0) return;
-    uint64_t& saved = team.local->counters[block.index()].*counter;
     // The packets and headers that this block has cleared in host memory have to be clear there
     // before a later kernel's header lets a peer write them again.
     if (team.on_host) {
-      SystemAtomic(saved).store(steps, kRelease);
-    } else {
-      GpuAtomic(saved).store(steps, kRelaxed);
+      SystemAtomic(saved_steps()).store(steps, kRelease);
+    } else if (counter != &Counters::none) {
+      GpuAtomic(saved_steps()).store(steps, kRelaxed);
     }
     GpuAtomic(team.local->ended).fetch_add(share_of_end(block), kEndOrder);
     if (args.ticket == 0) return;
@@ -175,24 +159,52 @@ struct Collective {
   }
 
  private:
-  TUTTI_DEVICE uint32_t parity() const { return ended_at_start / kMaxBlocks % 2; }
-
-  // Negative for none.
-  TUTTI_DEVICE int header_peer() const {
-    const int peer = static_cast<int>(thread_index() - (block_threads() - kLanes));
-    const Peers peers = team.peers();
-    const bool swaps =
-        block.index() == 0 && peer >= 0 && peers.is_peer(peer) && peers.is_linked(peer);
-    return swaps ? peer : -1;
+  TUTTI_DEVICE uint64_t& saved_steps() const {
+    return team.local->counters[block.index()].*counter;
   }
 
-  // Neither word is zero: the second holds the protocol.
+  TUTTI_DEVICE static uint32_t header_peer() { return thread_index() - (block_threads() - kLanes); }
+  TUTTI_DEVICE bool swaps_header() const {
+    if (block.index() != 0 || header_peer() >= static_cast<uint32_t>(team.size)) return false;
+    const int peer = static_cast<int>(header_peer());
+    return peer != team.rank && team.peers().is_linked(peer) && !abort.failed();
+  }
+
+  TUTTI_DEVICE void send_header_to(int peer) const {
+    Packets* const slots = team.window(peer).headers[parity()][team.rank];
+    put(slots[0], signature_packets());
+    if (has_details()) put(slots[1], details(extents.send(peer)));
+  }
+
+  // Both slots are read together, but only a signature that matches says that details will come.
+  TUTTI_DEVICE void compare_header_of(int peer) {
+    Packets* const slots = team.own().headers[parity()][peer];
+    const Packets expected = details(extents.receive(peer));
+    const bool is_detailed = has_details();
+    Packets theirs{};
+    Packets sent = expected;
+    const auto has_come = [&] {
+      theirs = peek(slots[0]);
+      if (is_detailed) sent = peek(slots[1]);
+      return arrived(theirs) && (arrived(sent) || theirs != signature_packets());
+    };
+    if (!abort.wait(peer, has_come)) return;
+    clear(slots[0]);
+    if (is_detailed) clear(slots[1]);
+    if (theirs == signature_packets() && sent == expected) [[likely]]
+      return;
+    report_mismatch(team, args, peer, theirs, theirs == signature_packets() ? sent : expected,
+                    expected.first);
+    abort.give_up();
+  }
+
+  // Neither word is zero: the second holds the protocol. A bit_cast would load each field apart.
   TUTTI_DEVICE Packets signature_packets() const {
-    const auto words = std::bit_cast<SignatureWords>(args.signature);
+    const auto* const words = reinterpret_cast<const uint64_t*>(&args.signature);
     return {words[0] + 1, words[1]};
   }
   TUTTI_DEVICE bool has_details() const {
-    return kUneven || args.signature.op == TUTTI_SCALED_SUM ||
+    return kUneven || std::is_same_v<Shape, NormExtents> || args.signature.op == TUTTI_SCALED_SUM ||
            args.signature.whole_op == TUTTI_SCALED_SUM || args.signature.fusion >= Fusion::norm;
   }
   // No digest is all ones.
@@ -231,6 +243,7 @@ class CallBarrier : public Barrier {
 //   run<Reducer>(call)      its body, for all threads; it may return early once the team has failed
 //   kHasShortcuts           optional: it also gets kernels for WholeExtents
 //   kOnlySums               optional: its row has only the reductions of Sums
+//   kHasFewSums             optional: it also gets kernels for FewSums, as its variant 1
 //   kSparesRoot             optional: its plan may set KernelArgs::spared
 template <class Kernel, class Reducer, class Shape>
 TUTTI_DEVICE void run_collective(Block block, const TeamArgs& team, const KernelArgs& args,

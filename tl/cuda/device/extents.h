@@ -48,7 +48,8 @@ struct SparingExtents {
   TUTTI_DEVICE int place_of(int peer) const { return peer > args.spared ? peer - 1 : peer; }
 };
 
-// A shortcut for an allgather, or else an allreduce, that is so quick that each instruction shows.
+// A shortcut for an allgather, or else a reduction for all ranks, that is so quick that each
+// instruction shows. Its `send` is for one input.
 template <bool kGathers>
 struct WholeExtents {
   static constexpr bool kUneven = false;

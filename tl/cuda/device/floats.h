@@ -1,8 +1,10 @@
 // A vector of float16, bfloat16 or float32 elements, widened to floats and rounded back.
 #pragma once
 
+#include <bit>
+
 #include "memory/norm.h"
-#include "tl/cuda/device/reduce.h"
+#include "tl/cuda/device/memory.h"
 
 namespace tutti::cuda_tl {
 
@@ -44,6 +46,29 @@ struct Floats {
 
   TUTTI_DEVICE Vector rounded() const { return std::bit_cast<Vector>(rounded_to<T>()); }
 
+  // A float has over twice the digits of a 16-bit type, so a sum that is rounded first to the one
+  // and then to the other has the bits that the GPU's own 16-bit addition gives.
+  TUTTI_DEVICE static Vector rounded_sum(Vector first, Vector second) {
+#if __CUDA_ARCH__ >= 900
+    if constexpr (sizeof(T) == 2) {
+      auto sums = std::bit_cast<Elements<uint32_t, 4>>(first);
+      const auto others = std::bit_cast<Elements<uint32_t, 4>>(second);
+      TUTTI_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if constexpr (std::is_same_v<T, BFloat16>) {
+          asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(sums.each[i]) : "r"(others.each[i]));
+        } else {
+          asm("add.rn.f16x2 %0, %0, %1;" : "+r"(sums.each[i]) : "r"(others.each[i]));
+        }
+      }
+      return std::bit_cast<Vector>(sums);
+    } else
+#endif
+    {
+      return (of(first) + of(second)).rounded();
+    }
+  }
+
   // The same bits as NormMath's, by instructions that round two at a time where the GPU has them.
   template <class To>
   TUTTI_DEVICE auto rounded_to() const {
@@ -80,5 +105,10 @@ struct Floats {
     }
   }
 };
+
+template <class T>
+TUTTI_DEVICE_CALL Vector average(Floats<T> sums, int ranks) {
+  return Floats<T>::from([&](int i) { return sums.each[i] / static_cast<float>(ranks); }).rounded();
+}
 
 }  // namespace tutti::cuda_tl

@@ -32,6 +32,13 @@ TUTTI_DEVICE T* kept(T* pointer) {
   return pointer;
 }
 
+TUTTI_DEVICE uint32_t kept(uint32_t value) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 // Has the second warp call `body(index)` for `count` indices. The first is busy with flags, and the
 // last with headers.
 template <class Body>
@@ -78,6 +85,11 @@ TUTTI_DEVICE Extent slice(Extent whole, size_t at, uint32_t most) {
 enum class Space { user, scratch, constant };
 
 TUTTI_DEVICE Move* moves_to(Space space) { return shared_mem().moves[static_cast<int>(space)]; }
+
+template <class T, int kCount>
+struct Elements {
+  T each[kCount];
+};
 
 struct alignas(kVectorBytes) Vector {
   uint64_t low;

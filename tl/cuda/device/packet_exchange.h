@@ -47,9 +47,10 @@ TUTTI_DEVICE void each_packet_tile(const Call& call, Body body) {
 // reduction reaches them all from one address.
 template <class Call>
 TUTTI_DEVICE Packets* packet_slots(const Call& call, int owner, int sender, uint32_t at) {
-  const uint32_t half = (call.block.index() * 2 + call.steps % 2) * call.team.packet_slice;
+  const uint32_t slice = call.block.index() * call.team.packet_slice;
   const uint32_t tile =
-      (half + at / kPacketTileBytes * kTileSlots * sizeof(Packets)) * call.team.size;
+      call.parity() * kPacketHalfBytes +
+      (slice + at / kPacketTileBytes * kTileSlots * sizeof(Packets)) * call.team.size;
   return reinterpret_cast<Packets*>(call.team.window(owner).packets + tile) +
          (sender * kTileSlots + at % kPacketTileBytes / 8);
 }

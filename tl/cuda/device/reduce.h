@@ -6,14 +6,10 @@
 #include <bit>
 
 #include "memory/reduction.h"
-#include "tl/cuda/device/memory.h"
+#include "tl/cuda/device/any_vector.h"
+#include "tl/cuda/device/floats.h"
 
 namespace tutti::cuda_tl {
-
-template <class T, int kCount>
-struct Elements {
-  T each[kCount];
-};
 
 // How many vectors a reduction takes, and what an average divides their sum by.
 struct Arity {
@@ -161,20 +157,50 @@ struct Sums {
   };
 };
 
-// Stores the first `bytes` of a vector, at most all, at any address.
-template <Space kSpace>
-TUTTI_DEVICE void store_part(std::byte* to, Vector value, uint32_t bytes) {
-  if (bytes >= kVectorBytes && offset_in(kVectorBytes, to) == 0)
-    return store_vector<kSpace>(to, value);
-  const uint32_t step = offset_in(4, to) == 0 && bytes % 4 == 0 ? 4 : 1;
-  for (uint32_t at = 0; at < least(bytes, kVectorBytes); at += step) {
-    const auto word = static_cast<uint32_t>((at < 8 ? value.low : value.high) >> (at % 8 * 8));
-    if (step == 4) {
-      *reinterpret_cast<uint32_t*>(to + at) = word;
-    } else {
-      to[at] = static_cast<std::byte>(word);
+// The same, in a kernel for long chunks of few ranks. Any other would pay for its registers.
+template <class Sums>
+struct FewSums : Sums {
+  static constexpr bool kAreFew = true;
+};
+inline constexpr int kFewSources = 4;
+
+// As `reduce`, for at most `kSources`, whose loads alone would leave a thread too few in flight.
+// It takes as many whole steps of the block as there are, and gives their bytes.
+template <class T, Space kTo, uint32_t kSources>
+TUTTI_DEVICE_CALL uint32_t sum_few(Arity arity, bool averages, int sinks, size_t start,
+                                   uint32_t bytes) {
+  constexpr uint32_t kVectors = 8 / kSources;
+  const uint32_t step = block_threads() * kVectors * kVectorBytes;
+  const uint32_t own =
+      thread_index() / kLanes * kVectors * kRowBytes + thread_index() % kLanes * kVectorBytes;
+  uint32_t done = 0;
+  for (; done + step <= bytes; done += step) {
+    const size_t at = start + done + own;
+    Vector loaded[kSources][kVectors] = {};
+    TUTTI_UNROLL
+    for (uint32_t i = 0; i < kSources * kVectors; ++i) {
+      const int source = static_cast<int>(i / kVectors);
+      if (source >= arity.sources) continue;
+      loaded[source][i % kVectors] =
+          load_vector<Space::scratch>(shared_mem().sources[source] + at + i % kVectors * kRowBytes);
+    }
+    TUTTI_UNROLL
+    for (uint32_t i = 0; i < kVectors; ++i) {
+      Floats<T> sums = Floats<T>::of(loaded[0][i]);
+      TUTTI_UNROLL
+      for (int source = 1; source < static_cast<int>(kSources); ++source) {
+        if (source < arity.sources) sums = sums + Floats<T>::of(loaded[source][i]);
+      }
+      loaded[0][i] = averages ? average(sums, arity.divisor) : sums.rounded();
+    }
+    for (int sink = 0; sink < sinks; ++sink) {
+      if (!shared_mem().sinks[sink]) continue;
+      TUTTI_UNROLL
+      for (uint32_t i = 0; i < kVectors; ++i)
+        store_any<kTo>(shared_mem().sinks[sink] + at + i * kRowBytes, loaded[0][i], kVectorBytes);
     }
   }
+  return done;
 }
 
 // For all threads. Takes `bytes` from `start` on of SharedMem's sources, which are aligned, and
@@ -182,7 +208,14 @@ TUTTI_DEVICE void store_part(std::byte* to, Vector value, uint32_t bytes) {
 template <class Reducer, Space kTo>
 TUTTI_DEVICE void reduce(const KernelArgs& args, Arity arity, int sinks, size_t start,
                          uint32_t bytes) {
-  for (uint32_t at = thread_index() * kVectorBytes; at < bytes;
+  uint32_t done = 0;
+  if constexpr (requires { Reducer::kAreFew; }) {
+    using T = typename Reducer::T;
+    const bool averages = args.signature.op == TUTTI_AVG;
+    done = arity.sources <= 2 ? sum_few<T, kTo, 2>(arity, averages, sinks, start, bytes)
+                              : sum_few<T, kTo, kFewSources>(arity, averages, sinks, start, bytes);
+  }
+  for (uint32_t at = done + thread_index() * kVectorBytes; at < bytes;
        at += block_threads() * kVectorBytes) {
     const Vector result =
         Reducer::vector(args, {shared_mem().sources, arity, start + at, args.scale});
