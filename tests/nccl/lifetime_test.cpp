@@ -102,6 +102,8 @@ TEST_F(NcclDropIn, AnAbortFromAnotherThreadLetsTheStreamGoOn) {
       return ncclAllReduce(value.data(), value.data(), 1, ncclInt, ncclSum, comm, stream->handle());
     };
     if (rank.rank == 1) {
+      rank.meet();
+      reduce();
       EXPECT_EQ(error_of(comm), ncclRemoteError);
       EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("rank 0"));
       EXPECT_NCCL(ncclCommAbort(comm));
@@ -112,6 +114,30 @@ TEST_F(NcclDropIn, AnAbortFromAnotherThreadLetsTheStreamGoOn) {
     stream->finish();
     watchdog.join();
     EXPECT_EQ(reduce(), ncclInvalidArgument);
+    rank.meet();
+  });
+}
+
+// For longer than a program with no watchdog waits.
+TEST_F(NcclDropIn, AFailedCallHoldsItsStreamUntilTheWatchdogAborts) {
+  on_devices(2, [](Rank& rank) {
+    const auto stream = new_stream();
+    const DeviceArray<int> value(1, 1);
+    ncclComm_t comm = join_nccl(rank).release();
+    if (rank.rank == 1) EXPECT_NCCL(ncclCommAbort(comm));
+    rank.meet();
+    if (rank.rank == 1) return;
+    std::atomic<bool> aborts = false;
+    EXPECT_NCCL(
+        ncclAllReduce(value.data(), value.data(), 1, ncclInt, ncclSum, comm, stream->handle()));
+    const std::jthread watchdog([&] {
+      EXPECT_EQ(error_of(comm), ncclRemoteError);
+      sleep_ms(1300);
+      aborts = true;
+      EXPECT_NCCL(ncclCommAbort(comm));
+    });
+    stream->finish();
+    EXPECT_TRUE(aborts);
   });
 }
 
