@@ -33,9 +33,10 @@ endif()
 Python_add_library(_C MODULE WITH_SOABI module.cpp)
 target_compile_features(_C PRIVATE cxx_std_20)
 target_compile_options(_C PRIVATE -Wall -Wextra)
-target_compile_definitions(_C PRIVATE USE_DISTRIBUTED)
+# PyTorch's flight recorder is a template that uses fmt, whose headers PyTorch has, and nlohmann's.
+target_compile_definitions(_C PRIVATE USE_DISTRIBUTED FMT_HEADER_ONLY)
 target_include_directories(_C PRIVATE ../../include)
-target_include_directories(_C SYSTEM PRIVATE ${torch_headers})
+target_include_directories(_C SYSTEM PRIVATE ${torch_headers} ${torch_headers}/torch/csrc/api/include)
 target_link_directories(_C PRIVATE ${torch_folder}/lib)
 target_link_libraries(_C PRIVATE tutti c10 torch_cpu)
 # PyTorch's libraries are loaded before this one.

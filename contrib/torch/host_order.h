@@ -20,7 +20,7 @@ class HostOrder final : public HostWork::Order {
   // Then a call may bypass this.
   bool is_idle() const { return is_idle_; }
 
-  void add(const Pointer& work) {
+  void add(const Pointer& work) override {
     {
       const std::scoped_lock lock(mutex_);
       const auto is_own = [](const Step& each) { return each.work->calls_back_here(); };

@@ -14,9 +14,10 @@ class HostWork final : public PlanWork {
  public:
   using Pointer = c10::intrusive_ptr<HostWork>;
 
-  // Decides when a collective starts.
+  // Decides when a collective starts, or a receive from any source.
   struct Order {
     virtual ~Order() = default;
+    virtual void add(const Pointer& work) = 0;
     // Starts the works whose turn has come, and gives the one that holds up the rest, if any.
     virtual Pointer advance() = 0;
     virtual void note_future() = 0;
@@ -29,7 +30,7 @@ class HostWork final : public PlanWork {
       : PlanWork(std::move(team), std::move(plan)),
         order_(std::move(order)),
         copies_back_(plan_.copies_back()) {
-    if (!plan_.calls().empty()) request_ = plan_.prepare(*team_);
+    if (!plan_.calls().empty() && !plan_.lacks_source()) request_ = plan_.prepare(*team_);
     if (plan_.has_messages()) team_->begin_messages(plan_.sends());
   }
 
@@ -53,12 +54,30 @@ class HostWork final : public PlanWork {
     const std::scoped_lock lock(driving_);
     if (stage_ != Stage::held) return;
     try {
+      if (plan_.stamp.trace) plan_.stamp.trace->begin(std::nullopt);
       plan_.copy_in();
       if (request_) team_->check(tutti_start(request_.get(), TUTTI_NO_STREAM));
     } catch (...) {
       refusal_ = std::current_exception();
     }
     stage_ = Stage::running;
+  }
+
+  // These two are for its order, while it is held.
+  void start_from(int peer) {
+    plan_.name_source(peer);
+    request_ = plan_.prepare(*team_);
+    start();
+  }
+  void refuse(std::exception_ptr error) {
+    refusal_ = std::move(error);
+    stage_ = Stage::running;
+  }
+
+  int sourceRank() const override {
+    const bool is_receive = plan_.calls().size() == 1 && plan_.has_messages() && !plan_.sends();
+    TORCH_CHECK(is_receive && stage_ != Stage::held, "Tutti: only a matched receive has a source");
+    return plan_.calls()[0].peer;
   }
 
   void raise_if_refused() const {
@@ -113,11 +132,11 @@ class HostWork final : public PlanWork {
     const std::scoped_lock lock(driving_);
     if (stage_ != Stage::held) return;
     team_->abort();
-    refusal_ = std::make_exception_ptr(c10::DistBackendError(
-        c10::str("Tutti: a call waited ", waited,
-                 " s for a callback of an earlier call's future, which has to return first"),
-        nullptr));
-    stage_ = Stage::running;
+    const std::string why =
+        c10::str("a call waited ", waited,
+                 " s for a callback of an earlier call's future, which has to return first");
+    refuse(std::make_exception_ptr(
+        c10::DistBackendError(reworded(why, team_->watchdog().name()), nullptr)));
   }
 
   void drive(std::unique_lock<std::mutex> lock, tutti_status_t (*verb)(tutti_request_t*)) {
@@ -134,6 +153,7 @@ class HostWork final : public PlanWork {
       }
     }
     request_.reset();
+    if (const auto& trace = plan_.stamp.trace) error ? trace->fail() : trace->end(std::nullopt);
     stage_ = Stage::ended;
     finish(error);
     lock.unlock();  // the rest may need the GIL, and runs the program's callbacks

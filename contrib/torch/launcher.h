@@ -5,30 +5,37 @@
 
 #include <map>
 
+#include "any_source.h"
 #include "device_work.h"
 #include "finisher.h"
 #include "host_order.h"
+#include "observer.h"
 
 namespace tutti_torch {
 
 class Launcher {
  public:
-  Launcher(Teams teams, int ranks) : teams_(std::move(teams)), ranks_(ranks) {}
+  Launcher(Teams teams, const GroupOptions& options, int rank)
+      : teams_(std::move(teams)),
+        ranks_(static_cast<int>(options.global_ranks_in_group.size())),
+        observer_(teams_, options, rank) {}
 
-  uint64_t launched() const { return launched_; }
+  Observer& observer() { return observer_; }
+  uint64_t collectives() const { return collectives_; }
   bool is_batching() const { return batcher_ == std::this_thread::get_id(); }
 
   // Runs the calls that `describe` adds to a plan. Gives no work unless `async`, nor in a batch.
   template <class Describe>
-  WorkPointer submit(bool async, Describe describe) {
+  WorkPointer submit(const OpView& op, bool async, Describe describe) {
     if (!is_batching()) {
       Plan plan(ranks_);
       describe(plan);
-      return launch(plan, async);
+      return launch(plan, op, async);
     }
     // An exception inside its block would leave PyTorch's side of the batch open for good.
     try {
       describe(*batch_);
+      if (observer_.is_on()) batch_ops_.emplace_back(op);
     } catch (...) {
       if (!batch_error_) batch_error_ = std::current_exception();
     }
@@ -46,10 +53,11 @@ class Launcher {
     TORCH_CHECK(is_batching(), "Tutti: the group is not coalescing calls");
     Plan plan = *std::exchange(batch_, std::nullopt);
     const std::exception_ptr error = std::exchange(batch_error_, nullptr);
+    std::vector<Op> parts = std::exchange(batch_ops_, {});
     batcher_ = std::thread::id();
     if (error) std::rethrow_exception(error);
     plan.separate_messages();
-    return launch(plan, true);
+    return launch(plan, {ops::kBatch}, true, std::move(parts));
   }
 
   // Collective. Sets up for every size and pair, so that any later call can be captured.
@@ -80,9 +88,15 @@ class Launcher {
   }
 
  private:
-  WorkPointer launch(Plan& plan, bool async) {
-    if (!plan.has_messages()) ++launched_;
-    return plan.device().is_cuda() ? launch_on_gpu(plan, async) : launch_on_host(plan, async);
+  WorkPointer launch(Plan& plan, const OpView& op, bool async, std::vector<Op> parts = {}) {
+    plan.stamp.type = op.kind.type;
+    plan.stamp.number = ++(plan.has_messages() ? messages_ : collectives_);
+    const auto start = [&] {
+      return plan.device().is_cuda() ? launch_on_gpu(plan, async) : launch_on_host(plan, async);
+    };
+    if (!observer_.is_on()) return start();
+    parts.emplace_back(op);
+    return observer_.observe(plan, parts, start);
   }
 
   WorkPointer launch_on_gpu(Plan& plan, bool async) {
@@ -111,9 +125,11 @@ class Launcher {
       return nullptr;
     }
     const WithoutGil without_gil;
-    auto work = c10::make_intrusive<HostWork>(teams_.cpu, std::move(plan),
-                                              is_ordered ? host_order_ : nullptr);
-    is_ordered ? host_order_->add(work) : work->start();
+    std::shared_ptr<HostWork::Order> order;
+    if (is_ordered) order = host_order_;
+    if (plan.lacks_source()) order = any_source_;
+    auto work = c10::make_intrusive<HostWork>(teams_.cpu, std::move(plan), order);
+    order ? order->add(work) : any_source_->start_named(*work);
     if (!async || work->plan().calls().empty()) {
       work->wait(kNoTimeout);
       return is_ordered ? nullptr : work;
@@ -143,15 +159,19 @@ class Launcher {
   Teams teams_;
   int ranks_;
   std::atomic<int> gpu_ = -1;
-  std::atomic<uint64_t> launched_ = 0;
+  std::atomic<uint64_t> collectives_ = 0;
+  std::atomic<uint64_t> messages_ = 0;
+  Observer observer_;
 
   std::shared_ptr<HostOrder> host_order_ = std::make_shared<HostOrder>();
+  std::shared_ptr<AnySource> any_source_ = std::make_shared<AnySource>(teams_.cpu, ranks_);
 
   std::mutex mutex_;
   std::map<int, c10::Stream> streams_;
 
   std::atomic<std::thread::id> batcher_;  // who has the rest
   std::optional<Plan> batch_;
+  std::vector<Op> batch_ops_;
   std::exception_ptr batch_error_;
 };
 

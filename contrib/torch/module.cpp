@@ -34,6 +34,10 @@ tutti_buffer_t buffer_of(const Buffer& given) {
   TORCH_CHECK(false, "Tutti: there is no type ", name);
 }
 
+at::Device device_of(int gpu) {
+  return gpu < 0 ? at::Device(at::kCPU) : at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu));
+}
+
 // `gpu` is -1 for the CPU.
 void run_fused(Backend& backend, bool scatters, int gpu, const Buffer& input, const Buffer& output,
                const std::optional<Norm>& given) {
@@ -51,35 +55,35 @@ void run_fused(Backend& backend, bool scatters, int gpu, const Buffer& input, co
     norm.row_scales = pointer<float>(buffers[4]);
     call.norm = &norm;
   }
-  backend.run_described(call, gpu < 0 ? at::Device(at::kCPU) : at::Device(at::kCUDA, gpu));
+  backend.run_described(call, scatters ? ops::kReduceScatter : ops::kAllreduce, device_of(gpu));
 }
 
-struct Allocation {
-  Allocation(int gpu, size_t bytes) : gpu(gpu), bytes(bytes) {
-    void* data = nullptr;
-    TORCH_CHECK(tutti_alloc(gpu, bytes, &data) == TUTTI_OK, "Tutti: ", tutti_last_error());
-    memory.reset(data, [gpu](void* unused) { release(gpu, unused); });
-  }
-
-  // It waits for the GPU, as cudaFree would.
-  static void release(int gpu, void* data) {
-    std::optional<py::gil_scoped_release> without_gil;
-    if (PyGILState_Check()) without_gil.emplace();
-    try {
-      const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
-      cuda.synchronizeDevice(static_cast<c10::DeviceIndex>(gpu));
-    } catch (const c10::Error&) {
-      return;  // CUDA has failed or is shutting down, and takes the memory with it
-    }
-    tutti_free(data);
-  }
-
-  int gpu;
-  size_t bytes;
-  std::shared_ptr<void> memory;
-};
+// The counts are bytes for each rank, on the GPU. False if no transport can read them there.
+bool run_alltoallv(Backend& backend, int gpu, const Buffer& input, const Buffer& output,
+                   uintptr_t input_counts, uintptr_t output_counts) try {
+  tutti_call_t call = tutti_call_of(TUTTI_ALLTOALLV);
+  call.flags = TUTTI_CALL_DEVICE_COUNTS;
+  call.input = buffer_of(input);
+  call.output = buffer_of(output);
+  call.input.counts = pointer<int64_t>(input_counts);
+  call.output.counts = pointer<int64_t>(output_counts);
+  backend.run_described(call, ops::kAlltoall, device_of(gpu));
+  return true;
+} catch (const Unsupported&) {
+  return false;
+}
 
 }  // namespace
+
+// For a torch.cuda.memory.CUDAPluggableAllocator.
+extern "C" TUTTI_API void* tutti_torch_alloc(size_t bytes, int gpu, tutti_stream_t /*stream*/) {
+  return Segments::instance().allocate(gpu, bytes);
+}
+
+extern "C" TUTTI_API void tutti_torch_free(void* data, size_t /*bytes*/, int /*gpu*/,
+                                           tutti_stream_t /*stream*/) {
+  Segments::instance().free(data);
+}
 
 PYBIND11_MODULE(_C, module) {
   const py::call_guard<py::gil_scoped_release> without_gil;
@@ -89,37 +93,75 @@ PYBIND11_MODULE(_C, module) {
       [](bool failed) {
         Team::abandoned =
             !Finisher::instance().stop(std::chrono::seconds(failed ? 0 : 5)) || failed;
+        Recorder::instance().leave_python();
       },
       without_gil);
+  module.def("dump_trace", [](bool with_stacks, bool only_active) {
+    std::optional<py::gil_scoped_release> release(std::in_place);
+    TORCH_CHECK(Recorder::is_wanted(),
+                "Tutti: the flight recorder is off; set TORCH_FR_BUFFER_SIZE");
+    const std::string pickle = Recorder::instance().dump(with_stacks, only_active);
+    release.reset();
+    return py::bytes(pickle);
+  });
 
-  using Options = Backend::Options;
-  py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>>(module, "Options")
-      .def("__deepcopy__", [](const Options& options, const py::dict& /*memo*/) {
-        return c10::make_intrusive<Options>(options);
+  py::class_<GroupOptions, c10d::Backend::Options, c10::intrusive_ptr<GroupOptions>>(module,
+                                                                                     "Options")
+      .def(py::init([](int max_sms) {
+             if (max_sms < 0) throw py::value_error(c10::str("Tutti: max_sms is ", max_sms));
+             auto options = c10::make_intrusive<GroupOptions>();
+             options->max_sms = max_sms;
+             return options;
+           }),
+           py::kw_only(), py::arg("max_sms") = 0,
+           "A group's pg_options. Its kernels take at most max_sms SMs; 0 leaves that to Tutti.")
+      .def_readonly("max_sms", &GroupOptions::max_sms)
+      .def("__deepcopy__", [](const GroupOptions& options, const py::dict& /*memo*/) {
+        return c10::make_intrusive<GroupOptions>(options);
       });
 
   py::class_<Allocation>(module, "Allocation")
       .def(py::init<int, size_t>(), without_gil)
-      .def_property_readonly("address", [](const Allocation& allocation) {
-        return reinterpret_cast<uintptr_t>(allocation.memory.get());
-      });
+      .def_property_readonly("address", &Allocation::address);
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def(py::init([](c10d::Store& store, int rank, int size, const std::string& name,
-                       Timeout timeout, bool ends_process) {
+      .def(py::init([](c10d::Store& store, int rank, std::vector<uint64_t> global_ranks,
+                       std::string name, std::string description, Timeout timeout, int max_sms,
+                       bool ends_process) {
         const py::gil_scoped_release release;
-        return c10::make_intrusive<Backend>(
-            std::make_shared<Team>(store, rank, size, name, timeout), rank, size, name, timeout,
-            ends_process);
+        GroupOptions options;
+        options.global_ranks_in_group = std::move(global_ranks);
+        options.group_name = std::move(name);
+        options.group_desc = std::move(description);
+        options.timeout = timeout;
+        options.max_sms = max_sms;
+        options.ends_process = ends_process;
+        return c10::make_intrusive<Backend>(std::make_shared<Team>(store, rank, options), rank,
+                                            options);
       }))
       .def_property_readonly("options", &Backend::getBackendOptions)
       // PyTorch calls this on the ranks that a new group leaves out. Tutti does not need them.
       .def("perform_nocolor_split", [](const Backend&, const py::object& /*device*/) {})
       .def("run_fused", run_fused, without_gil)
+      .def("run_alltoallv", run_alltoallv, without_gil)
       .def(
           "share",
           [](Backend& backend, const Allocation& own) {
-            return backend.share(own.memory, own.bytes, at::Device(at::kCUDA, own.gpu));
+            return backend.registry(own.gpu).share(own);
+          },
+          without_gil)
+      .def(
+          "add_pool",
+          [](Backend& backend, int gpu, Registry::PoolId id,
+             const std::vector<uintptr_t>& segments) {
+            std::vector<Allocation> found = Segments::instance().find(segments);
+            backend.registry(gpu).add_pool(id, std::move(found), gpu);
+          },
+          without_gil)
+      .def(
+          "remove_pool",
+          [](Backend& backend, int gpu, Registry::PoolId id) {
+            backend.registry(gpu).remove_pool(id);
           },
           without_gil)
       .def("check", &Backend::check, without_gil);

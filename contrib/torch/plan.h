@@ -1,6 +1,7 @@
 // Turns tensors into Tutti calls, and holds what those need until they have ended.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
@@ -14,6 +15,7 @@
 
 #include "overlap.h"
 #include "team.h"
+#include "trace.h"
 
 namespace tutti_torch {
 
@@ -57,10 +59,24 @@ inline tutti_op_t op_of(const c10d::ReduceOp& given, at::ScalarType type) {
   return type == at::kBool && op == TUTTI_SUM ? TUTTI_LOR : op;
 }
 
+// A tensor with no data, for a trace.
+inline Tensor shape_alone(at::IntArrayRef shape, at::ScalarType type) {
+  return at::detail::empty_meta(shape, type);
+}
+
+// What a plan gets when it is launched.
+struct Stamp {
+  c10d::OpType type = c10d::OpType::UNKNOWN;
+  uint64_t number = 0;  // among the group's collectives, or among its messages
+  std::shared_ptr<Trace> trace;
+};
+
 // One or more calls. A tensor whose elements do not lie in a row takes part through a copy.
 class Plan {
  public:
   explicit Plan(int ranks) : ranks_(ranks) {}
+
+  Stamp stamp;
 
   at::Device device() const { return device_.value_or(at::kCPU); }
   const Tensors& results() const { return results_; }
@@ -70,6 +86,9 @@ class Plan {
   bool sends() const {
     return std::ranges::find(calls_, TUTTI_SEND, &tutti_call_t::collective) != calls_.end();
   }
+
+  bool lacks_source() const { return stamp.type == c10d::OpType::RECVANYSOURCE; }
+  void name_source(int peer) { calls_[0].peer = peer; }
 
   // Begins the call that the functions below describe.
   tutti_call_t& add(tutti_collective_t collective, Timeout timeout) {
@@ -163,15 +182,21 @@ class Plan {
   }
 
   // Waits for calls on the CPU.
-  void run(Team& team) const { issue(team, TUTTI_NO_STREAM); }
+  void run(Team& team) const {
+    if (stamp.trace) stamp.trace->begin(std::nullopt);
+    issue(team, TUTTI_NO_STREAM);
+    if (stamp.trace) stamp.trace->end(std::nullopt);
+  }
 
   // Queues CUDA calls on `stream`, which is current.
   void queue(Team& team, c10::Stream stream) const {
     auto* const handle = static_cast<tutti_stream_t>(stream.native_handle());
     team.watchdog().note_call(stream, handle);
     if (has_messages() && calls_.size() == 1) load_copy_kernel();
+    if (stamp.trace) stamp.trace->begin(stream);
     issue(team, handle);
     team.note_queued_call();
+    if (stamp.trace) stamp.trace->end(stream);
     // The watchdog may have found the stream idle between Tutti's check and its launch.
     if (team.watchdog().has_seen_failure()) team.check(team.status());
   }

@@ -19,8 +19,8 @@ namespace tutti_torch {
 
 class StoreBootstrap {
  public:
-  StoreBootstrap(c10d::Store& store, int rank, int size, Timeout timeout)
-      : store_(store), rank_(rank), size_(size), timeout_(timeout) {}
+  StoreBootstrap(c10d::Store& store, int rank, int size, Timeout timeout, std::string name)
+      : store_(store), rank_(rank), size_(size), timeout_(timeout), name_(std::move(name)) {}
 
   tutti_bootstrap_t callbacks() { return {&start, nullptr, this}; }
   void rethrow() const {
@@ -91,7 +91,7 @@ class StoreBootstrap {
   void name_absent_rank(const Keys& keys) {
     for (size_t rank = 0; rank < keys.size(); ++rank) {
       TORCH_CHECK_WITH(DistBackendError, store_.check({keys[rank]}), "Tutti: rank ", rank,
-                       " did not join the group within ", seconds_of(timeout_), " s");
+                       " did not join team \"", name_, "\" within ", seconds_of(timeout_), " s");
     }
   }
 
@@ -99,6 +99,7 @@ class StoreBootstrap {
   int rank_;
   int size_;
   Timeout timeout_;
+  std::string name_;
   std::string attempt_;
   int round_ = 0;
   std::exception_ptr error_;

@@ -13,10 +13,16 @@
 #include <utility>
 #include <vector>
 
+#include "options.h"
 #include "store_bootstrap.h"
 #include "watchdog.h"
 
 namespace tutti_torch {
+
+// No transport can do this. All ranks get it, and the team goes on.
+struct Unsupported : c10::DistBackendError {
+  using c10::DistBackendError::DistBackendError;
+};
 
 // Shared with works, which may outlive their group.
 class Team {
@@ -24,9 +30,10 @@ class Team {
   // Set where the program ends by an exception or in mid-call, and its peers may never come.
   static inline std::atomic<bool> abandoned = false;
 
-  Team(c10d::Store& store, int rank, int size, const std::string& name, Timeout timeout) {
-    StoreBootstrap bootstrap(store, rank, size, timeout);
-    tutti_team_options_t options = options_of(name, size, timeout);
+  Team(c10d::Store& store, int rank, const GroupOptions& given)
+      : watchdog_(given.team_name(), false) {
+    tutti_team_options_t options = options_of(given);
+    StoreBootstrap bootstrap(store, rank, options.size, given.timeout, watchdog_.name());
     options.rank = rank;
     options.bootstrap = bootstrap.callbacks();
     const tutti_status_t status = tutti_team_create(&options, &handle_);
@@ -35,10 +42,10 @@ class Team {
     watchdog_.watch(handle_);
   }
 
-  Team(Team& parent, const std::vector<int>& members, const std::string& name, Timeout timeout,
-       bool ends_process = false)
-      : watchdog_(ends_process) {
-    tutti_team_options_t options = options_of(name, static_cast<int>(members.size()), timeout);
+  Team(Team& parent, const std::vector<int>& members, const GroupOptions& given,
+       bool for_cuda = false)
+      : watchdog_(given.team_name() + (for_cuda ? ":cuda" : ""), for_cuda && given.ends_process) {
+    tutti_team_options_t options = options_of(given);
     options.members = members.data();
     parent.use([&](tutti_team_t* handle) {
       options.parent = handle;
@@ -58,14 +65,20 @@ class Team {
   void check(tutti_status_t status) {
     if (status >= TUTTI_OK) return;
     if (status <= TUTTI_ERROR_TIMEOUT) owes_verdict_ = false;
-    C10_THROW_ERROR(DistBackendError, reworded(tutti_last_error()));
+    if (status == TUTTI_ERROR_UNSUPPORTED)
+      throw Unsupported(reworded(tutti_last_error(), watchdog_.name()), nullptr);
+    raise(tutti_last_error());
+  }
+
+  [[noreturn]] void raise(const std::string& sentence) const {
+    C10_THROW_ERROR(DistBackendError, reworded(sentence, watchdog_.name()));
   }
 
   // Calls `verb` with the handle, and raises the error that it returns.
   template <class Verb>
   void use(Verb verb) {
     const std::shared_lock lock(mutex_);
-    TORCH_CHECK_WITH(DistBackendError, !closed_, "Tutti: the process group has been destroyed");
+    if (closed_) raise("the process group has been destroyed");
     check(verb(handle_));
   }
 
@@ -81,10 +94,15 @@ class Team {
     if (handle_) tutti_team_abort(handle_);
   }
 
-  // Until the team is destroyed.
+  // Until the team is destroyed, or lets go of it.
   void keep(std::shared_ptr<void> registered) {
     const std::scoped_lock lock(keeping_);
     registered_.push_back(std::move(registered));
+  }
+
+  void let_go(const void* registered) {
+    const std::scoped_lock lock(keeping_);
+    std::erase_if(registered_, [&](const auto& each) { return each.get() == registered; });
   }
 
   // A call on a stream has returned before it can fail.
@@ -112,11 +130,12 @@ class Team {
   }
 
  private:
-  tutti_team_options_t options_of(const std::string& name, int size, Timeout timeout) {
+  tutti_team_options_t options_of(const GroupOptions& given) {
     tutti_team_options_t options = tutti_team_defaults();
-    options.name = name.c_str();
-    options.size = size;
-    options.timeout = seconds_of(timeout);
+    options.name = watchdog_.name().c_str();
+    options.size = static_cast<int32_t>(given.global_ranks_in_group.size());
+    options.timeout = seconds_of(given.timeout);
+    options.max_sms = given.max_sms;
     watchdog_.subscribe(options);
     return options;
   }
@@ -129,7 +148,7 @@ class Team {
     return owes_verdict_ ? status : TUTTI_OK;
   }
 
-  Watchdog watchdog_{false};
+  Watchdog watchdog_;
   mutable std::shared_mutex mutex_;
   tutti_team_t* handle_ = nullptr;
   std::mutex keeping_;
@@ -145,13 +164,11 @@ class Team {
 // A group's CPU calls and its CUDA calls are two sequences, as under "cpu:gloo,cuda:nccl". So one
 // thread can save a checkpoint while another trains.
 struct Teams {
-  Teams(std::shared_ptr<Team> first, int size, const std::string& name, Timeout timeout,
-        bool ends_process)
-      : cpu(std::move(first)) {
-    std::vector<int> everyone(size);
+  Teams(std::shared_ptr<Team> first, const GroupOptions& options) : cpu(std::move(first)) {
+    std::vector<int> everyone(options.global_ranks_in_group.size());
     std::iota(everyone.begin(), everyone.end(), 0);
     try {
-      cuda = std::make_shared<Team>(*cpu, everyone, name + ":cuda", timeout, ends_process);
+      cuda = std::make_shared<Team>(*cpu, everyone, options, true);
     } catch (...) {
       cpu->close();
       throw;

@@ -20,14 +20,16 @@ inline bool is_overdue(Clock::time_point since, double limit) {
   return limit > 0 && std::chrono::duration<double>(Clock::now() - since).count() > limit;
 }
 
-// The group's timeout takes the place of the variable that the library recommends.
-inline std::string reworded(std::string sentence) {
+// The group's timeout takes the place of the variable that the library recommends. A program
+// has many groups, so each error names its team.
+inline std::string reworded(std::string sentence, const std::string& team) {
   constexpr std::string_view kVariable = "TUTTI_TIMEOUT";
   if (sentence.ends_with(kVariable)) {
     sentence.resize(sentence.size() - kVariable.size());
     sentence += "the timeout of the process group";
   }
-  return "Tutti: " + sentence;
+  const std::string named = "team \"" + team + "\"";
+  return "Tutti: " + (sentence.find(named) == std::string::npos ? named + ": " : "") + sentence;
 }
 
 }  // namespace tutti_torch

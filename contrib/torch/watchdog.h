@@ -18,13 +18,26 @@
 #include <thread>
 #include <vector>
 
-#include "timeout.h"
+#include "recorder.h"
 
 namespace tutti_torch {
 
+// By way of the driver, as this module is built without CUDA's headers.
+inline bool is_capturing(tutti_stream_t stream) {
+  static const auto ask = [] {
+    void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<int (*)(tutti_stream_t, int*)>(
+        driver ? dlsym(driver, "cuStreamIsCapturing") : nullptr);
+  }();
+  int status = 0;
+  return !ask || ask(stream, &status) != 0 || status != 0;
+}
+
 class Watchdog {
  public:
-  explicit Watchdog(bool armed) : armed_(armed) {}
+  Watchdog(std::string name, bool armed) : name_(std::move(name)), armed_(armed) {}
+
+  const std::string& name() const { return name_; }  // the team's
 
   // Before a team is made, and after.
   void subscribe(tutti_team_options_t& options) {
@@ -54,22 +67,13 @@ class Watchdog {
   }
 
  private:
-  // By way of the driver, as this module is built without CUDA's headers.
-  static bool is_capturing(tutti_stream_t stream) {
-    static const auto ask = [] {
-      void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-      return reinterpret_cast<int (*)(tutti_stream_t, int*)>(
-          driver ? dlsym(driver, "cuStreamIsCapturing") : nullptr);
-    }();
-    int status = 0;
-    return !ask || ask(stream, &status) != 0 || status != 0;
-  }
-
   void on_failure(const char* message) {
     failed_ = true;
-    if (!armed_ || (!untraceable_ && streams_are_idle())) return;
+    const bool ends_process = armed_ && (untraceable_ || !streams_are_idle());
+    Recorder::instance().on_failure(this);
+    if (!ends_process) return;
     const std::string text = c10::str(
-        reworded(message), "\nTutti: rank ", tutti_team_rank(team_),
+        reworded(message, name_), "\nTutti: rank ", tutti_team_rank(team_),
         " ends its process, as a CUDA call's result may be wrong; a program that recovers by itself"
         " sets TUTTI_TORCH_ON_ERROR=raise\nTutti: ",
         write_record(), "\n");
@@ -119,6 +123,7 @@ class Watchdog {
                : nullptr;
   }
 
+  std::string name_;
   const tutti_team_t* team_ = nullptr;
   std::atomic<bool> armed_;
   std::atomic<bool> failed_ = false;

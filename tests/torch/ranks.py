@@ -1,5 +1,6 @@
 """Processes that run a function together, as the ranks of a default group."""
 
+import ctypes
 import faulthandler
 import itertools
 import multiprocessing
@@ -13,14 +14,22 @@ import torch
 import torch.distributed as dist
 import tutti  # noqa: F401
 
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that asking for GPUs does not start CUDA
 GPUS = torch.cuda.device_count()
 SIZE = 4
+# Whether the ranks' kernels run at the same time, as registered memory and Tutti's kernels need.
+CAN_SPIN = GPUS >= SIZE or "CUDA_MPS_PIPE_DIRECTORY" in os.environ
 TIMEOUT = timedelta(seconds=float(os.environ.get("TUTTI_TEST_TIMEOUT", "60")))
-# A fork spares each rank the import of PyTorch, but CUDA does not survive one.
-PROCESSES = multiprocessing.get_context("spawn" if GPUS else "fork")
 
 _place = {}
 _starts = itertools.count()
+
+
+def start_method():
+    """A fork spares each rank the import of PyTorch, but CUDA does not survive one."""
+    count, not_initialized = ctypes.byref(ctypes.c_int()), 3
+    has_cuda = GPUS and ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(count) != not_initialized
+    return "spawn" if has_cuda else "fork"
 
 
 def start_group(backend="tutti", prefix=None, **options):
@@ -68,10 +77,11 @@ class Ranks:
     def __init__(self, size=SIZE, on_error="raise"):
         self.folder = tempfile.TemporaryDirectory()
         self.pipes, self.processes = [], []
+        context = multiprocessing.get_context(start_method())
         for rank in range(size):
-            ours, theirs = PROCESSES.Pipe()
+            ours, theirs = context.Pipe()
             arguments = theirs, f"{self.folder.name}/store", rank, size, on_error
-            self.processes.append(PROCESSES.Process(target=_serve, args=arguments, daemon=True))
+            self.processes.append(context.Process(target=_serve, args=arguments, daemon=True))
             self.processes[-1].start()
             theirs.close()
             self.pipes.append(ours)

@@ -41,7 +41,7 @@ def test_bad_arguments_leave_the_group_working(rank, device):
         "input and output overlap": lambda: dist.all_gather_into_tensor(x, x[rank ^ 1, None]),
         "single memory location": lambda: dist.all_reduce(x[:1].expand(3)),
         "(?i)sparse": lambda: dist.all_reduce(x.to_sparse()),
-        "has to name its source": lambda: dist.recv(x),
+        "tag is negative|has to name its source": lambda: dist.recv(x, tag=-1),
         "more than one element": lambda: dist.batch_isend_irecv(
             [dist.P2POp(dist.irecv, x[:1].expand(3), rank)]
         ),

@@ -1,6 +1,5 @@
 """The fused calls, against PyTorch's own RMSNorm, and tensors that peers can address."""
 
-import os
 from importlib.util import find_spec
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 import tutti
-from ranks import GPUS, SIZE, same, sample, samples
+from ranks import CAN_SPIN, SIZE, same, sample, samples
 
 EPS = 1e-5
 
@@ -130,10 +129,7 @@ def test_a_cuda_graph_replays_it_on_new_input(rank, cuda):
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
-@pytest.mark.skipif(
-    GPUS < SIZE and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ,
-    reason="ranks that share a GPU need MPS to register",
-)
+@pytest.mark.skipif(not CAN_SPIN, reason="ranks that share a GPU need MPS to register")
 def test_a_triton_kernel_reads_the_peers_registered_tensors(rank, cuda):
     from peer_sum import peer_sum
 

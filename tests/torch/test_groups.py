@@ -1,5 +1,8 @@
 """Ways to make and end groups."""
 
+import json
+import os
+import re
 import time
 from datetime import timedelta
 
@@ -7,7 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import tutti
-from ranks import SIZE, TIMEOUT, meet, run_apart, same, sample, samples, start_group
+from ranks import CAN_SPIN, SIZE, TIMEOUT, meet, run_apart, same, sample, samples, start_group
 from torch.distributed.device_mesh import init_device_mesh
 
 
@@ -45,12 +48,16 @@ def test_a_store_serves_one_default_group_after_another(rank):
 @pytest.mark.parametrize("absent, slow", [(1, 0), (0, 2), (2, 1)])
 def test_a_group_forms_where_an_earlier_attempt_has_left_its_keys(rank, absent, slow):
     store = dist.PrefixStore(f"attempts/{absent}", dist.distributed_c10d._get_default_store())
+
+    def join(name, timeout):
+        return tutti._C.Backend(store, rank, range(SIZE), name, "", timeout, 0, False)
+
     if rank != absent:
-        with pytest.raises(dist.DistBackendError, match="did not join"):
-            tutti._C.Backend(store, rank, SIZE, "first", timedelta(seconds=0.2), False)
+        with pytest.raises(dist.DistBackendError, match='did not join team "first"'):
+            join("first", timedelta(seconds=0.2))
     meet()
     time.sleep(0.2 * (rank == slow))
-    backend, mine = tutti._C.Backend(store, rank, SIZE, "next", TIMEOUT, False), sample(rank, "cpu")
+    backend, mine = join("next", TIMEOUT), sample(rank, "cpu")
     backend.allreduce([mine]).wait()
     same(mine, sum(samples("cpu")))
 
@@ -123,6 +130,108 @@ def test_beside_gloo(rank, device):
     check_sum(None, range(SIZE), rank, device)
     dist.barrier()
     dist.destroy_process_group()
+
+
+def train_beside_gloo(rank, device):
+    start_group("cpu:gloo,cuda:tutti")
+    torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).to(device))
+    assert not dist.group.WORLD._has_hooks()
+    dist.distributed_c10d._set_pg_timeout(TIMEOUT / 2)
+    assert dist.group.WORLD._get_backend(torch.device("cuda")).options._timeout == TIMEOUT / 2
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def test_nothing_warns_beside_gloo(device, capfd):
+    assert run_apart(train_beside_gloo, 2, device=device) == [None, None]
+    assert not re.search("No backend|only supported", capfd.readouterr().err)
+
+
+def test_errors_have_the_groups_description(rank, device):
+    group = dist.new_group(group_desc="experts")
+    check_sum(group, range(SIZE), rank, device)
+    name = f'team "experts:{group.group_name}{":cuda" * (device == "cuda")}"'
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=0.5), group)
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match=f"{name}: .*root is 9"):
+            group.broadcast(sample(rank, device), 9)
+        with pytest.raises(dist.DistBackendError, match=f"{name}.* waited 0.5 s"):
+            dist.all_reduce(sample(rank, device), group=group)
+            getattr(torch, device).synchronize()
+            tutti.check(group)
+    meet()
+    dist.distributed_c10d._abort_process_group(group)
+
+
+def test_an_sm_limit_reaches_the_team_and_its_splits(rank):
+    def limit_of(group):
+        return group._get_backend(torch.device("cuda")).options.max_sms
+
+    group = dist.new_group(pg_options=tutti.Options(max_sms=3))
+    half = group.split_group([rank & 2, rank | 1], group_name="half")
+    assert (limit_of(dist.group.WORLD), limit_of(group), limit_of(half)) == (0, 3, 3)
+    with pytest.raises(ValueError, match="max_sms is -1"):
+        tutti.Options(max_sms=-1)
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.skipif(not CAN_SPIN, reason="ranks that share a GPU need MPS for these kernels")
+@pytest.mark.parametrize("form", ["tutti", "nccl"])
+def test_an_sm_limit_bounds_the_kernels(rank, cuda, form, tmp_path):
+    options = tutti.Options(max_sms=2)
+    if form == "nccl":
+        options = dist.ProcessGroupNCCL.Options()
+        options.config.max_ctas = 2
+    groups, mine = (
+        [dist.new_group(), dist.new_group(pg_options=options)],
+        torch.ones(1 << 22).cuda(),
+    )
+    with torch.profiler.profile() as profiler:
+        for group in groups:
+            dist.all_reduce(mine, group=group)
+        torch.cuda.synchronize()
+    same(mine, torch.full_like(mine, SIZE * SIZE))
+    profiler.export_chrome_trace(str(tmp_path / str(rank)))
+    events = json.loads((tmp_path / str(rank)).read_text())["traceEvents"]
+    kernels = [each["args"] for each in events if each.get("cat") == "kernel"]
+    blocks = {each.get("Process Group Name"): each["grid"][0] for each in kernels}
+    assert blocks[groups[0].group_name] > 2 >= blocks[groups[1].group_name]
+    for group in groups:
+        dist.destroy_process_group(group)
+
+
+def shrink(rank, device, fault):
+    bound = (
+        {"device_id": torch.device("cuda", torch.cuda.current_device())} if fault == "bound" else {}
+    )
+    start_group(**bound)
+    check_sum(None, range(SIZE), rank, device)
+    bystanders = dist.distributed_c10d._get_default_store()
+    if rank == 1:
+        return os._exit(0) if fault == "dies" else bystanders.wait(["shrunk"])
+    if fault == "dies":
+        with pytest.raises(dist.DistBackendError, match="rank 1"):
+            dist.all_reduce(torch.zeros(1))
+    if fault == "stalls":
+        dist.all_reduce(sample(rank, device), async_op=True)
+    flags = dist.distributed_c10d.SHRINK_ABORT if fault == "stalls" else 0
+    group = dist.shrink_group([1], shrink_flags=flags)
+    assert (group, dist.get_rank(), group.size()) == (dist.group.WORLD, max(rank - 1, 0), 3)
+    for each in "cpu", device:
+        check_sum(None, [0, 2, 3], rank, each)
+    dist.barrier()
+    bystanders.set("shrunk", "")
+    return None
+
+
+@pytest.mark.parametrize("fault", ["leaves", "dies", "stalls", "bound"])
+def test_a_group_shrinks(device, fault, monkeypatch, tmp_path):
+    if fault == "bound" and device == "cpu":
+        pytest.skip("a device_id is a GPU")
+    if fault == "dies":
+        monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))  # so, without MPS
+    failures = run_apart(shrink, SIZE, device=device, fault=fault)
+    assert failures == [None, "rank 1 died" if fault == "dies" else None, None, None]
 
 
 def test_objects_on_a_group_with_no_cpu_backend(rank, cuda):

@@ -23,7 +23,7 @@ ON_CPU = (
     "|nccl_backend_bool|new_subgroups|reduce|scatter|send_recv|sparse|DistributedDataParallelCPU)"
 )
 ON_GPU = (
-    "(?!.*profiler)((all_|barrier|broadcast|gather|reduce|scatter).*cuda|batch_isend.*nccl"
+    "((all_|barrier|broadcast|gather|reduce|scatter).*cuda|batch_isend.*nccl"
     "|coalescing|send_recv_nccl|nccl_backend_bool|get_future)"
 )
 
@@ -33,6 +33,10 @@ if GPUS:
     common.init_multigpu_helper = lambda size, _: {rank: [rank % GPUS] for rank in range(size)}
 
 from torch.testing._internal.distributed import distributed_test
+
+# Their checks of the profiler's events are made only for these.
+distributed_test.PROFILING_SUPPORTED_BACKENDS.append("tutti")
+distributed_test.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append("tutti")
 
 
 class Tests(TestCase, distributed_test.DistributedTest._DistTestBase):

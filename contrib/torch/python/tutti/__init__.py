@@ -20,20 +20,25 @@ if metadata.version("torch").partition("+")[0] != TORCH_VERSION.partition("+")[0
         "build it again, with pip install --force-reinstall --no-deps --no-cache-dir"
     )
 
-from tutti import _C  # type: ignore[attr-defined]
+from tutti import _C, _c10d  # type: ignore[attr-defined]
+from tutti._all_to_all import all_to_all_single
 from tutti._fused import all_reduce_rms_norm, all_reduce_to_float32, reduce_scatter_rms_norm
-from tutti._groups import backend_of, default_group
+from tutti._groups import backends_of, default_group
 from tutti._registered import registered_zeros
 
 __all__ = [
+    "Options",
     "all_reduce_rms_norm",
     "all_reduce_to_float32",
+    "all_to_all_single",
     "check",
+    "dump_trace",
     "reduce_scatter_rms_norm",
     "register",
     "registered_zeros",
 ]
 __version__: str = _C.version
+Options = _C.Options
 
 
 def check(group: dist.ProcessGroup | None = None) -> None:
@@ -42,10 +47,13 @@ def check(group: dist.ProcessGroup | None = None) -> None:
     A call on a CUDA tensor or in a graph has returned before it can fail. With
     TUTTI_TORCH_ON_ERROR=raise every later call raises its error, and so does this.
     """
-    group = group or default_group()
-    for device in group._device_types:
-        if backend := backend_of(group, device):
-            backend.check()
+    for backend in backends_of(group or default_group()):
+        backend.check()
+
+
+def dump_trace(*, with_stacks: bool = True, only_active: bool = False) -> bytes:
+    """Returns the flight recorder's entries of this process, as the pickle that torchfrtrace reads."""
+    return _C.dump_trace(with_stacks, only_active)
 
 
 def _ends_process() -> bool:
@@ -56,10 +64,27 @@ def _ends_process() -> bool:
     return given.lower() == "terminate"
 
 
-def _create(group: Any, _options: object) -> Any:
-    name = group.group_id if group.global_ranks_in_group else "world"
+def _max_sms(options: Any) -> int:
+    """Programs that were written for the nccl backend pass its options."""
+    if isinstance(options, Options):
+        return options.max_sms
+    return max(getattr(getattr(options, "config", None), "max_ctas", 0), 0)
+
+
+def _create(given: Any, options: object) -> Any:
+    # Later versions of PyTorch hand these two over.
+    caller = sys._getframe(1).f_locals
+    description = getattr(given, "group_desc", None) or caller.get("group_desc", "")
+    _c10d.name_default_backend(getattr(given, "process_group", None) or caller.get("pg"))
     return _C.Backend(
-        group.store, group.group_rank, group.group_size, name, group.timeout, _ends_process()
+        given.store,
+        given.group_rank,
+        given.global_ranks_in_group or range(given.group_size),
+        given.group_id,
+        description,
+        given.timeout,
+        _max_sms(options),
+        _ends_process(),
     )
 
 
@@ -74,3 +99,4 @@ def _at_exit() -> None:
 
 
 register()
+_c10d.extend()

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.library import EffectType
 
-from tutti._groups import default_group, required_backend
+from tutti._groups import group_named, name_of, required_backend
 
 _TYPES = {
     torch.float16: "float16",
@@ -20,17 +20,9 @@ _ONE_SCALE, _ROW_SCALES = "one", "rows"
 Scale: TypeAlias = Tensor | Literal["rows"] | None
 
 
-def _group_named(name: str) -> dist.ProcessGroup:
-    return dist.distributed_c10d._resolve_process_group(name) if name else default_group()
-
-
-def _name_of(group: dist.ProcessGroup | None) -> str:
-    return "" if group is None else group.group_name
-
-
 def _run(group: str, scatters: bool, source: Tensor, output: Tensor, norm: object) -> None:
     buffers = [(each.data_ptr(), each.numel(), _TYPES[each.dtype]) for each in (source, output)]
-    backend = required_backend(_group_named(group), source.device)
+    backend = required_backend(group_named(group), source.device)
     backend.run_fused(scatters, source.get_device(), *buffers, norm)
 
 
@@ -131,7 +123,7 @@ def _rms_norm(
     given = source, residual, weight, scale
     tensors = [None if each is None else each.detach() for each in given]
     parts = dist.get_world_size(group) if scatters else 0  # a cached graph's shapes depend on it
-    results = _reduce_rms_norm(*tensors, eps, fp8, parts, _name_of(group))
+    results = _reduce_rms_norm(*tensors, eps, fp8, parts, name_of(group))
     return results if fp8 == _ROW_SCALES else results[:2]
 
 
@@ -168,4 +160,4 @@ def reduce_scatter_rms_norm(
 
 def all_reduce_to_float32(tensor: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
     """Returns the float32 sum over the ranks of a float16 or bfloat16 tensor. It has no gradient."""
-    return _all_reduce_to_float32(tensor.detach(), _name_of(group))
+    return _all_reduce_to_float32(tensor.detach(), name_of(group))

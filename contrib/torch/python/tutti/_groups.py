@@ -19,6 +19,20 @@ def backend_of(group: dist.ProcessGroup, device: torch.device) -> Any:
     return backend if isinstance(backend, _C.Backend) else None
 
 
+def backends_of(group: dist.ProcessGroup) -> list[Any]:
+    """Those that are Tutti's."""
+    return [each for device in group._device_types if (each := backend_of(group, device))]
+
+
+def group_named(name: str) -> dist.ProcessGroup:
+    """A custom op takes its group by name."""
+    return dist.distributed_c10d._resolve_process_group(name) if name else default_group()
+
+
+def name_of(group: dist.ProcessGroup | None) -> str:
+    return "" if group is None else group.group_name
+
+
 def required_backend(group: dist.ProcessGroup, device: torch.device) -> Any:
     backend = backend_of(group, device)
     if backend is None:

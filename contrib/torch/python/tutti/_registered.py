@@ -1,7 +1,9 @@
-"""CUDA tensors that the other ranks' kernels can address."""
+"""Registered CUDA memory: tensors that the other ranks' kernels can address, and MemPools."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -40,3 +42,27 @@ def registered_zeros(
     tensor = torch.as_tensor(memory, device=gpu).zero_().view(dtype).view(*shape)
     torch.cuda.current_stream().synchronize()  # a peer may write it as soon as it is registered
     return tensor, torch.tensor(backend.share(memory.allocation), dtype=torch.int64, device=gpu)
+
+
+@functools.cache
+def _allocator() -> Any:
+    functions = "tutti_torch_alloc", "tutti_torch_free"
+    return torch.cuda.memory.CUDAPluggableAllocator(_C.__file__, *functions).allocator()
+
+
+def _register_mem_pool(backend: Any, pool: torch.cuda.MemPool, symm: bool = False) -> None:
+    """Registers the pool's memory that is not registered yet. Collective. `symm` has no effect."""
+    gpu = torch.cuda.current_device()
+    segments = [each["address"] for each in pool.snapshot() if each["device"] == gpu]
+    backend.add_pool(gpu, pool.id, segments)
+
+
+def _deregister_mem_pool(backend: Any, pool: torch.cuda.MemPool) -> None:
+    """Collective."""
+    backend.remove_pool(torch.cuda.current_device(), pool.id)
+
+
+# These have the nccl backend's names.
+_C.Backend.mem_allocator = property(lambda _: _allocator())
+_C.Backend.register_mem_pool = _register_mem_pool
+_C.Backend.deregister_mem_pool = _deregister_mem_pool
