@@ -1,4 +1,4 @@
-// scripts/plot and scripts/qualify.
+// scripts/plot, scripts/benchmarks and scripts/qualify.
 #include <gmock/gmock.h>
 
 #include "perftest/common/collectives.h"
@@ -69,6 +69,39 @@ TEST(Plot, RefusesAMisspeltName) {
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.err, HasSubstr(std::string(flag) + ": no row has \"tim\""));
   }
+}
+
+TEST(BenchmarkTables, DivideTheQuickerPeersTimeByTuttisAndRefuseAWrongResult) {
+  if (run({"python3", "-V"}).status != 0) GTEST_SKIP() << "there is no python3";
+  const ScratchFolder folder;
+  const auto write_tables = [&](const char* right) {
+    std::vector<std::string> rows;
+    for (const char* collective : {"allgather", "allreduce", "alltoall", "bcast"}) {
+      for (const auto& [library, small, large] :
+           {std::tuple{"tutti", 2, 100}, {"ucc", 1, 900}, {"mpi", 3, 800}}) {
+        for (const auto& [bytes, time] : {std::pair{8, small}, {2048, large}}) {
+          rows.push_back(fmt::format(
+              R"({{"asked": {{"library": "{}", "collective": "{}", "bytes": {}}}, "right": {},
+                  "figures": {{"time": {{"value": {}}}}}}})",
+              library, collective, bytes, right, time));
+        }
+      }
+    }
+    std::ofstream(folder.path() + "/host.json")
+        << R"({"placement": "A100; shared", "rows": [)" << join(rows, ",") << "]}";
+    return run(
+        {"python3", script_path("benchmarks"), "write", folder.path(), folder.path() + "/page"});
+  };
+  const std::string kept = "<!-- measured: decode -->\nkept\n<!-- end of measured -->\n";
+  std::ofstream(folder.path() + "/page")
+      << kept << "<!-- measured: host -->\nstale\n<!-- end of measured -->\nthe rest";
+  EXPECT_THAT(write_tables("false").err, HasSubstr("host.json holds a wrong result"));
+  EXPECT_EQ(write_tables("true").status, 0);
+  EXPECT_THAT(contents_of(folder.path() + "/page"),
+              AllOf(testing::StartsWith(kept), Not(HasSubstr("stale")),
+                    HasSubstr("|  | 8 B | 2 KiB | Least | Mean |"),
+                    HasSubstr("| UCC or Open MPI | 1.0 | 800 | 0.50 | 2.00 |"),
+                    testing::EndsWith("one A100.\n\n<!-- end of measured -->\nthe rest")));
 }
 
 // Makes `root` a bundle of this build, whose comparison runs `commands` and then never ends.
