@@ -32,28 +32,6 @@ Communicators& communicators() {
 
 thread_local std::function<void()>* while_waiting = nullptr;
 
-std::atomic<int> live_threads = 0;  // of start_thread
-
-// A failed call of NCCL's holds its stream until the program aborts it, and programs count on that:
-// PyTorch's watchdog takes a minute over it, in which the main thread could save garbage. Tutti
-// lets no stream go on before this returns, so it waits for the abort, if the program has a
-// watchdog.
-//
-// It holds up a thread that all teams share. So it gives way to any set-up or end in the process. A
-// caller's own thread is about to get the error, and does not wait.
-void hold_streams(void* context, tutti_status_t status, const char* message) {
-  constexpr auto kTimeToAsk = 1s;
-  constexpr auto kTimeToAbort = 120s;
-  ncclComm& comm = *static_cast<ncclComm*>(context);
-  comm.team_failure = {result_of(status), message};
-  comm.has_team_failure = true;
-  const auto began = std::chrono::steady_clock::now();
-  while (!is_callers_thread && live_threads == 0 && comm.in_background == 0 &&
-         comm.phase == Phase::open &&
-         std::chrono::steady_clock::now() < began + (comm.was_told ? kTimeToAbort : kTimeToAsk))
-    std::this_thread::sleep_for(1ms);
-}
-
 void retire(ncclComm& comm) {
   Communicators& known = communicators();
   const std::scoped_lock lock(known.mutex);
@@ -125,8 +103,7 @@ ncclComm& settled(ncclComm_t comm) {
 
 ncclComm& ready(ncclComm_t comm) {
   if (valid(comm).phase == Phase::revoked) fail(ncclInvalidUsage, "comm has been revoked");
-  if (settled(comm).has_team_failure) fail(comm->team_failure.result, comm->team_failure.what());
-  return *comm;
+  return settled(comm);
 }
 
 void note_failure(ncclComm& comm, const Failure& failure) {
@@ -140,10 +117,11 @@ WhileWaiting::WhileWaiting(std::function<void()> action)
 
 WhileWaiting::~WhileWaiting() { while_waiting = outer_; }
 
-// NCCL has no deadlines, and its callers keep their own, some of them hours long.
+// NCCL has no deadlines, and its callers keep their own, some of them hours long. They also take
+// whatever a stream has finished for good.
 tutti_team_options_t options_for(const ncclComm& comm) {
   tutti_team_options_t options = tutti_team_defaults();
-  options.flags = TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
+  options.flags = TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS;
   options.rank = comm.rank;
   options.size = comm.size;
   options.device = comm.device;
@@ -190,8 +168,6 @@ void on_side_team(const ncclComm& comm, SideTeam purpose,
 void set_up(ncclComm& comm, const ncclComm& owner, tutti_team_options_t options) try {
   const std::string name = name_of(comm);
   options.name = name.c_str();
-  options.on_failure = hold_streams;
-  options.failure_context = &comm;
   const std::shared_future<void> loaded =
       start_thread(comm.shared_from_this(), [&comm] { gpu::prepare(comm.device); });
   Team team = form_team(owner, options, [](tutti_team_t* formed) {
@@ -233,16 +209,13 @@ std::shared_future<void> start_thread(const Communicator& comm, std::function<vo
   std::shared_future<void> result = ended.get_future().share();
   std::thread([comm, work = std::move(work), ended = std::move(ended)]() mutable {
     pthread_setname_np(pthread_self(), "tutti-drop-in");
-    std::exception_ptr error;
-    ++live_threads;
     try {
       gpu::make_current(comm->device);
       std::exchange(work, nullptr)();
+      ended.set_value();
     } catch (...) {
-      error = std::current_exception();
+      ended.set_exception(std::current_exception());
     }
-    --live_threads;
-    error ? ended.set_exception(error) : ended.set_value();
   }).detach();
   return result;
 }

@@ -53,10 +53,6 @@ struct ncclComm : std::enable_shared_from_this<ncclComm> {  // NOLINT(*-identifi
   std::atomic<bool> is_stopped = false;  // its set-up, and that of its children, is to give up
   std::atomic<int> in_background = 0;    // groups that have returned ncclInProgress
   std::atomic<bool> has_failure = false;
-  std::atomic<bool> has_team_failure = false;
-  std::atomic<bool> was_told = false;  // of that, by ncclCommGetAsyncError
-  // Written once, before its flag.
-  tutti::drop_in::Failure team_failure{ncclSuccess, ""};
   std::atomic<ncclComm_t> real = nullptr;  // the real library's, once that has started
   std::atomic<uint64_t> forwarded = 0;     // calls of that
 
@@ -83,12 +79,8 @@ Communicator new_communicator(int rank, int size, int device, Config config, uin
 std::vector<Communicator> ranks_in_process(const ncclComm& comm);
 std::string name_of(const ncclComm& comm);
 
-// Not one of Tutti's own.
-inline thread_local bool is_callers_thread = false;
-
 // These three throw for what NCCL refuses. The first takes any that has not ended.
 inline ncclComm& valid(ncclComm_t comm) {
-  is_callers_thread = true;
   if (required(comm, "comm").magic != ncclComm::kMagic || comm->phase == ncclComm::Phase::ended)
     fail(ncclInvalidArgument, "comm has been destroyed, or is no communicator");
   return *comm;

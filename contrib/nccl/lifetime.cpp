@@ -126,11 +126,9 @@ ncclResult_t state_of(ncclComm& comm) {
   if (comm.has_failure) settled(&comm);
   if (!comm.team) return ncclInProgress;
   if (comm.phase != ncclComm::Phase::open) return ncclSuccess;
-  // Tutti's own threads find a failure. Asking the team would let its streams go on.
-  if (comm.has_team_failure) {
-    comm.was_told = true;
-    fail(comm.team_failure.result, comm.team_failure.what());
-  }
+  // Another thread may be ending it.
+  const tutti_status_t status = tutti_team_status(comm.team);
+  if (comm.phase == ncclComm::Phase::open) check(status);
   check_real_state(comm);
   return ncclSuccess;
 }

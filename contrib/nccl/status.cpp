@@ -58,17 +58,15 @@ std::string log_file() {
 }  // namespace
 
 // A deadline is no ncclTimeout, which callers built before NCCL 2.30 do not know.
-ncclResult_t result_of(tutti_status_t status) {
+Failure failure_of(tutti_status_t status) {
   switch (status) {
-    case TUTTI_ERROR_ARGUMENT: return ncclInvalidArgument;
+    case TUTTI_ERROR_ARGUMENT: return {ncclInvalidArgument, tutti_last_error()};
     case TUTTI_ERROR_TIMEOUT:
-    case TUTTI_ERROR_PEER: return ncclRemoteError;
-    case TUTTI_ERROR_SYSTEM: return ncclSystemError;
-    default: return ncclInvalidUsage;
+    case TUTTI_ERROR_PEER: return {ncclRemoteError, tutti_last_error()};
+    case TUTTI_ERROR_SYSTEM: return {ncclSystemError, tutti_last_error()};
+    default: return {ncclInvalidUsage, tutti_last_error()};
   }
 }
-
-Failure failure_of(tutti_status_t status) { return {result_of(status), tutti_last_error()}; }
 
 Failure current_failure() try { throw; } catch (const Failure& failure) {
   return failure;

@@ -29,7 +29,6 @@ template <class... Parts>
   throw Failure(result, text(why...));
 }
 
-ncclResult_t result_of(tutti_status_t status);
 // With the thread's latest message from Tutti.
 Failure failure_of(tutti_status_t status);
 inline void check(tutti_status_t status) {

@@ -193,6 +193,10 @@ typedef struct tutti_bootstrap {
 /* A team flag: calls have no deadline unless an option, the call or `TUTTI_TIMEOUT` gives one. */
 #define TUTTI_TEAM_NO_DEFAULT_TIMEOUT UINT64_C(4)
 
+/* A team flag: as in NCCL, a stream gets past a failed call on device memory only once this rank
+ * calls `tutti_team_abort` or `tutti_team_destroy`. Some thread has to poll `tutti_team_status`. */
+#define TUTTI_TEAM_HOLD_STREAMS UINT64_C(8)
+
 /* How to make a team. Start from `tutti_team_defaults`. At most one of `id`, `bootstrap` and
  * `parent` says who the ranks are; with none of them, the launcher's environment does. */
 typedef struct tutti_team_options {

@@ -83,6 +83,7 @@ class Closing {
   }
 
   void run() {
+    team_->status().hold_streams(false);  // a thread in a call may be waiting for room on one
     if (!handle_.new_work.empty())
       team_->enqueue().drive_until([this] { return handle_.new_work.empty(); });
     if (team_->close([this] { become_alone(); })) {

@@ -53,8 +53,8 @@ tutti_team_options_t options_or_defaults(const tutti_team_options_t* pointer) {
 }
 
 TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
-  constexpr uint64_t kFlags =
-      TUTTI_TEAM_REPRODUCIBLE | TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
+  constexpr uint64_t kFlags = TUTTI_TEAM_REPRODUCIBLE | TUTTI_TEAM_MIXED_MEMORY |
+                              TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS;
   if (const uint64_t unknown = given.flags & ~kFlags)
     refuse("options.flags has unknown bits ({:#x})", unknown);
   if (given.device < -1) refuse("options.device is {}", given.device);
@@ -225,9 +225,9 @@ tutti_status_t tutti_team_destroy(tutti_team_t* team) {
 
 tutti_status_t tutti_team_abort(tutti_team_t* team) {
   return guarded([&] {
-    TeamInUse(team, TeamInUse::kOther)
-        ->status()
-        .fail({TUTTI_ERROR_ABORTED, "the team was aborted"});
+    const TeamInUse in_use(team, TeamInUse::kOther);
+    in_use->status().hold_streams(false);
+    in_use->status().fail({TUTTI_ERROR_ABORTED, "the team was aborted"});
   });
 }
 

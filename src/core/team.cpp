@@ -27,6 +27,7 @@ Team::Team(const Platform& platform, TeamOptions options)
       has_key_(state_.info.membership.bootstrap.start == nullptr) {
   options_.membership = {};
   status().on_failure(std::move(options_.on_failure));
+  status().hold_streams((options_.flags & TUTTI_TEAM_HOLD_STREAMS) != 0);
   if (const auto& awaits = state_.info.membership.bootstrap_awaits)
     state_.oob.describe_bootstrap = awaits;
   state_.recorder.answer_for(state_.oob);

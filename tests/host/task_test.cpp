@@ -29,6 +29,7 @@ struct Card {
 };
 
 struct FlagStatus final : Status {
+  bool holds_streams() const override { return false; }
   void fail(const Error& /*error*/) override { has_failed = true; }
   void fail_by_current() override { has_failed = true; }
   bool failed() const override { return has_failed; }

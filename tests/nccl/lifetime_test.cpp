@@ -1,4 +1,6 @@
 // How the drop-in's communicators form, fail and end, and their windows.
+#include <future>
+
 #include "tests/nccl/client.h"
 
 // An older nccl.h lacks these.
@@ -102,8 +104,6 @@ TEST_F(NcclDropIn, AnAbortFromAnotherThreadLetsTheStreamGoOn) {
       return ncclAllReduce(value.data(), value.data(), 1, ncclInt, ncclSum, comm, stream->handle());
     };
     if (rank.rank == 1) {
-      rank.meet();
-      reduce();
       EXPECT_EQ(error_of(comm), ncclRemoteError);
       EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("rank 0"));
       EXPECT_NCCL(ncclCommAbort(comm));
@@ -114,30 +114,6 @@ TEST_F(NcclDropIn, AnAbortFromAnotherThreadLetsTheStreamGoOn) {
     stream->finish();
     watchdog.join();
     EXPECT_EQ(reduce(), ncclInvalidArgument);
-    rank.meet();
-  });
-}
-
-// For longer than a program with no watchdog waits.
-TEST_F(NcclDropIn, AFailedCallHoldsItsStreamUntilTheWatchdogAborts) {
-  on_devices(2, [](Rank& rank) {
-    const auto stream = new_stream();
-    const DeviceArray<int> value(1, 1);
-    ncclComm_t comm = join_nccl(rank).release();
-    if (rank.rank == 1) EXPECT_NCCL(ncclCommAbort(comm));
-    rank.meet();
-    if (rank.rank == 1) return;
-    std::atomic<bool> aborts = false;
-    EXPECT_NCCL(
-        ncclAllReduce(value.data(), value.data(), 1, ncclInt, ncclSum, comm, stream->handle()));
-    const std::jthread watchdog([&] {
-      EXPECT_EQ(error_of(comm), ncclRemoteError);
-      sleep_ms(1300);
-      aborts = true;
-      EXPECT_NCCL(ncclCommAbort(comm));
-    });
-    stream->finish();
-    EXPECT_TRUE(aborts);
   });
 }
 
@@ -171,13 +147,16 @@ TEST_F(NcclDropIn, AMismatchedLateOrDepartedRankIsNamed) {
       } else if (fault == departed) {
         comm.reset();
       }
-      stream->finish();
+      const auto finished = std::async(std::launch::async, [&] { stream->finish(); });
       if (rank.rank == 0) {
         EXPECT_EQ(error_of(comm.get()), result);
         EXPECT_THAT(ncclGetLastError(nullptr), testing::ContainsRegex(words));
         EXPECT_EQ(ncclBcast(values.data(), 1, ncclInt, 0, comm.get(), stream->handle()), result);
+        // Or the program would take the call's output for good.
+        EXPECT_EQ(finished.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
       }
       rank.meet();
+      EXPECT_NCCL(ncclCommAbort(comm.release()));
     });
   }
 }

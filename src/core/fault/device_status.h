@@ -19,6 +19,7 @@ struct DeviceStatus {
 
   // Set by the host alone, once the team has failed: spinning kernels give up.
   alignas(kCacheLine) uint64_t abort;
+  uint64_t held;  // set before that: a kernel that has given up does not end until it is cleared
   // Each block that reads this page waits its turn on PCIe, so a kernel begins by reading a word in
   // device memory instead. The peers' windows have one, messages one, the host windows one, and
   // each of NCCL's channels one; a kernel that gives up sets them all.

@@ -75,6 +75,8 @@ class Status {
   }
 
   virtual bool failed() const = 0;
+  // Whether it has failed, and no stream may get past a call until the caller has been told.
+  virtual bool holds_streams() const = 0;
   // Throws the team's failure, which may be one that a kernel has just found.
   virtual void check() = 0;
   // Takes on a failure that a peer has announced. Waits do that by themselves.

@@ -63,13 +63,20 @@ void TeamStatus::fail(const Error& error) {
   log_.write(LogLevel::error, fmt::format("rank {}: {}", rank_, error.what()));
   record_if_wanted();
   if (on_failure_) on_failure_(*error_);
-  with_each_part([](TeamStatus& part) {
+  with_each_part([this](TeamStatus& part) {
+    std::atomic_ref(part.device_status_.held).store(holds_ ? 1 : 0);
     for (const Alarm& each : part.alarm_storage_) std::atomic_ref(*each.word).store(1);
   });
   failed_.store(true, std::memory_order_release);
   with_each_part([](TeamStatus& part) {
     std::atomic_ref(part.device_status_.abort).store(1, std::memory_order_release);
   });
+}
+
+void TeamStatus::hold_streams(bool holds) {
+  const std::scoped_lock lock(mutex_);
+  if (!holds_.exchange(holds)) return;
+  with_each_part([](TeamStatus& part) { std::atomic_ref(part.device_status_.held).store(0); });
 }
 
 void TeamStatus::record(const std::string& folder) {

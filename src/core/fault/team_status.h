@@ -29,6 +29,9 @@ class TeamStatus final : public Status {
   void fail(const Error& error) override;
   void fail_by_current() override;
   bool failed() const override { return whole_->failed_.load(std::memory_order_acquire); }
+  bool holds_streams() const override { return failed() && whole_->holds_; }
+  // As TUTTI_TEAM_HOLD_STREAMS. Turning it off lets go of those that are held.
+  void hold_streams(bool holds);
   void check() override {
     const bool mismatched =
         std::atomic_ref(device_status_.mismatched).load(std::memory_order_relaxed) != 0;
@@ -80,6 +83,7 @@ class TeamStatus final : public Status {
   std::recursive_mutex mutex_;         // a look at a part may fail the whole
   std::atomic<bool> failing_ = false;  // from before the callback on
   std::atomic<bool> failed_ = false;   // from after it
+  std::atomic<bool> holds_ = false;
   Callback on_failure_;
   std::optional<Error> error_;
 };

@@ -64,6 +64,7 @@ class ProxyHandoff {
   // `poison(work, round)`, so the stream drains.
   template <class TaskOf, class Poison>
   Urgency progress(TaskOf task_of, Poison poison) {
+    if (status_.holds_streams() && !runner_.busy()) return Urgency::poll;
     const Posted posted = find_posted();
     if (!posted.record) runner_.cancel();  // where the watchdog has ended its round
     if (!posted.record) return posted.more_to_come ? Urgency::poll : Urgency::nothing;
@@ -88,6 +89,7 @@ class ProxyHandoff {
   // and each is held until it is poisoned.
   template <class Poison>
   void release_unordered(Poison poison) {
+    if (status_.holds_streams()) return;
     std::atomic_ref(flags_.eager.served).store(1, std::memory_order_release);
     if (const Posted posted = find_posted(); posted.handshake == &flags_.replayed)
       finish(posted, poison);
@@ -146,7 +148,7 @@ class ProxyHandoff {
   template <class Poison>
   void finish(const Posted& posted, Poison poison) {
     const std::scoped_lock lock(mutex_);
-    if (posted.handshake->load() != posted.word) return;
+    if (posted.handshake->load() != posted.word || status_.holds_streams()) return;
     if (status_.failed()) poison(posted.record->work, posted.round());
     if (posted.round() + 1 == posted.record->rounds) {
       posted.record->rounds = 0;

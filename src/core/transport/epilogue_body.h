@@ -17,7 +17,7 @@ TUTTI_DEVICE void store_shared(uint64_t& word, uint64_t value) {
   device::SystemAtomic(word).store(value, device::kRelaxed);
 }
 
-// These four are for one thread.
+// These five are for one thread.
 TUTTI_DEVICE bool is_aborted(DeviceStatus& status) { return load_shared(status.abort) != 0; }
 
 // Makes the team's later kernels store nothing.
@@ -26,6 +26,11 @@ TUTTI_DEVICE void mark_failed(DeviceStatus& status) {
     const uint64_t address = load_shared(reinterpret_cast<uint64_t*>(status.failed_words)[index]);
     if (address != 0) store_shared(*std::bit_cast<uint64_t*>(address), 1);
   }
+}
+
+// The last step of a kernel that has given up.
+TUTTI_DEVICE void hold_stream(DeviceStatus& status) {
+  while (load_shared(status.held) != 0) device::spin_pause();
 }
 
 // `why` is for DeviceStatus::mismatched. It returns once the host has failed the team, so that no
@@ -71,6 +76,7 @@ class EpilogueRun {
     if (!failed) return;
     if (thread_ == 0) mark_failed(*call_.device_status);
     for (int i = 0; i < call_.count; ++i) block_poison(call_.outputs[i]);
+    if (thread_ == 0) hold_stream(*call_.device_status);
   }
 
  private:

@@ -94,6 +94,7 @@ TUTTI_DEVICE_CALL void poison_outputs(Block block, const TeamArgs& team, const K
   } else {
     poison_receives(team, args.signature.collective, extents);
   }
+  if (thread_index() == 0) hold_stream(*team.device_status);
   sync_block();
 }
 

@@ -236,6 +236,7 @@ class SendRecv {
     if (thread_ < watchers_) stripe(thread_).give_up();
     if (!args_.may_wait || !sync_any(failed_)) return;
     for (int watcher = sending_; watcher < watchers_; ++watcher) stripe(watcher).poison_output();
+    if (thread_ == 0) hold_stream(*args_.device_status);
   }
 
  private:
