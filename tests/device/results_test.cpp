@@ -101,6 +101,32 @@ TEST_F(DeviceResults, EveryTypeAndOpGivesTheHostsBitsAtAnySizeAndPosition) {
 }
 
 // The second has to wait for the first, which the host runs.
+// A pair's kernel adds them with the GPU's own 16-bit instruction, and so does a norm its residual.
+TEST_F(DeviceResults, APairsSumOfEvery16BitPatternHasTheHostsBits) {
+  on_devices(2, [](Rank& rank) {
+    // Each meets itself, its negative, a neighbour, and patterns with other exponents.
+    std::vector<uint16_t> input;
+    for (const int flipped : {0, 0x8000, 0x8001, 0x0081, 0x8480, 0x0fff, 0x7000, 0xffff}) {
+      for (int bits = 0; bits <= UINT16_MAX; ++bits) input.push_back(bits ^ flipped * rank.rank);
+    }
+    const size_t bytes = input.size() * sizeof input[0];
+    const auto memory = device_memory().allocate(bytes);
+    const TeamPtr team = rank.team();
+    for (const tutti_type_t type : {TUTTI_FLOAT16, TUTTI_BFLOAT16}) {
+      for (const tutti_op_t op : {TUTTI_SUM, TUTTI_AVG}) {
+        std::vector<uint16_t> on_host = input;
+        std::vector<uint16_t> on_device = input;
+        device_memory().copy(memory.get(), input.data(), bytes);
+        for (void* const data : std::array<void*, 2>{on_host.data(), memory.get()})
+          ASSERT_OK(
+              tutti_allreduce(team.get(), data, data, std::ssize(input), type, op, kNoStream));
+        device_memory().copy(on_device.data(), memory.get(), bytes);
+        EXPECT_TRUE(on_device == on_host) << name_of(type) << " " << name_of(op);
+      }
+    }
+  });
+}
+
 TEST_F(DeviceResults, AMixedTeamRunsAStagedRequestAndThenAQueuedOne) {
   on_devices(2, [](Rank& rank) {
     tutti_team_options_t options = rank.options();
@@ -143,7 +169,7 @@ TEST_F(DeviceResults, ALongResultThatAllRanksGetIsRightThroughTheHost) {
 TEST_F(DeviceResults, OddCountsAtOffsetsThatDifferByRankAreExact) {
   for (const int size : {2, 3, 8}) {
     on_devices(size, [](Rank& rank) {
-      const TeamPtr team = rank.team();
+      const TeamPtr& team = rank.team();
       for (const int64_t count : {1, 3, 17, 1000003}) {
         const size_t off = (rank.rank + count) % 8;
         TestCase problem({.count = count,
@@ -160,7 +186,7 @@ TEST_F(DeviceResults, OddCountsAtOffsetsThatDifferByRankAreExact) {
 
 TEST_F(DeviceResults, AnAverageOverOneRankIsItsInputToTheLastElement) {
   on_devices(1, [](Rank& rank) {
-    const TeamPtr team = rank.team();
+    const TeamPtr& team = rank.team();
     for (const int64_t count : {1024, 1025, 1032, 65'536, 65'537, 65'544}) {
       const TestCase problem({TUTTI_ALLREDUCE, count, TUTTI_BFLOAT16, TUTTI_AVG}, 0, 1,
                              device_memory());
@@ -175,7 +201,7 @@ TEST_F(DeviceResults, StreamCallsOfChangingSizeWithBarriersBetweenAllFinish) {
   for (const int size : {2, 5, 6}) {
     on_devices(size, [](Rank& rank) {
       const auto stream = new_stream();
-      const TeamPtr team = rank.team();
+      const TeamPtr& team = rank.team();
       std::list<TestCase> problems;
       for (const int64_t count : {4, 300'000, 1, 70'000, 0, 20'000, 5'000, 130'000, 9}) {
         problems.emplace_back(Spec{.count = count}, rank.rank, rank.size, device_memory());

@@ -70,7 +70,8 @@ def test_another_pytorch_is_refused(monkeypatch):
 
 def test_under_torchrun_the_benchmark_runs_and_an_exception_ends_the_job():
     job = torchrun(PROGRAM)
-    assert job.stdout.count("geometric mean") == 2, job.stderr
+    rows = [line for line in job.stdout.splitlines() if line.endswith(")")]
+    assert len([row for row in rows if row.split()[0] == "8"]) == 2, job.stdout + job.stderr
     assert "KeyError" in job.stderr
     assert "rank 0" in job.stdout.splitlines()[-1], job.stderr
     assert "SIGABRT" not in job.stderr and "SIGSEGV" not in job.stderr
