@@ -7,6 +7,8 @@
 namespace tutti::test {
 namespace {
 
+using namespace std::chrono_literals;
+
 class DeviceOnFailure : public DeviceTest {
  protected:
   // Rank 0 queues an allgather, which `cause` makes fail.
@@ -44,8 +46,10 @@ TEST_F(DeviceOnFailure, HoldsTheStreamAtADeadline) { expect_stream_is_held(TUTTI
 TEST_F(DeviceOnFailure, HoldsTheStreamAtAPeersAbort) { expect_stream_is_held(TUTTI_ERROR_PEER); }
 TEST_F(DeviceOnFailure, HoldsTheStreamAtAMismatch) { expect_stream_is_held(TUTTI_ERROR_MISMATCH); }
 
-// Rank 0 has a call under way, alone or in a graph, when rank 1 aborts.
-void expect_stream_is_held_until_abort(Rank& rank, tutti_team_options_t options, bool receives) {
+// Rank 0 has a call under way, alone or in a graph, when rank 1 aborts. With no hold, its stream
+// would go on within `release`.
+void expect_stream_is_held_until_abort(Rank& rank, tutti_team_options_t options, bool receives,
+                                       std::chrono::milliseconds release = 100ms) {
   options.flags = TUTTI_TEAM_HOLD_STREAMS;
   for (const bool in_graph : {false, true}) {
     TeamPtr team = Rank::join(options);
@@ -66,7 +70,7 @@ void expect_stream_is_held_until_abort(Rank& rank, tutti_team_options_t options,
     } else {
       const auto finished = std::async(std::launch::async, [&] { stream->finish(); });
       while (tutti_team_status(team.get()) == TUTTI_OK) sleep_ms(1);
-      EXPECT_EQ(finished.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout)
+      EXPECT_EQ(finished.wait_for(release), std::future_status::timeout)
           << (in_graph ? "in a graph" : "alone");
       in_graph ? void(tutti_team_abort(team.get())) : team.reset();
       finished.wait();
@@ -100,7 +104,7 @@ TEST_F(DeviceHold, KeepsItBehindNcclToo) {
     tutti_team_options_t options = rank.options();
     options.tune = "nccl=inf";
     for (const bool receives : {false, true})
-      expect_stream_is_held_until_abort(rank, options, receives);
+      expect_stream_is_held_until_abort(rank, options, receives, 900ms);
   });
 }
 
