@@ -70,6 +70,14 @@ TUTTI_DEVICE size_t offset_in(size_t unit, const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % unit;
 }
 
+// For a `buffer` that is not read if it is null. The GPU spends no instruction on that.
+TUTTI_DEVICE const std::byte* advanced(const std::byte* buffer, size_t bytes) {
+#ifndef __CUDA_ARCH__
+  if (!buffer) return nullptr;
+#endif
+  return buffer + bytes;
+}
+
 // How many of the `most` bytes from `at` on lie within `bytes`.
 TUTTI_DEVICE uint32_t clip(size_t bytes, size_t at, uint32_t most) {
   return at < bytes ? least(most, bytes - at) : 0;

@@ -103,7 +103,7 @@ class Normalizer {
 
   template <Space kSpace>
   TUTTI_DEVICE Values load_or(float absent, const std::byte* buffer, size_t at) const {
-    return Values::template load<kSpace>(buffer + at, buffer ? lane_.bytes : 0,
+    return Values::template load<kSpace>(advanced(buffer, at), buffer ? lane_.bytes : 0,
                                          Wide::filled_with(absent).rounded());
   }
   TUTTI_DEVICE void load_factors() {
