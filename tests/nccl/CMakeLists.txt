@@ -12,3 +12,7 @@ target_compile_definitions(nccl_test PRIVATE "NCCL_HEADER=\"${TUTTI_NCCL_INCLUDE
   TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 add_dependencies(nccl_test nccl_drop_in)
 tutti_test(gpu_nccl LABEL gpu LIBRARIES nccl_cases nccl_drop_in cuda_device)
+# An RPATH comes ahead of a real NCCL in LD_LIBRARY_PATH, where a RUNPATH would not.
+if(TARGET gpu_nccl_test)
+  target_link_options(gpu_nccl_test PRIVATE LINKER:--disable-new-dtags)
+endif()
