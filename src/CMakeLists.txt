@@ -8,7 +8,8 @@ add_subdirectory(record)
 add_subdirectory(report)
 
 # The rest, to which tl/ adds the transports. Tests link it to reach what libtutti.so hides.
-add_library(tutti_internal STATIC memory/host_norm.cpp memory/host_reduce.cpp memory/no_gpu.cpp)
+add_library(tutti_internal STATIC memory/host_norm.cpp memory/host_reduce.cpp memory/host_scale.cpp
+  memory/no_gpu.cpp)
 add_subdirectory(bootstrap)
 add_subdirectory(core)
 add_subdirectory(api)

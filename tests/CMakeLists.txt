@@ -93,7 +93,8 @@ add_library(device_cases OBJECT
   device/order_test.cpp device/results_test.cpp device/busy_gpu_test.cpp device/digest_test.cpp
   device/graph_order_test.cpp device/nccl_check_test.cpp device/on_failure_test.cpp
   device/fused_test.cpp device/mixed_request_test.cpp device/nccl_start_test.cpp
-  device/poison_test.cpp device/random_program_test.cpp device/waits_test.cpp)
+  device/poison_test.cpp device/random_program_test.cpp device/waits_test.cpp
+  device/input_scale_test.cpp device/prepare_test.cpp)
 target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
 target_link_libraries(device_model PUBLIC harness)

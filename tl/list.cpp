@@ -31,6 +31,7 @@ Platform& default_platform() {
                    .launch_epilogue = cuda_tl::launch_epilogue,
                    .launch_norm = cuda_tl::launch_norm,
                    .launch_widening = cuda_tl::launch_widening,
+                   .launch_scale = cuda_tl::launch_scale,
                    .open_peer_memory = cuda_tl::open_peer_memory};
   return *platform;
 }

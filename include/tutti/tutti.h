@@ -197,6 +197,10 @@ typedef struct tutti_bootstrap {
  * calls `tutti_team_abort` or `tutti_team_destroy`. Some thread has to poll `tutti_team_status`. */
 #define TUTTI_TEAM_HOLD_STREAMS UINT64_C(8)
 
+/* A team flag: `tutti_team_prepare` sets up collectives alone, which takes less time and memory. As
+ * in NCCL, a pair of ranks connects at its first message, or in `tutti_team_connect`. */
+#define TUTTI_TEAM_LAZY_CONNECT UINT64_C(16)
+
 /* How to make a team. Start from `tutti_team_defaults`. At most one of `id`, `bootstrap` and
  * `parent` says who the ranks are; with none of them, the launcher's environment does. */
 typedef struct tutti_team_options {
@@ -267,6 +271,11 @@ TUTTI_API tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, i
  * within each node. Collective, and needed before a graph capture. A team with no GPU takes the
  * thread's current one. NCCL waits for its first call wherever another algorithm can stand in. */
 TUTTI_API tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory);
+
+/* Like `tutti_team_prepare`, but waits for no peer, and the team need not have formed. `*prepared`
+ * is a running request, and has to be freed. Wait for it before a capture. */
+TUTTI_API tutti_status_t tutti_team_prepare_async(tutti_team_t* team, tutti_memory_t memory,
+                                                  tutti_request_t** prepared);
 
 /* Does now the set-up for send and receive on this kind of `memory` with `count` `peers`, on any
  * nodes. It waits for each that is not yet connected to do the same, or to begin its first message
@@ -413,6 +422,10 @@ typedef struct tutti_buffer {
  * do not fit fail the team, with `TUTTI_ERROR_MISMATCH`. The same on all ranks. */
 #define TUTTI_CALL_DEVICE_COUNTS 1U
 
+/* A call flag, for a call on a GPU: `input_scale` is in device memory, and is read each time the
+ * call runs. Ranks may differ in this. */
+#define TUTTI_CALL_DEVICE_SCALE 2U
+
 /* The longest row of a `tutti_norm_t`. */
 #define TUTTI_MAX_ROW_LENGTH 16384
 
@@ -464,6 +477,10 @@ typedef struct tutti_call_spec {
   tutti_buffer_t input;          /* What this rank sends. */
   tutti_buffer_t output;         /* What this rank receives. */
   const tutti_norm_t* norm;      /* NULL, or what to do with a reduction's result. */
+  /* For an allreduce, reduce or reduce_scatter by `TUTTI_SUM`, as in NCCL's PreMulSum: NULL on all
+   * ranks, or one element of the input's type, which may differ by rank. Each element of this
+   * rank's input counts as its product with that, rounded to the type. */
+  const void* input_scale;
 } tutti_call_t;
 
 /* Returns a call of this collective, with all other fields at their defaults. */
@@ -486,7 +503,7 @@ TUTTI_API tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call
                                     tutti_stream_t stream);
 
 /* Checks `count` calls, from 1 to 65,536, and makes a request of them. It keeps a copy of the calls
- * and of their arrays in host memory, and involves no other rank.
+ * and of their arrays and scales in host memory, and involves no other rank.
  *
  * A request is what a group is in NCCL. Its collectives run in order. Its sends and receives run
  * together, so they cannot deadlock with each other. It may hold both; then they must not use each
@@ -533,6 +550,13 @@ TUTTI_API tutti_status_t tutti_register(tutti_team_t* team, void* data, size_t b
 /* Ends a registration. Collective. Call it, or destroy the team, before freeing the memory, and
  * launch no graph that uses the registration afterwards. NULL is harmless. */
 TUTTI_API tutti_status_t tutti_deregister(tutti_team_t* team, tutti_registration_t* registration);
+
+/* The same on this rank alone, like `ncclCommWindowDeregister`: it waits for no peer, and each rank
+ * calls it at a time of its own. The range may be freed once this rank's calls on it have ended.
+ * Its GPU has the memory back when all ranks have come here. Unless all ranks' ranges are from
+ * `tutti_alloc`, it gives `TUTTI_ERROR_UNSUPPORTED` and changes nothing. */
+TUTTI_API tutti_status_t tutti_deregister_local(tutti_team_t* team,
+                                                tutti_registration_t* registration);
 
 /* Returns the address at which this rank's own kernels find the range that `rank` registered, or
  * NULL if this GPU has no peer access to it. */

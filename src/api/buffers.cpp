@@ -112,6 +112,14 @@ tutti_status_t tutti_deregister(tutti_team_t* team, tutti_registration_t* regist
   });
 }
 
+tutti_status_t tutti_deregister_local(tutti_team_t* team, tutti_registration_t* registration) {
+  return guarded([&] {
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    if (registration)
+      in_use->enqueue().unshare_locally(reinterpret_cast<Registration*>(registration));
+  });
+}
+
 tutti_status_t tutti_device_team(const tutti_registration_t* registration,
                                  tutti_device_team_t* team) {
   return guarded([&] {

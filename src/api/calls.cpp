@@ -59,7 +59,7 @@ tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream) {
   return guarded([&] {
     Request& mine = request_of(request);
     if (!mine.colls.empty() && mine.colls.front().kind != CollOp::Kind::call)
-      refuse("a team forms once; its request cannot be started again");
+      refuse("a team forms once, and is prepared once; such a request cannot be started again");
     const Gate::Pass pass(mine.handle->new_work);
     if (!pass) refuse("the request's team has been destroyed");
     mine.team->enqueue().start(mine, stream);

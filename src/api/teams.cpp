@@ -54,7 +54,8 @@ tutti_team_options_t options_or_defaults(const tutti_team_options_t* pointer) {
 
 TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   constexpr uint64_t kFlags = TUTTI_TEAM_REPRODUCIBLE | TUTTI_TEAM_MIXED_MEMORY |
-                              TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS;
+                              TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS |
+                              TUTTI_TEAM_LAZY_CONNECT;
   if (const uint64_t unknown = given.flags & ~kFlags)
     refuse("options.flags has unknown bits ({:#x})", unknown);
   if (given.device < -1) refuse("options.device is {}", given.device);
@@ -204,7 +205,20 @@ tutti_status_t tutti_team_split(tutti_team_t* parent, int32_t color, int32_t key
 tutti_status_t tutti_team_prepare(tutti_team_t* team, tutti_memory_t memory) {
   return guarded([&] {
     check_named(memory);
-    TeamInUse(team, TeamInUse::kNewWork)->enqueue().prepare(memory);
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    in_use->enqueue().run(*in_use->enqueue().new_team_op(CollOp::Kind::prepare, memory));
+  });
+}
+
+tutti_status_t tutti_team_prepare_async(tutti_team_t* team, tutti_memory_t memory,
+                                        tutti_request_t** prepared) {
+  return guarded([&] {
+    required(prepared, "prepared") = nullptr;
+    check_named(memory);
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    OwnedRequest request = in_use->enqueue().new_team_op(CollOp::Kind::prepare, memory);
+    in_use->enqueue().start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
+    *prepared = give_to_caller(*team, std::move(request));
   });
 }
 

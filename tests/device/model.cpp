@@ -8,6 +8,7 @@
 
 #include "core/transport/epilogue_body.h"
 #include "core/transport/host_staging.h"
+#include "memory/input_scale.h"
 #include "memory/norm.h"
 #include "tests/device/device.h"
 #include "tests/device/model.h"
@@ -402,6 +403,10 @@ void use_device(int rank) {
   default_platform().launch_widening = [](const TeamView&, tutti_stream_t stream,
                                           const Widening& step) {
     queue_work(stream, [step] { host_widen(step); });
+  };
+  default_platform().launch_scale = [](const TeamView&, tutti_stream_t stream,
+                                       const InputScale& step) {
+    queue_work(stream, [step] { host_scale(step); });
   };
   nccl::find_library = model_nccl;
 }

@@ -73,6 +73,55 @@ TEST_F(GpuRegistered, EveryCollectiveIsRightWhetherAllOrSomeUseTheirRegisteredBu
   }
 }
 
+// More rounds than a team has registrations. Rank 0 ends each ahead of a call for which the others
+// still have theirs, and every other time uses a second one in it.
+TEST_F(GpuRegistered, RanksEndARegistrationEachAtItsOwnTime) {
+  on_devices(3, [](Rank& rank) {
+    const TeamPtr team = rank.team("cuda=@direct");
+    Arena lasting(true);
+    Arena plain(rank.rank != 1);
+    tutti_registration_t* registration = nullptr;
+    ASSERT_OK(tutti_register(team.get(), lasting.data(), Arena::kBytes, &registration));
+    ASSERT_OK(tutti_register(team.get(), plain.data(), Arena::kBytes, &registration));
+    EXPECT_ERROR(tutti_deregister_local(team.get(), registration), TUTTI_ERROR_UNSUPPORTED,
+                 "not from tutti_alloc");
+    ASSERT_OK(tutti_deregister(team.get(), registration));
+    for (int round = 0; round < 260 && !HasFailure(); ++round) {
+      Arena arena(true);
+      ASSERT_OK(tutti_register(team.get(), arena.data(), Arena::kBytes, &registration));
+      if (rank.rank == 0) ASSERT_OK(tutti_deregister_local(team.get(), registration));
+      lasting.reset();
+      if (round % 32 < 2)
+        expect_gather(team, 100'000, "cuda/direct", rank.rank + round % 2 == 0 ? lasting : arena);
+      if (rank.rank != 0) ASSERT_OK(tutti_deregister_local(team.get(), registration));
+    }
+  });
+}
+
+// The last rank's memory is the test: the others have left Tutti before it ends its part.
+TEST_F(GpuRegistered, TheGpuHasTheMemoryBackOnceAllRanksHaveEndedTheirPart) {
+  constexpr size_t kBytes = 4096 * kMiB;
+  on_devices(3, [](Rank& rank) {
+    const TeamPtr team = rank.team();
+    ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
+    const size_t before = free_gpu_memory();
+    rank.meet();
+    void* data = nullptr;
+    tutti_registration_t* registration = nullptr;
+    ASSERT_OK(tutti_alloc(-1, kBytes, &data));
+    ASSERT_OK(tutti_register(team.get(), data, kBytes, &registration));
+    for (int turn = 0; turn < rank.size; rank.meet(), ++turn) {
+      if (turn != rank.rank) continue;
+      EXPECT_OK(tutti_deregister_local(team.get(), registration));
+      EXPECT_OK(tutti_free(data));
+    }
+    const auto is_back = [&] { return free_gpu_memory() + kBytes / 2 > before; };
+    for (int waited = 0; !is_back() && waited < 2000; ++waited) sleep_ms(1);
+    EXPECT_TRUE(is_back());
+    rank.meet();
+  });
+}
+
 TEST_F(GpuRegistered, APeersPointerLeadsToItsRange) {
   on_devices(3, [](Rank& rank) {
     const Arena arena(rank.rank == 1);

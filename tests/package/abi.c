@@ -45,7 +45,8 @@ HOLDS(TUTTI_TOPIC_TUNE_FILE == 6 && TUTTI_TOPIC_CHOICE == 7 && TUTTI_TOPIC_ADVIC
 
 HOLDS(TUTTI_MOST_RANKS == 1024 && TUTTI_CALL_DEVICE_COUNTS == 1 && TUTTI_TEAM_REPRODUCIBLE == 1);
 HOLDS(TUTTI_TEAM_MIXED_MEMORY == 2 && TUTTI_TEAM_NO_DEFAULT_TIMEOUT == 4);
-HOLDS(TUTTI_TEAM_HOLD_STREAMS == 8);
+HOLDS(TUTTI_TEAM_HOLD_STREAMS == 8 && TUTTI_TEAM_LAZY_CONNECT == 16 &&
+      TUTTI_CALL_DEVICE_SCALE == 2);
 HOLDS(~TUTTI_TEAM_REPRODUCIBLE == UINT64_MAX - 1); /* clearing one flag keeps all the others */
 
 SIZE(tutti_id_t, 128);
@@ -99,7 +100,7 @@ FIELD(tutti_norm_t, 48, const float*, scale);
 FIELD(tutti_norm_t, 56, float*, row_scales);
 FIELD(tutti_norm_t, 64, void*, workspace);
 
-SIZE(tutti_call_t, 136);
+SIZE(tutti_call_t, 144);
 FIELD(tutti_call_t, 0, size_t, struct_size);
 FIELD(tutti_call_t, 8, tutti_collective_t, collective);
 FIELD(tutti_call_t, 12, tutti_op_t, op);
@@ -112,6 +113,7 @@ FIELD(tutti_call_t, 40, double, timeout);
 FIELD(tutti_call_t, 48, tutti_buffer_t, input);
 FIELD(tutti_call_t, 88, tutti_buffer_t, output);
 FIELD(tutti_call_t, 128, const tutti_norm_t*, norm);
+FIELD(tutti_call_t, 136, const void*, input_scale);
 
 SIZE(tutti_device_team_t, 88);
 FIELD(tutti_device_team_t, 0, int32_t, rank);
@@ -215,6 +217,8 @@ tutti_status_t tutti_scatter(tutti_team_t*, const void*, void*, int64_t, tutti_t
                              tutti_stream_t);
 tutti_status_t tutti_id_create_for_hosts(const char*, tutti_id_t*);
 tutti_status_t tutti_team_connect(tutti_team_t*, const int32_t*, size_t, tutti_memory_t);
+tutti_status_t tutti_team_prepare_async(tutti_team_t*, tutti_memory_t, tutti_request_t**);
+tutti_status_t tutti_deregister_local(tutti_team_t*, tutti_registration_t*);
 #ifdef __cplusplus
 }
 #endif

@@ -34,6 +34,7 @@ bool load_kernels(Gpu& gpu);
 void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue& epilogue);
 void launch_norm(const TeamView& team, tutti_stream_t stream, const Norm& norm);
 void launch_widening(const TeamView& team, tutti_stream_t stream, const Widening& widening);
+void launch_scale(const TeamView& team, tutti_stream_t stream, const InputScale& step);
 Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory);
 
 #else
@@ -50,6 +51,7 @@ inline constexpr decltype(Algorithm::enqueue_with_norm) enqueue_with_norm = null
 inline constexpr decltype(Algorithm::enqueue_with_norm) enqueue_norm_on_host_windows = nullptr;
 inline constexpr decltype(Platform::launch_norm) launch_norm = nullptr;
 inline constexpr decltype(Platform::launch_widening) launch_widening = nullptr;
+inline constexpr decltype(Platform::launch_scale) launch_scale = nullptr;
 inline constexpr decltype(Platform::load_kernels) load_kernels = nullptr;
 inline constexpr decltype(Platform::launch_epilogue) launch_epilogue = nullptr;
 inline constexpr decltype(Platform::open_peer_memory) open_peer_memory = nullptr;

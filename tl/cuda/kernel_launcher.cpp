@@ -2,6 +2,7 @@
 
 #include "core/transport/epilogue.h"
 #include "core/transport/team_topology.h"
+#include "memory/input_scale.h"
 #include "support/error.h"
 #include "tl/cuda/channel.h"
 #include "tl/cuda/kernels.h"
@@ -96,6 +97,12 @@ void launch_norm(const TeamView& team, tutti_stream_t stream, const Norm& norm) 
 void launch_widening(const TeamView& team, tutti_stream_t stream, const Widening& widening) {
   start_alone(team, stream, widening_kernel(), plan_widening(widening, local_blocks(team)),
               &widening);
+}
+
+void launch_scale(const TeamView& team, tutti_stream_t stream, const InputScale& step) {
+  const size_t blocks = step.rows * divide_up(step.row_bytes, kMaxThreads * kVectorBytes);
+  const auto most = static_cast<uint32_t>(std::min<size_t>(blocks, local_blocks(team)));
+  start_alone(team, stream, scale_kernel(), {most, kMaxThreads}, &step);
 }
 
 int KernelLauncher::load(const GpuLayout& gpus, int ranks_on_gpu) {

@@ -26,10 +26,11 @@ const void* uneven_kernel();
 
 // The one for a call that plan_norm has planned. It takes a NormArgs as its third parameter.
 const void* with_norm_kernel(const KernelArgs& args);
-// The local steps. The first takes a NormArgs, and the second a Widening.
+// The local steps. They take a NormArgs, a Widening and an InputScale.
 const void* local_norm_kernel(tutti_type_t type, uint32_t piece_cells);
 const void* widening_kernel();
-// All of those three.
+const void* scale_kernel();
+// All of those four.
 std::set<const void*> fused_kernels();
 
 // Takes a P2pParameter<kP2pCapacities[index]>.

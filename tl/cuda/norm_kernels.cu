@@ -1,4 +1,5 @@
 // Instantiates the kernels of fused calls: collectives with a norm, and the local steps.
+#include "memory/input_scale.h"
 #include "tl/cuda/algorithms/with_norm.h"
 #include "tl/cuda/kernels.h"
 
@@ -52,6 +53,23 @@ TUTTI_KERNEL tutti_widen(TUTTI_PARAMETER(Widening) call) {
   }
 }
 
+// A block takes a vector for each of its threads at a time, all from one row.
+TUTTI_KERNEL tutti_scale(TUTTI_PARAMETER(InputScale) step) {
+  wait_for_previous_kernel();
+  const uint64_t factor =
+      step.on_device ? load_bytes(step.on_device, step.element_bytes) : step.factor;
+  const size_t tiles = divide_up(step.row_bytes, size_t{block_threads()} * kVectorBytes);
+  for (size_t tile = block_index(); tile < step.rows * tiles; tile += grid_blocks()) {
+    const size_t row = tile / tiles;
+    const size_t at = (tile % tiles * block_threads() + thread_index()) * kVectorBytes;
+    const uint32_t bytes = clip(step.row_bytes, at, kVectorBytes);
+    if (bytes == 0) continue;
+    const Vector given = load_any<Space::user>(step.from + row * step.pitch + at, bytes);
+    store_any<Space::scratch>(step.to + row * step.row_bytes + at,
+                              scale_elements(step.type, given, factor), bytes);
+  }
+}
+
 }  // namespace
 
 const void* with_norm_kernel(const KernelArgs& args) {
@@ -72,9 +90,10 @@ const void* local_norm_kernel(tutti_type_t type, uint32_t piece_cells) {
 }
 
 const void* widening_kernel() { return reinterpret_cast<const void*>(tutti_widen); }
+const void* scale_kernel() { return reinterpret_cast<const void*>(tutti_scale); }
 
 std::set<const void*> fused_kernels() {
-  std::set all{widening_kernel()};
+  std::set all{widening_kernel(), scale_kernel()};
   for (const tutti_type_t type : {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT32}) {
     for (const uint32_t cells : {1U, kNormCells, kMaxNormCells})
       all.insert(local_norm_kernel(type, cells));

@@ -15,6 +15,8 @@ class Registry {
   // The one that `add` will give. At kMaxRegistrations there is no room.
   size_t next_index() const;
   void add(Extent buffer);
+  // No call uses it from now on, but its index stays taken.
+  void retire(size_t index) { buffers_[index] = Extent{}; }
   void remove(size_t index) { buffers_[index].reset(); }
 
   // For a planned call of `rank`: sets `args.registered`, and the buffers' indices.

@@ -1,19 +1,23 @@
 #include "core/enqueue/coll_issuer.h"
 
+#include <numeric>
+
 #include "core/enqueue/arg_check.h"
 #include "core/enqueue/stream_checks.h"
+#include "core/ops/scaled_call.h"
 #include "core/transport/epilogue.h"
 #include "core/transport/team_topology.h"
 
 namespace tutti {
 
 CollIssuer::CollIssuer(TeamState& team, Routes& routes, OpQueue<CollOp>& setup_queue,
-                       HostQueue& host_queue, Options options)
+                       HostQueue& host_queue, P2pIssuer& p2p, Options options)
     : team_(team),
       routes_(routes),
       completion_(team.device.completion()),
       setup_queue_(setup_queue),
       host_queue_(host_queue),
+      p2p_(p2p),
       options_(std::move(options)) {}
 
 // Where `data` is, despite a hint; or else the GPU of the stream or the thread.
@@ -43,6 +47,7 @@ void CollIssuer::attach_for_p2p(const Request& request) {
 
 void CollIssuer::release_gpu() {
   memory_vote_.free_stage();
+  scaled_.reset();
   order_.reset();
 }
 
@@ -60,8 +65,9 @@ void CollIssuer::check(CollOp& coll, int& device) {
   };
   if (options_.mixes_memory && request.on_stream())
     refuse("a team with TUTTI_TEAM_MIXED_MEMORY takes no stream");
-  if (options_.mixes_memory && coll.call.key.fused)
-    refuse("a team with TUTTI_TEAM_MIXED_MEMORY takes no norm, and no output of another type");
+  if (options_.mixes_memory && coll.call.has_local_step())
+    refuse(
+        "a team with TUTTI_TEAM_MIXED_MEMORY takes no norm, input_scale or output of another type");
   if (!options_.mixes_memory && buffers.mixed) {
     refuse("one buffer is on the host and one on a GPU, which needs TUTTI_TEAM_MIXED_MEMORY");
   }
@@ -151,7 +157,8 @@ void CollIssuer::issue(CollOp& coll) {
   const Algorithm& algorithm = *coll.route->algorithm;
   // The host is quicker at a call that it can run itself, but nothing can be queued behind that.
   const bool host_may = coll.request->mode == CallMode::blocking || options_.mixes_memory;
-  const bool on_host = !algorithm.enqueue || (algorithm.run && host_may && !coll.call.key.fused);
+  const bool on_host =
+      !algorithm.enqueue || (algorithm.run && host_may && !coll.call.has_local_step());
   team_.status.fail_on_error([&] {
     if (coll.call.key.fused && !algorithm.traits.reproducible && team_.info.rank == 0) {
       team_.info.log.warn_once(
@@ -171,6 +178,14 @@ void CollIssuer::issue_on_gpu(CollOp& coll) {
   team_.device.gpu().with_current([this, &coll] {
     coll.request->mode == CallMode::captured ? issue_captured(coll) : issue_eager(coll);
   });
+}
+
+void CollIssuer::scale_input(Call& call, tutti_stream_t stream) {
+  if (call.bytes == 0) return;
+  if (!call.input_scale->to && !scaled_)
+    scaled_ = team_.device.allocate_scratch(kScaleScratchBytes);
+  team_.info.platform.launch_scale(
+      team_.view, stream, place_scaled_input(call, static_cast<std::byte*>(scaled_.get())));
 }
 
 // True if the last thing that it has queued is a kernel that announces the ticket.
@@ -195,6 +210,7 @@ bool CollIssuer::launch(CollOp& coll, Launch launch) {
   const Algorithm& algorithm = *coll.route->algorithm;
   AbortPolling& polling = team_.device.abort_polling();
   launch.polls_abort = polling.of_collective(launch.capture) || team_.status.failed();
+  if (coll.call.input_scale) scale_input(coll.call, launch.stream);
   const bool announces_itself = enqueue(coll, launch);
   const bool is_step = algorithm.run != nullptr;
   polling.note_collective(launch.capture, launch.ticket, is_step);
@@ -280,6 +296,24 @@ Task CollIssuer::drain() {
   co_await behind_calls([&] { return is_drained(); });
 }
 
+// In larger teams, few pairs ever exchange messages. GPUs on different nodes cost too much.
+Task CollIssuer::connect_pairs(const CollOp& coll) {
+  const TeamInfo& info = team_.info;
+  if (info.size > kMaxGpuRanks || options_.connects_lazily) co_return;
+  std::vector<int32_t> peers(info.size);
+  std::iota(peers.begin(), peers.end(), 0);
+  const std::function<bool()> on_host = p2p_.connect(peers, false, coll.label);
+  if (coll.request->mode == CallMode::request) proxy_thread().wake(Urgency::poll);
+  std::function<bool()> on_device = [] { return true; };
+  if (coll.call.key.memory != TUTTI_MEMORY_HOST && !options_.mixes_memory) {
+    attach_for_p2p(*coll.request);
+    on_device = p2p_.connect(info.facts.ranks_on_node_of(info.rank), true, coll.label);
+  }
+  // Each pair keeps its own deadlines, and names its peer. This wait has none.
+  const auto tick = [] { return Clock::now().time_since_epoch() / WaitTimer::kInterval; };
+  co_await behind_own_work([&] { return on_host() && on_device(); }, tick);
+}
+
 Task CollIssuer::run_team_op(CollOp& coll) {
   // CUDA may wait in set-up for kernels that are running, which no deadline could end.
   co_await drain();
@@ -287,7 +321,11 @@ Task CollIssuer::run_team_op(CollOp& coll) {
     co_await options_.form(selector_);
   } else if (coll.kind == CollOp::Kind::prepare) {
     co_await selector_.prepare(coll.call.key.memory, coll.ordinal);
-    if (!selector_.find(coll.call.key)) coll.request->error = selector_.why_not(coll.call.key);
+    if (selector_.find(coll.call.key)) {
+      co_await connect_pairs(coll);
+    } else {
+      coll.request->error = selector_.why_not(coll.call.key);
+    }
   } else if (coll.kind == CollOp::Kind::share) {
     co_await selector_.share(coll.to_share, coll.ordinal, coll.registration, coll.request->error);
   } else if (coll.kind == CollOp::Kind::unshare) {

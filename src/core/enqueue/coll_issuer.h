@@ -9,6 +9,7 @@
 
 #include "core/enqueue/host_queue.h"
 #include "core/enqueue/memory_type_vote.h"
+#include "core/enqueue/p2p_issuer.h"
 #include "core/progress/stream_order.h"
 #include "core/route/selector.h"
 
@@ -19,10 +20,11 @@ class CollIssuer {
   struct Options {
     int device;                           // the team's GPU, if the caller has named it
     bool mixes_memory;                    // then the ranks vote on each call's kind of memory
+    bool connects_lazily;                 // then a prepare leaves out the pairs
     std::function<Task(Selector&)> form;  // makes the task that joins the ranks
   };
   CollIssuer(TeamState& team, Routes& routes, OpQueue<CollOp>& setup_queue, HostQueue& host_queue,
-             Options options);
+             P2pIssuer& p2p, Options options);
 
   // Refuses all of the request's collectives, or takes them. Never waits for a peer.
   void submit(Request& request);
@@ -50,6 +52,7 @@ class CollIssuer {
   void issue_captured(CollOp& coll);
   void issue_eager(CollOp& coll);
   void issue_on_host(CollOp& coll);
+  void scale_input(Call& call, tutti_stream_t stream);
   bool enqueue(const CollOp& coll, Launch launch) const;
   bool launch(CollOp& coll, Launch launch);
   StreamOrder::Stream stream_of(const Request& request) const;
@@ -59,6 +62,7 @@ class CollIssuer {
   Task behind_calls(Done done);
   bool is_drained() const;
   Task drain();
+  Task connect_pairs(const CollOp& coll);
   Task run_team_op(CollOp& coll);
   Task settle_memory(CollOp& coll, bool& has_run);
   Task set_up_and_issue(CollOp& coll);
@@ -68,10 +72,12 @@ class CollIssuer {
   CompletionFlags& completion_;
   OpQueue<CollOp>& setup_queue_;
   HostQueue& host_queue_;
+  P2pIssuer& p2p_;
   Options options_;
   Selector selector_{team_, routes_};
   MemoryTypeVote memory_vote_{team_, routes_, selector_};
   std::optional<StreamOrder> order_;  // once the team has a GPU
+  std::shared_ptr<void> scaled_;      // the input of one call after another, where that is scaled
   uint64_t calls_ = 0;
 };
 

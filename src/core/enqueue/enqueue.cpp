@@ -1,9 +1,9 @@
 #include "core/enqueue/enqueue.h"
 
-#include <numeric>
 #include <thread>
 
 #include "core/enqueue/stream_checks.h"
+#include "core/ops/scaled_call.h"
 #include "core/progress/own_stream.h"
 
 namespace tutti {
@@ -31,8 +31,9 @@ Enqueue::Enqueue(TeamState& team, Routes& routes, const Options& options)
     : team_(team),
       routes_(routes),
       options_(options),
-      collectives_(std::in_place, team, routes, setup_queue_, host_queue_, options.collectives),
-      p2p_(team, routes, options.collectives.mixes_memory) {}
+      p2p_(team, routes, options.collectives.mixes_memory),
+      collectives_(std::in_place, team, routes, setup_queue_, host_queue_, p2p_,
+                   options.collectives) {}
 
 P2pGroup::Rules Enqueue::p2p_rules() const {
   return {team_.info.rank, team_.info.size, team_.info.settings.timeout,
@@ -48,9 +49,22 @@ void Enqueue::add(Request& request, const tutti_call_t& call) try {
   read_call(call, team_.info.rank, team_.info.size, coll.call);
   coll.buffers = find_buffers(call, coll.call, team_.device.runtime());
   if (call.norm) check_norm_memory(call, coll.buffers, team_.device.runtime());
+  if (call.input_scale) add_scaled(request, call);
 } catch (const Error& error) {
   const std::string_view what = name_of(call.collective);
   fail(error.status(), "{}: {}", what.empty() ? "call" : what, error.what());
+}
+
+// The request's last collective becomes its pieces.
+void Enqueue::add_scaled(Request& request, const tutti_call_t& call) {
+  CollOp& first = request.colls.back();
+  const size_t pieces =
+      read_input_scale(call, team_.info.rank, first.buffers, team_.device.runtime(), first.call);
+  if (pieces == 1) return;
+  const CollOp whole = first;
+  keep_piece(first.call, 0);
+  for (size_t index = 1; index < pieces; ++index)
+    keep_piece((request.add_coll() = whole).call, index);
 }
 
 void Enqueue::seal(Request& request) {
@@ -170,7 +184,10 @@ Urgency Enqueue::progress(ProgressRole role) {
         attended_[static_cast<int>(role)].exchange(false, std::memory_order_relaxed);
     urgency = !attended && advance(role) ? Urgency::spin : Urgency::poll;
   }
-  return is_proxy ? std::max({urgency, routes_.progress(), p2p_.progress()}) : urgency;
+  if (is_proxy) return std::max({urgency, routes_.progress(), p2p_.progress()});
+  if (!has_buffers_to_unmap_) return urgency;
+  if (const auto issuer = collectives_.try_lock()) has_buffers_to_unmap_ = routes_.unmap_ended();
+  return std::max(urgency, Urgency::watch);
 }
 
 void Enqueue::release_streams() {
@@ -300,21 +317,11 @@ int Enqueue::probe(int32_t tag) {
   return sender;
 }
 
-// In larger teams, few pairs ever exchange messages.
-void Enqueue::prepare(tutti_memory_t memory) {
-  const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
-  run(*request);
-  if (team_.info.size > kMaxGpuRanks) return;
-  std::vector<int32_t> peers(team_.info.size);
-  std::iota(peers.begin(), peers.end(), 0);
-  p2p_.connect(peers, false, request->label(), waiter(*request));
-  if (memory != TUTTI_MEMORY_HOST && !options_.collectives.mixes_memory) {
-    attach_for_p2p(*request);
-    // GPUs on different nodes cost too much.
-    p2p_.connect(team_.info.facts.ranks_on_node_of(team_.info.rank), true, request->label(),
-                 waiter(*request));
-  }
-  team_.status.check();
+void Enqueue::unshare_locally(const Registration* shared) {
+  const auto issuer = collectives_.lock();
+  routes_.unshare_locally(shared);
+  has_buffers_to_unmap_ = routes_.unmap_ended();
+  if (has_buffers_to_unmap_) setup_thread().wake(Urgency::poll);
 }
 
 void Enqueue::connect(std::span<const int32_t> peers, tutti_memory_t memory) {
@@ -329,7 +336,7 @@ void Enqueue::connect(std::span<const int32_t> peers, tutti_memory_t memory) {
   const bool on_device = memory != TUTTI_MEMORY_HOST && !options_.collectives.mixes_memory;
   if (on_device) team_.status.fail_on_error([&] { attach_for_p2p(*request); });
   team_.status.check();
-  p2p_.connect(peers, on_device, request->label(), waiter(*request));
+  spin_until(*request, p2p_.connect(peers, on_device, request->label()));
   team_.status.check();
 }
 

@@ -39,10 +39,10 @@ class Enqueue {
   // For a wait that has no request and no deadline of its own.
   void drive_until(const std::function<bool()>& done);
 
-  // Collective. Does now what first uses would.
-  void prepare(tutti_memory_t memory);
-  // The same for messages with these ranks, which alone take part.
+  // Does now what the first messages with these ranks would. They alone take part.
   void connect(std::span<const int32_t> peers, tutti_memory_t memory);
+  // As a Channel's. The set-up thread does what has to wait for the peers.
+  void unshare_locally(const Registration* shared);
   // Whether the host's ranks outnumber their cores, so that a wait should not spin.
   void note_crowded(bool crowded) { crowded_ = crowded; }
   TeamDescription description() { return collectives_.lock()->description(); }
@@ -60,6 +60,7 @@ class Enqueue {
 
  private:
   P2pGroup::Rules p2p_rules() const;
+  void add_scaled(Request& request, const tutti_call_t& call);
   void submit(Request& request, CallMode mode);
   void check_messages(Request& request);
   void submit_collectives(Request& request);
@@ -80,13 +81,14 @@ class Enqueue {
   RequestPool requests_;
   OpQueue<CollOp> setup_queue_{team_.status};
   HostQueue host_queue_{team_};
-  Guarded<CollIssuer> collectives_;
   P2pIssuer p2p_;
+  Guarded<CollIssuer> collectives_;
 
   // By role. A progress thread leaves its work to a caller who has come by since it last did.
   std::atomic<bool> attended_[2] = {};
   std::atomic<bool> crowded_ = true;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> has_buffers_to_unmap_ = false;  // changed under the issuer's lock
   std::atomic<bool> has_captured_collectives_ = false;
   // Replays and messages on streams take no tickets.
   std::atomic<bool> has_unticketed_work_ = false;

@@ -4,6 +4,7 @@
 
 #include "core/enqueue/op_queue.h"
 #include "core/enqueue/request.h"
+#include "core/ops/scaled_call.h"
 #include "core/transport/nvtx.h"
 
 namespace tutti {
@@ -44,6 +45,10 @@ class HostQueue {
  private:
   Task begin(CollOp& coll) {
     range_.emplace(NvtxRange::Kind::on_host, coll.label.what, coll.call.bytes, coll.route->name);
+    if (const std::optional<InputScale>& step = coll.call.input_scale) {
+      if (!step->to) scaled_.resize(std::max(scaled_.size(), step->rows * step->row_bytes));
+      host_scale(place_scaled_input(coll.call, scaled_.data()));
+    }
     return coll.call.key.fused ? run_fused(coll) : run_collective(coll);
   }
 
@@ -76,6 +81,7 @@ class HostQueue {
   CompletionFlags& completion_;
   OpQueue<CollOp> queue_;
   std::optional<NvtxRange> range_;  // of the call that is running
+  std::vector<std::byte> scaled_;   // its input, where that is scaled
   std::atomic<int> copying_ = 0;
 };
 

@@ -220,12 +220,12 @@ void P2pIssuer::end_ops(Request& request) {
   for (const P2pOp* op : request.begun) p2p_of(*op)->end(*op, request.stream);
 }
 
-void P2pIssuer::connect(std::span<const int32_t> peers, bool on_device, const Label& label,
-                        const Wait& wait) {
+std::function<bool()> P2pIssuer::connect(std::span<const int32_t> peers, bool on_device,
+                                         const Label& label) {
   std::vector<P2pConnection*> all;
   all.reserve(peers.size());
   for (const int32_t peer : peers) all.push_back(find(peer, on_device, Purpose::prepare, label));
-  wait([&] { return std::ranges::all_of(all, &P2pConnection::settled); });
+  return [all = std::move(all)] { return std::ranges::all_of(all, &P2pConnection::settled); };
 }
 
 int P2pIssuer::probe(const Label& label) {

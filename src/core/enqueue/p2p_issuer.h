@@ -25,9 +25,8 @@ class P2pIssuer {
   void check_captured(Request& request, const Wait& wait);
   // Only a request on a stream waits, and only for set-up.
   void submit(Request& request, const Wait& wait);
-  // Sets up the connections to these ranks.
-  void connect(std::span<const int32_t> peers, bool on_device, const Label& label,
-               const Wait& wait);
+  // Begins to set up the connections to these ranks. What it gives is true once that has ended.
+  std::function<bool()> connect(std::span<const int32_t> peers, bool on_device, const Label& label);
 
   // As Enqueue's, for the label's tag. Connects to the ranks that are waiting for that.
   int probe(const Label& label);

@@ -276,7 +276,8 @@ void read_buffers(const tutti_call_t& given, const Shape& shape, int rank, int s
 void check_fields(const tutti_call_t& given) {
   if (name_of(given.collective).empty())
     refuse("collective is unknown ({})", int{given.collective});
-  if (const uint32_t unknown = given.flags & ~TUTTI_CALL_DEVICE_COUNTS) {
+  if (const uint32_t unknown =
+          given.flags & ~(TUTTI_CALL_DEVICE_COUNTS | TUTTI_CALL_DEVICE_SCALE)) {
     refuse("flags has unknown bits ({:#x})", unknown);
   }
   if ((given.flags & TUTTI_CALL_DEVICE_COUNTS) && given.collective != TUTTI_ALLTOALLV) {
@@ -284,6 +285,11 @@ void check_fields(const tutti_call_t& given) {
   }
   if (given.norm && !contains(set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE_SCATTER), given.collective))
     refuse("only allreduce and reduce_scatter take a norm");
+  if (given.input_scale &&
+      !contains(set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE, TUTTI_REDUCE_SCATTER), given.collective))
+    refuse("only allreduce, reduce and reduce_scatter take an input_scale");
+  if ((given.flags & TUTTI_CALL_DEVICE_SCALE) && !given.input_scale)
+    refuse("TUTTI_CALL_DEVICE_SCALE needs an input_scale");
   for (const tutti_memory_t hint : {given.input.memory, given.output.memory}) {
     if (name_of(hint).empty()) refuse("a buffer's memory is unknown ({})", int{hint});
   }
@@ -319,6 +325,7 @@ void read_plain_call(const tutti_call_t& given, int rank, int size, Call& call) 
   call.exchange.reduction.reset();
   call.widening.reset();
   call.norm.reset();
+  call.input_scale.reset();
   call.key.fused = false;
   call.exchange.send_counts = call.exchange.receive_counts = {};
   const Shape& shape = kShapes[given.collective];

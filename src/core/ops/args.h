@@ -7,6 +7,7 @@
 
 #include "core/ops/exchange.h"
 #include "memory/gpu.h"
+#include "memory/input_scale.h"
 #include "memory/norm.h"
 
 namespace tutti {
@@ -41,11 +42,14 @@ struct Call {
   // A fused call has one of these. Its exchange is the plain collective behind or ahead of that.
   std::optional<Widening> widening;
   std::optional<Norm> norm;
+  std::optional<InputScale> input_scale;  // see scaled_call.h
 
+  bool has_local_step() const { return key.fused || input_scale; }
   template <class Visit>
   void for_each_input(Visit visit) const {
     for (const Extent each : exchange.sends) visit(each);
     if (widening) visit(extent_of(widening->from, widening->count * 2));
+    if (input_scale) visit(extent_of(input_scale->on_device, input_scale->element_bytes));
     if (!norm) return;
     visit(extent_of(norm->weight, norm->row_bytes));
     visit(extent_of(norm->residual, norm->rows * norm->row_bytes));

@@ -58,7 +58,8 @@ std::string compare_calls(int rank, const Header& expected, int peer, const Head
   if (!first.empty()) return first;
   if (mine.digest != theirs.digest) {
     const std::string_view what =
-        mine.fusion >= Fusion::norm                ? "the norm's row_length or epsilon differs"
+        mine.fusion == Fusion::input_scale         ? "the count differs"
+        : mine.fusion >= Fusion::norm              ? "the norm's row_length or epsilon differs"
         : mine.collective == TUTTI_ALLGATHERV      ? "the counts differ"
         : mine.collective == TUTTI_REDUCE_SCATTERV ? "the counts or the scale differ"
                                                    : "the scale differs";

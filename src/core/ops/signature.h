@@ -11,10 +11,18 @@
 namespace tutti {
 
 // What a call does besides its collective.
-enum class Fusion : uint8_t { none, from_float16, from_bfloat16, norm, norm_fp8, norm_fp8_by_row };
+enum class Fusion : uint8_t {
+  none,
+  from_float16,
+  from_bfloat16,
+  norm,
+  norm_fp8,
+  norm_fp8_by_row,
+  input_scale
+};
 inline constexpr auto kFusionNames = std::to_array<std::string_view>(
     {"none", "a cast from float16", "a cast from bfloat16", "a norm", "a norm to fp8 by one scale",
-     "a norm to fp8 by row"});
+     "a norm to fp8 by row", "an input scale"});
 
 struct Signature {
   uint64_t count = 0;  // elements in one block; in all blocks for a v-collective, if known
@@ -25,7 +33,7 @@ struct Signature {
   uint8_t type = 0;
   uint8_t op = 0;
   uint8_t protocol = 0;  // set by the transport; in the flight recorder, the kind of memory
-  uint64_t digest = 0;   // of any scale, counts that all ranks hold, or norm's shape; else 0
+  uint64_t digest = 0;   // of any scale, counts that all ranks hold, or fused step's shape
 
   bool operator==(const Signature&) const = default;
 };

@@ -42,6 +42,12 @@ Task Routes::unshare(const Registration* shared) {
   }
 }
 
+void Routes::unshare_locally(const Registration* shared) {
+  for (const auto& channel : channels_) channel->unshare_locally(shared);
+}
+
+bool Routes::unmap_ended() { return std::ranges::count_if(channels_, &Channel::unmap_ended) > 0; }
+
 void Routes::note_use(Route& route, tutti_collective_t call, uint64_t bytes, tutti_memory_t memory,
                       uint64_t number) {
   if (team_.info.settings.stats) {

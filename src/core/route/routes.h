@@ -74,6 +74,8 @@ class Routes {
     half_open_.push_back(std::move(channel));
   }
   Task unshare(const Registration* shared);
+  void unshare_locally(const Registration* shared);
+  bool unmap_ended();
   Task close();
   void free_channels();
   std::string statistics() const;

@@ -15,6 +15,7 @@
 namespace tutti {
 
 struct Epilogue;
+struct InputScale;
 struct Norm;
 struct Widening;
 
@@ -51,6 +52,10 @@ class Channel {
   // null where the channel has no use for registered buffers. `unshare` ignores another channel's.
   virtual Task share(Extent /*buffer*/, Registration*& /*shared*/) { co_return; }
   virtual Task unshare(const Registration* /*shared*/) { co_return; }
+  // These two involve no other rank. The first keeps later calls from using this rank's buffer, or
+  // throws. The second unmaps what the peers have so ended too, and is true while more is to come.
+  virtual void unshare_locally(const Registration* /*shared*/) {}
+  virtual bool unmap_ended() { return false; }
 };
 
 // One that runs any Exchange on host memory.
@@ -126,6 +131,7 @@ struct Platform {
   // The local steps of fused calls.
   void (*launch_norm)(const TeamView&, tutti_stream_t, const Norm&);
   void (*launch_widening)(const TeamView&, tutti_stream_t, const Widening&);
+  void (*launch_scale)(const TeamView&, tutti_stream_t, const InputScale&);
   // Collective, for up to kMaxGpuRanks on one node. Throws SetUpFailed.
   Task (*open_peer_memory)(const TeamView&, size_t bytes, std::unique_ptr<PeerMemory>&);
 

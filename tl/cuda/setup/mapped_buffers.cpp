@@ -6,7 +6,12 @@ namespace tutti::cuda_tl {
 
 MappedBuffers::~MappedBuffers() {
   const auto scope = setup_.context.enter();
-  mappings_.clear();
+  mappings_ = {};
+}
+
+void MappedBuffers::unmap(int peer) {
+  const auto scope = setup_.context.enter();
+  mappings_[peer].reset();
 }
 
 OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
@@ -22,16 +27,15 @@ OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
                                          ? offers[peer].received_descriptor()
                                          : offers[peer].descriptor;
       try {
-        mappings_.push_back(
-            map_offer(offer, descriptor, setup_.context.device(),
-                      gpus.placements[peer].process == gpus.placements[rank].process));
+        mappings_[peer] = map_offer(offer, descriptor, setup_.context.device(),
+                                    gpus.placements[peer].process == gpus.placements[rank].process);
       } catch (const Error& error) {
         fail(error.status(),
              "{} (that of rank {}). Where Slurm hides the other ranks' GPUs, ask for them with "
              "--gpus-per-node in place of --gpus-per-task",
              error.what(), peer);
       }
-      peers[peer] = mappings_.back().get();
+      peers[peer] = mappings_[peer].get();
     }
     addresses[peer] = reinterpret_cast<uintptr_t>(peers[peer]);
   }
@@ -47,6 +51,9 @@ Task MappedBuffers::map(Addresses& shifts) {
     offered.descriptor = std::move(descriptor);
     return offered;
   });
+  outlives_owners_ = std::ranges::all_of(offers, [](const OobMessage& each) {
+    return each.as<IpcHandle>().how == Sharing::descriptor;
+  });
   std::vector<OobMessage> all;
   co_await setup_.step("the peers' GPU memory", all, [&] { return map_peers(offers); });
   const auto own = reinterpret_cast<uintptr_t>(own_.data);
@@ -56,7 +63,7 @@ Task MappedBuffers::map(Addresses& shifts) {
 
 Task MappedBuffers::unmap() {
   std::vector<OobMessage> all;
-  co_await setup_.step("the end of sharing GPU memory", all, [&] { mappings_.clear(); });
+  co_await setup_.step("the end of sharing GPU memory", all, [&] { mappings_ = {}; });
 }
 
 // For channels that know nothing of CUDA.

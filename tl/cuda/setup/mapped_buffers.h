@@ -46,12 +46,19 @@ class MappedBuffers : public Registration {
   Task map(Addresses& shifts);
   Task unmap();
 
+  // Whether each rank may free its buffer while the others have it mapped. The same on all ranks.
+  bool outlives_owners() const { return outlives_owners_; }
+  bool maps(int peer) const { return mappings_[peer] != nullptr; }
+  // Involves no other rank.
+  void unmap(int peer);
+
  private:
   OobMessage map_peers(std::span<const OobMessage> offers);
 
   GpuSetup& setup_;
   Extent own_;
-  std::vector<DeviceMemory> mappings_;
+  std::array<DeviceMemory, kMaxGpuRanks> mappings_;  // by peer
+  bool outlives_owners_ = false;
 };
 
 }  // namespace tutti::cuda_tl

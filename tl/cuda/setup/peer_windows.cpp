@@ -1,9 +1,11 @@
 // Windows in the GPUs' own memory, mapped into each other, and the users' buffers likewise.
 #include <array>
+#include <bitset>
 
 #include "tl/cuda/channel.h"
 #include "tl/cuda/device_team.h"
 #include "tl/cuda/plan.h"
+#include "tl/cuda/setup/local_ends.h"
 #include "tl/cuda/setup/probe.h"
 #include "tl/cuda/window_channel.h"
 
@@ -58,6 +60,8 @@ class PeerWindows final : public WindowChannel {
   }
 
   Task share(Extent buffer, Registration*& shared) override {
+    co_await ends_.open(team_);
+    co_await free_ended_indices();
     const size_t index = registry_.next_index();
     if (index == kMaxRegistrations)
       throw SetUpFailed(fmt::format("a team holds at most {} registrations", kMaxRegistrations));
@@ -89,16 +93,72 @@ class PeerWindows final : public WindowChannel {
       const OobMessage nothing;
       co_await team_.oob.agree(step, nothing);
       co_await registered_[index]->unmap();
-      registered_[index].reset();
-      registry_.remove(index);
+      forget(index);
     }
   }
 
+  void unshare_locally(const Registration* shared) override {
+    for (size_t index = 0; index < registered_.size(); ++index) {
+      if (registered_[index].get() != shared) continue;
+      if (!registered_[index]->outlives_owners()) {
+        fail(TUTTI_ERROR_UNSUPPORTED,
+             "some rank's range is not from tutti_alloc, so all have to call tutti_deregister");
+      }
+      registry_.retire(index);
+      ended_[index] = true;
+    }
+  }
+
+  // This rank's earlier calls may still name its buffer, and an unmapping holds up all launches
+  // until the GPU is idle. So both steps wait for a GPU on which nothing waits for a peer.
+  bool unmap_ended() override {
+    const auto is_quiet = [&] {
+      return CompletionEvent::gpu_is_quiet(team_.device.gpu().ordinal());
+    };
+    bool has_more = false;
+    for (size_t index = 0; index < registered_.size(); ++index) {
+      if (!ended_[index]) continue;
+      if (const auto own = ends_.flag(team_args_.rank, index); !own) {
+        if (!is_quiet()) return true;
+        own = true;
+      }
+      for (int peer = 0; peer < team_args_.size; ++peer) {
+        if (!registered_[index]->maps(peer)) continue;
+        if (ends_.flag(peer, index) && is_quiet()) registered_[index]->unmap(peer);
+        has_more |= registered_[index]->maps(peer);
+      }
+    }
+    return has_more;
+  }
+
  private:
+  using Indices = std::bitset<kMaxRegistrations>;
+
+  // An index is the same on all ranks, so they take it back together.
+  Task free_ended_indices() {
+    const OobMessage mine = OobMessage::of(ended_);
+    std::vector<OobMessage> all;
+    co_await team_.oob.gather("the registrations that have ended", mine, all);
+    Indices everywhere = ended_;
+    for (const OobMessage& each : all) everywhere &= each.as<Indices>();
+    for (size_t index = 0; index < everywhere.size(); ++index) {
+      if (everywhere[index]) forget(index);
+    }
+  }
+
+  void forget(size_t index) {
+    registered_[index].reset();
+    registry_.remove(index);
+    ended_[index] = false;
+    ends_.flag(team_args_.rank, index) = false;
+  }
+
   Sharing sharing_;
   DeviceMemory own_;
   std::optional<MappedBuffers> mapped_;
   std::array<std::unique_ptr<MappedBuffers>, kMaxRegistrations> registered_;  // as in `registry_`
+  Indices ended_;                                                             // by this rank alone
+  LocalEnds ends_;
 };
 
 }  // namespace
