@@ -45,6 +45,14 @@ void read_config([[maybe_unused]] const void* given, [[maybe_unused]] Call& call
 #endif
 }
 
+// With the fields of NCCL's own line.
+void log_call(const char* function, const ncclComm& comm, const Call& call) {
+  log(Level::call,
+      text(function, ": sendbuff ", call.input, " recvbuff ", call.output, " count ", call.count,
+           " datatype ", static_cast<int>(call.type), " op ", static_cast<int>(call.op), " root ",
+           call.root, " comm ", &comm, " [nranks=", comm.size, "] stream ", call.stream));
+}
+
 // As in NCCL, a call with no data does not involve the other ranks.
 ncclResult_t submit(const char* function, ncclComm_t handle, Call call,
                     const void* config = nullptr) {
@@ -54,6 +62,7 @@ ncclResult_t submit(const char* function, ncclComm_t handle, Call call,
       fail(ncclInvalidArgument, call.is_message() ? "peer" : "root", " is ", call.root,
            ", and comm has ranks 0 to ", comm.size - 1);
     }
+    if (logs(Level::call)) log_call(function, comm, call);
     check_type(call.type);
     if (static_cast<unsigned>(call.op) > ncclAvg) read_operator(comm, call);
     if (config) read_config(config, call);

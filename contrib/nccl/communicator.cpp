@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <numeric>
 #include <thread>
@@ -66,6 +67,66 @@ bool ends_within(const std::shared_future<void>& work, std::chrono::milliseconds
   return work.wait_for(time) == std::future_status::ready;
 }
 
+// A team that forms in the background, and the request that ends with that.
+struct NewTeam {
+  // NCCL has no deadlines, and its callers keep their own, some of them hours long. They also take
+  // whatever a stream has finished for good.
+  explicit NewTeam(const Joining& joining, const char* suffix = "", uint64_t tag = 0)
+      : owner(*joining.owner) {
+    const ncclComm& comm = *joining.comm;
+    const std::string name = name_of(comm) + suffix;
+    const std::string interface = interface_name();
+    const auto id = std::bit_cast<tutti_id_t>(joining.id.value_or(ncclUniqueId{}));
+    tutti_team_options_t options = tutti_team_defaults();
+    options.flags =
+        TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS | TUTTI_TEAM_LAZY_CONNECT;
+    if (joining.id) {
+      options.id = &id;
+    } else {
+      options.parent = owner.team;
+      options.members = joining.members.data();
+      options.tag = tag;
+    }
+    options.rank = comm.rank;
+    options.size = comm.size;
+    options.device = comm.device;
+    options.max_sms = comm.config.max_blocks;
+    options.name = name.c_str();
+    options.interface_name = interface.c_str();
+    // No exception may pass through Tutti. The wait goes on, and the action is tried again.
+    options.progress = [](void* /*context*/) {
+      if (while_waiting) guarded("a wait", std::cref(*while_waiting));
+    };
+    tutti_team_t* made = nullptr;
+    tutti_request_t* formed = nullptr;
+    check(tutti_team_create_async(&options, &made, &formed));
+    team.reset(made);
+    request.reset(formed);
+  }
+
+  void prepare() {
+    tutti_request_t* prepared = nullptr;
+    check(tutti_team_prepare_async(team.get(), TUTTI_MEMORY_CUDA, &prepared));
+    request.reset(prepared);
+  }
+
+  void heed_stop() const {
+    if (owner.is_stopped) tutti_team_abort(team.get());
+  }
+
+  const ncclComm& owner;
+  Team team{nullptr, tutti_team_destroy};
+  Request request{nullptr, tutti_request_free};
+};
+
+void adopt(ncclComm& comm, Team& team) {
+  log(Level::info, text("comm ", &comm, " \"", name_of(comm), "\" rank ", comm.rank, " nranks ",
+                        comm.size, " cudaDev ", comm.device, " - Init COMPLETE"));
+  const std::scoped_lock lock(comm.mutex);
+  if (comm.is_stopped) fail(ncclInvalidUsage, "comm was aborted");
+  comm.team = team.release();
+}
+
 }  // namespace
 
 Communicator new_communicator(int rank, int size, int device, Config config, uint64_t key) {
@@ -117,71 +178,29 @@ WhileWaiting::WhileWaiting(std::function<void()> action)
 
 WhileWaiting::~WhileWaiting() { while_waiting = outer_; }
 
-// NCCL has no deadlines, and its callers keep their own, some of them hours long. They also take
-// whatever a stream has finished for good.
-tutti_team_options_t options_for(const ncclComm& comm) {
-  tutti_team_options_t options = tutti_team_defaults();
-  options.flags = TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS;
-  options.rank = comm.rank;
-  options.size = comm.size;
-  options.device = comm.device;
-  options.max_sms = comm.config.max_blocks;
-  // No exception may pass through Tutti. The wait goes on, and the action is tried again.
-  options.progress = [](void* /*context*/) {
-    if (while_waiting) guarded("a wait", std::cref(*while_waiting));
-  };
-  return options;
-}
-
-Team form_team(const ncclComm& owner, const tutti_team_options_t& options,
-               const std::function<void(tutti_team_t*)>& then) {
-  const std::string interface = interface_name();
-  tutti_team_options_t whole = options;
-  whole.interface_name = interface.c_str();
-  tutti_team_t* made = nullptr;
-  tutti_request_t* formed = nullptr;
-  check(tutti_team_create_async(&whole, &made, &formed));
-  Team team(made, tutti_team_destroy);
-  const std::unique_ptr<tutti_request_t, decltype(&tutti_request_free)> request(formed,
-                                                                                tutti_request_free);
-  const WhileWaiting heeds_stop([&] {
-    if (owner.is_stopped) tutti_team_abort(made);
-  });
-  check(tutti_wait(formed));
-  then(made);
-  return team;
-}
-
-void on_side_team(const ncclComm& comm, SideTeam purpose,
+void on_side_team(ncclComm& comm, SideTeam purpose,
                   const std::function<void(tutti_team_t*)>& then) {
-  std::vector<int32_t> members(comm.size);
-  std::iota(members.begin(), members.end(), 0);
-  const std::string name = name_of(comm) + " (set-up)";
-  tutti_team_options_t options = options_for(comm);
-  options.parent = comm.team;
-  options.members = members.data();
-  options.tag = static_cast<uint64_t>(purpose);
-  options.name = name.c_str();
-  form_team(comm, options, then);
+  Joining all{&comm, &comm, {}, std::vector<int32_t>(comm.size)};
+  std::iota(all.members.begin(), all.members.end(), 0);
+  const NewTeam side(all, " (set-up)", static_cast<uint64_t>(purpose));
+  const WhileWaiting heeds_stop([&] { side.heed_stop(); });
+  check(tutti_wait(side.request.get()));
+  then(side.team.get());
 }
 
-void set_up(ncclComm& comm, const ncclComm& owner, tutti_team_options_t options) try {
-  const std::string name = name_of(comm);
-  options.name = name.c_str();
-  const std::shared_future<void> loaded =
-      start_thread(comm.shared_from_this(), [&comm] { gpu::prepare(comm.device); });
-  Team team = form_team(owner, options, [](tutti_team_t* formed) {
-    check(tutti_team_prepare(formed, TUTTI_MEMORY_CUDA));
-  });
-  loaded.get();
-  log(Level::info, text("comm ", &comm, " \"", name, "\" rank ", comm.rank, " nranks ", comm.size,
-                        " cudaDev ", comm.device, " - Init COMPLETE"));
-  const std::scoped_lock lock(comm.mutex);
-  if (comm.is_stopped) fail(ncclInvalidUsage, "comm was aborted");
-  comm.team = team.release();
-} catch (...) {
-  note_failure(comm, current_failure());
-  throw;
+void set_up(std::span<const Joining> all) {
+  std::deque<NewTeam> teams;
+  try {
+    for (const Joining& each : all) teams.emplace_back(each).prepare();
+    for (const Joining& each : all) gpu::prepare(each.comm->device);
+    const WhileWaiting heeds_stop([&] { std::ranges::for_each(teams, &NewTeam::heed_stop); });
+    for (const NewTeam& each : teams) check(tutti_wait(each.request.get()));
+  } catch (...) {
+    for (const Joining& each : all) note_failure(*each.comm, current_failure());
+    for (const NewTeam& each : teams) tutti_team_abort(each.team.get());
+    throw;
+  }
+  for (size_t i = 0; i < all.size(); ++i) adopt(*all[i].comm, teams[i].team);
 }
 
 // Between hosts, host memory needs UCX, which an NCCL program's hosts may lack.

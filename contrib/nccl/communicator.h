@@ -9,13 +9,19 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <span>
 #include <vector>
 
-#include "elementwise.h"
 #include "settings.h"
 #include "status.h"
 
 namespace tutti::drop_in {
+
+// A PreMulSum's factor, which has the type of the data.
+struct Scalar {
+  uint64_t bits = 0;
+  const void* on_device = nullptr;  // in place of those
+};
 
 struct PreMulSum {
   ncclDataType_t type;
@@ -26,8 +32,7 @@ struct Window {
   ncclWindow_t handle = nullptr;  // the real library's, or else this struct's address
   void* data = nullptr;
   tutti_registration_t* registration = nullptr;
-  std::shared_ptr<void> allocation;  // which the peers have mapped for as long as that lasts
-  bool is_deregistered = false;
+  std::shared_ptr<void> allocation;  // no other buffer may take its address while that lasts
 };
 
 }  // namespace tutti::drop_in
@@ -73,6 +78,7 @@ namespace tutti::drop_in {
 
 using Communicator = std::shared_ptr<ncclComm>;
 using Team = std::unique_ptr<tutti_team_t, decltype(&tutti_team_destroy)>;
+using Request = std::unique_ptr<tutti_request_t, decltype(&tutti_request_free)>;
 
 Communicator new_communicator(int rank, int size, int device, Config config, uint64_t key);
 // The other ranks of the same communicator in this process, and this one.
@@ -105,17 +111,22 @@ class WhileWaiting {
   std::function<void()>* outer_;
 };
 
-// For a team like that of `comm`. The caller says who its ranks are.
-tutti_team_options_t options_for(const ncclComm& comm);
-// Forms a team and runs `then` on it. Stopping `owner` ends both.
-Team form_team(const ncclComm& owner, const tutti_team_options_t& options,
-               const std::function<void(tutti_team_t*)>& then);
-// The same for a team of all ranks of `comm`, which works whatever state their own is in.
+// Runs `then` on a new team of all ranks of `comm`, which works whatever state their own is in.
+// Stopping `comm` ends it.
 enum class SideTeam : uint8_t { for_real_library = 1, after_revoke };
-void on_side_team(const ncclComm& comm, SideTeam purpose,
-                  const std::function<void(tutti_team_t*)>& then);
-// Gives `comm` its team, ready for any call or capture.
-void set_up(ncclComm& comm, const ncclComm& owner, tutti_team_options_t options);
+void on_side_team(ncclComm& comm, SideTeam purpose, const std::function<void(tutti_team_t*)>& then);
+
+// Who a new communicator's ranks are: those with the `id`, or else `members` of the `owner`.
+// Stopping the owner ends the wait for them.
+struct Joining {
+  ncclComm* comm;
+  const ncclComm* owner;
+  std::optional<ncclUniqueId> id;
+  std::vector<int32_t> members;
+};
+// Gives each its team, ready for any collective or capture. They form together, so they may be
+// ranks of each other. As in NCCL, they also fail together.
+void set_up(std::span<const Joining> all);
 
 void allgather_bytes(tutti_team_t* team, int device, const void* mine, void* all, size_t bytes);
 template <class T>

@@ -11,6 +11,7 @@ namespace {
 // What a group holds for one communicator.
 struct Part {
   Communicator comm;
+  std::optional<ncclUniqueId> id;  // of a new one, which has nothing else
   std::vector<std::function<void()>> jobs;
   std::vector<Call> calls;
   bool is_taken = false;  // some thread sees to its calls
@@ -58,7 +59,7 @@ class Helpers {
 };
 
 bool needs_peers(const Part& part) {
-  return !part.jobs.empty() || !new_peers(*part.comm, part.calls).empty();
+  return part.id || !part.jobs.empty() || !new_peers(*part.comm, part.calls).empty();
 }
 
 void meet_peers(Part& part) {
@@ -121,9 +122,15 @@ void issue_all(std::span<Part> parts) {
 
 void run_parts(std::span<Part> parts) {
   Helpers helpers;
+  std::vector<Joining> joining;
   for (Part& each : parts) {
-    if (needs_peers(each)) helpers.start(each.comm, [&each] { meet_peers(each); });
+    if (each.id) {
+      joining.push_back({each.comm.get(), each.comm.get(), each.id});
+    } else if (needs_peers(each)) {
+      helpers.start(each.comm, [&each] { meet_peers(each); });
+    }
   }
+  if (!joining.empty()) set_up(joining);
   helpers.join();
   issue_all(parts);
 }
@@ -209,6 +216,11 @@ ncclResult_t add_call(ncclComm& comm, const Call& call) {
     return ncclSuccess;
   }
   part_for(comm).calls.push_back(call);
+  return end_unless_grouped();
+}
+
+ncclResult_t add_init(ncclComm& comm, const ncclUniqueId& id) {
+  part_for(comm).id = id;
   return end_unless_grouped();
 }
 

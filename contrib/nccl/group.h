@@ -1,8 +1,8 @@
 // The calling thread's group. Nothing starts before its outermost end, and a call outside any group
 // is a group of one.
 //
-// One thread may drive all ranks of a communicator. So whatever waits for a peer gets a thread for
-// each communicator, and whatever does not is done by the caller.
+// One thread may drive all ranks of a communicator. So what can only wait for a peer, such as a
+// split, gets a thread for each communicator. The caller does the rest.
 #pragma once
 
 #include "issue.h"
@@ -11,6 +11,7 @@ namespace tutti::drop_in {
 
 // These give ncclInProgress where a non-blocking communicator has gone on in the background.
 ncclResult_t add_call(ncclComm& comm, const Call& call);
+ncclResult_t add_init(ncclComm& comm, const ncclUniqueId& id);
 // Work that waits for other ranks. A communicator's jobs run in order, and ahead of its calls.
 ncclResult_t add_job(ncclComm& comm, std::function<void()> job);
 // A call on a communicator of the real library's. It is made at once, in a group of that library's

@@ -45,6 +45,10 @@ tutti_call_t translate(const ncclComm& comm, const Call& call) {
   (call.is_message() ? made.peer : made.root) = call.root;
   made.input = buffer(call.input, input_blocks(comm, call));
   made.output = buffer(call.output, gathers ? comm.size : 1);
+  if (const std::optional<Scalar>& scalar = call.scalar) {
+    made.input_scale = scalar->on_device ? scalar->on_device : &scalar->bits;
+    made.flags = scalar->on_device ? TUTTI_CALL_DEVICE_SCALE : 0;
+  }
   return made;
 }
 
@@ -57,42 +61,30 @@ bool has_result(const ncclComm& comm, const Call& call) {
   return call.collective != TUTTI_REDUCE || call.root == comm.rank;
 }
 
-// For a reduction whose input has to be changed first, by `change`, into elements of `type`. It
-// goes in pieces, since a program's allocator may have left little of the GPU's memory.
-void run_from_scratch(const ncclComm& comm, const Call& call, Step change, ncclDataType_t type,
-                      cudaStream_t stream) {
+// In float32. It goes in pieces, since a program's allocator may have left little of the GPU's
+// memory.
+void run_float8_product(const ncclComm& comm, const Call& call, cudaStream_t stream) {
   const size_t blocks = input_blocks(comm, call);
-  const size_t most = std::min(call.count, gpu::kScratchBytes / blocks / size_of(type));
-  const auto scratch = gpu::scratch(comm.device, blocks * most * size_of(type), stream);
-  change.to = scratch.get();
-  change.rows = blocks;
-  change.pitch = call.count;
+  const size_t most = std::min(call.count, gpu::kScratchBytes / blocks / sizeof(float));
+  const auto scratch = gpu::scratch(comm.device, blocks * most * sizeof(float), stream);
+  Step widen{.kind = Step::widen,
+             .type = call.type,
+             .to = scratch.get(),
+             .rows = blocks,
+             .pitch = call.count};
   Call piece = call;
-  piece.type = type;
+  piece.type = ncclFloat32;
   piece.input = scratch.get();
   for (size_t first = 0; first < call.count; first += most) {
-    const size_t offset = first * size_of(call.type);
-    void* const output =
-        has_result(comm, call) ? static_cast<std::byte*>(call.output) + offset : nullptr;
-    change.from = static_cast<const std::byte*>(call.input) + offset;
-    change.count = piece.count = std::min(most, call.count - first);
-    gpu::run(comm.device, change, stream);
-    const bool narrows = output && type != call.type;
-    piece.output = narrows ? scratch.get() + (blocks > 1 ? comm.rank * piece.bytes() : 0) : output;
+    widen.from = static_cast<const std::byte*>(call.input) + first;
+    widen.count = piece.count = std::min(most, call.count - first);
+    gpu::run(comm.device, widen, stream);
+    piece.output = scratch.get() + (blocks > 1 ? comm.rank * piece.bytes() : 0);
     run_as_it_is(comm, piece, stream);
-    if (narrows)
-      gpu::run(comm.device, {Step::narrow, call.type, piece.output, output, piece.count}, stream);
+    if (!has_result(comm, call)) continue;
+    void* const output = static_cast<std::byte*>(call.output) + first;
+    gpu::run(comm.device, {Step::narrow, call.type, piece.output, output, piece.count}, stream);
   }
-}
-
-// Each rank multiplies its own input, and rounds as NCCL does.
-void run_premultiplied(const ncclComm& comm, Call call, Scalar scalar, cudaStream_t stream) {
-  const Step multiply{Step::scale, call.type, call.input, call.output, call.count, scalar};
-  if (call.collective != TUTTI_ALLREDUCE)
-    return run_from_scratch(comm, call, multiply, call.type, stream);
-  gpu::run(comm.device, multiply, stream);
-  call.input = call.output;
-  run_as_it_is(comm, call, stream);
 }
 
 // NCCL's sum wraps before it is divided, where Tutti's own average is exact.
@@ -100,17 +92,16 @@ void run_integer_average(const ncclComm& comm, Call call, cudaStream_t stream) {
   call.op = ncclSum;
   run_as_it_is(comm, call, stream);
   if (!has_result(comm, call)) return;
-  gpu::run(comm.device,
-           {Step::divide, call.type, call.output, call.output, call.count, {}, comm.size}, stream);
+  gpu::run(comm.device, {Step::divide, call.type, call.output, call.output, call.count, comm.size},
+           stream);
 }
 
 void run_collective(const ncclComm& comm, const Call& call, cudaStream_t stream) {
   // Ahead of the launch, as NCCL itself does before CUDA 12.3.
   if (call.launched) gpu::record(comm.device, call.launched, stream);
-  if (call.scalar) return run_premultiplied(comm, call, *call.scalar, stream);
   if (call.op == ncclAvg && call.type <= ncclUint64) return run_integer_average(comm, call, stream);
   if (call.op == ncclProd && call.type >= ncclFloat8e4m3)
-    return run_from_scratch(comm, call, {Step::widen, call.type}, ncclFloat32, stream);
+    return run_float8_product(comm, call, stream);
   run_as_it_is(comm, call, stream);
 }
 
@@ -121,8 +112,7 @@ tutti_status_t start_together(const ncclComm& comm, std::span<const tutti_call_t
   const tutti_status_t status =
       tutti_prepare(comm.team, messages.data(), messages.size(), &request);
   if (status != TUTTI_OK) return status;
-  const std::unique_ptr<tutti_request_t, decltype(&tutti_request_free)> owned(request,
-                                                                              tutti_request_free);
+  const Request owned(request, tutti_request_free);
   return tutti_start(request, stream);
 }
 

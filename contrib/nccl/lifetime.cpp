@@ -31,13 +31,6 @@ void check_place(int rank, int size) {
     fail(ncclInvalidUsage, "Tutti takes up to ", TUTTI_MOST_RANKS, " ranks, and not ", size);
 }
 
-void join(ncclComm& comm, const ncclComm& owner, const ncclUniqueId& id) {
-  const auto as_tutti = std::bit_cast<tutti_id_t>(id);
-  tutti_team_options_t options = options_for(comm);
-  options.id = &as_tutti;
-  set_up(comm, owner, options);
-}
-
 ncclResult_t init(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank, int device,
                   const ncclConfig_t* config) {
   required(handle, "comm") = nullptr;
@@ -48,7 +41,7 @@ ncclResult_t init(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank
   });
   ncclComm& comm = *new_communicator(rank, size, device, Config(config), key_from(id));
   *handle = &comm;
-  return add_job(comm, [&comm, id] { join(comm, comm, id); });
+  return add_init(comm, id);
 }
 
 Config config_of_child(const ncclComm& parent, const ncclConfig_t* given) {
@@ -60,12 +53,11 @@ Config config_of_child(const ncclComm& parent, const ncclConfig_t* given) {
 
 // As in NCCL, the caller gets a child only once it is ready, and an abort of the parent ends the
 // wait for it.
-template <class SetUp>
-ncclComm_t bear(const Communicator& child, SetUp set_up_child) try {
-  set_up_child();
-  return child.get();
+ncclComm_t bear(const Joining& child) try {
+  set_up({&child, 1});
+  return child.comm;
 } catch (...) {
-  abort(*child);
+  abort(*child.comm);
   throw;
 }
 
@@ -74,15 +66,12 @@ ncclComm_t child_of(const ncclComm& parent, const std::vector<int32_t>& members,
   const auto rank = static_cast<int>(std::ranges::find(members, parent.rank) - members.begin());
   const Communicator child =
       new_communicator(rank, static_cast<int>(members.size()), parent.device, config, key);
-  tutti_team_options_t options = options_for(*child);
-  options.parent = parent.team;
-  options.members = members.data();
-  return bear(child, [&] { set_up(*child, parent, options); });
+  return bear({child.get(), &parent, {}, members});
 }
 
 // A revoked communicator's own team has failed.
 template <class T>
-std::vector<T> ask_all_ranks(const ncclComm& comm, const T& mine) {
+std::vector<T> ask_all_ranks(ncclComm& comm, const T& mine) {
   if (comm.phase != ncclComm::Phase::revoked) return allgather(comm.team, comm.device, mine);
   std::vector<T> all;
   on_side_team(comm, SideTeam::after_revoke,
@@ -111,7 +100,7 @@ ncclComm_t grow(ncclComm& parent, int size, const std::optional<ncclUniqueId>& m
   const ncclUniqueId id = found->value_or(ncclUniqueId{});
   const Communicator child =
       new_communicator(parent.rank, size, parent.device, config, key_from(id));
-  return bear(child, [&] { join(*child, parent, id); });
+  return bear({child.get(), &parent, id});
 }
 
 // Tutti's abort reaches all ranks, which are about to do the same.

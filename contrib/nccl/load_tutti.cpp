@@ -39,7 +39,8 @@ TUTTI_STATUS(tutti_id_create, (id), tutti_id_t* id)
 TUTTI_STATUS(tutti_id_create_for_hosts, (interface, id), const char* interface, tutti_id_t* id)
 TUTTI_STATUS(tutti_team_create_async, (options, team, formed), const tutti_team_options_t* options,
              tutti_team_t** team, tutti_request_t** formed)
-TUTTI_STATUS(tutti_team_prepare, (team, memory), tutti_team_t* team, tutti_memory_t memory)
+TUTTI_STATUS(tutti_team_prepare_async, (team, memory, prepared), tutti_team_t* team,
+             tutti_memory_t memory, tutti_request_t** prepared)
 TUTTI_STATUS(tutti_team_connect, (team, peers, count, memory), tutti_team_t* team,
              const int32_t* peers, size_t count, tutti_memory_t memory)
 TUTTI_STATUS(tutti_team_destroy, (team), tutti_team_t* team)
@@ -58,7 +59,7 @@ TUTTI_STATUS(tutti_alloc, (device, bytes, data), int32_t device, size_t bytes, v
 TUTTI_STATUS(tutti_free, (data), void* data)
 TUTTI_STATUS(tutti_register, (team, data, bytes, registration), tutti_team_t* team, void* data,
              size_t bytes, tutti_registration_t** registration)
-TUTTI_STATUS(tutti_deregister, (team, registration), tutti_team_t* team,
+TUTTI_STATUS(tutti_deregister_local, (team, registration), tutti_team_t* team,
              tutti_registration_t* registration)
 TUTTI_STATUS(tutti_copy, (pieces, count), const tutti_piece_t* pieces, size_t count)
 // NOLINTEND(bugprone-macro-parentheses, readability-inconsistent-declaration-parameter-name)

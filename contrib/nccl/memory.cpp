@@ -3,7 +3,6 @@
 // A window is registered twice. Tutti's registration makes collectives on it zero-copy. The real
 // library's gives the handle, since the program's kernels may read the fields behind that.
 #include <algorithm>
-#include <array>
 
 #include "gpu.h"
 #include "group.h"
@@ -33,27 +32,6 @@ std::shared_ptr<void> allocation_of(const void* data, size_t bytes) {
   return offset < size && bytes <= size - offset ? allocation : nullptr;
 }
 
-// NCCL's deregistration is local, and Tutti's collective. So a window keeps its memory, which no
-// other buffer may take the address of, until all ranks are here again and have deregistered it.
-void release_deregistered(ncclComm& comm) {
-  std::vector<Window*> registered;
-  std::array<bool, 256> mine{};  // a team's most
-  std::unique_lock lock(comm.mutex);
-  for (Window& each : comm.windows) {
-    if (!each.registration) continue;
-    mine.at(registered.size()) = each.is_deregistered;
-    registered.push_back(&each);
-  }
-  lock.unlock();
-  const auto all = allgather(comm.team, comm.device, mine);
-  for (size_t i = 0; i < registered.size(); ++i) {
-    if (!std::ranges::all_of(all, [&](const auto& each) { return each[i]; })) continue;
-    check(tutti_deregister(comm.team, registered[i]->registration));
-    const std::scoped_lock again(comm.mutex);
-    comm.windows.remove_if([&](const Window& each) { return &each == registered[i]; });
-  }
-}
-
 // Null where it cannot start, as for ranks that share a GPU. The device API then says why.
 ncclComm_t real_if_possible(ncclComm& comm) try {
   return real_of(comm, Asked::by_all_ranks);
@@ -63,7 +41,6 @@ ncclComm_t real_if_possible(ncclComm& comm) try {
 }
 
 ncclWindow_t register_window(ncclComm& comm, void* data, size_t bytes, int flags) {
-  release_deregistered(comm);
   Window window{.data = data, .allocation = allocation_of(data, bytes)};
   if (ncclComm_t real = real_if_possible(comm)) {
     ++comm.forwarded;
@@ -86,9 +63,7 @@ ncclWindow_t register_window(ncclComm& comm, void* data, size_t bytes, int flags
 
 // Under the communicator's lock.
 std::list<Window>::iterator find_window(ncclComm& comm, ncclWindow_t handle) {
-  const auto found = std::ranges::find_if(comm.windows, [&](const Window& each) {
-    return each.handle == handle && !each.is_deregistered;
-  });
+  const auto found = std::ranges::find(comm.windows, handle, &Window::handle);
   if (found == comm.windows.end()) fail(ncclInvalidArgument, "win is no window of comm");
   return found;
 }
@@ -164,9 +139,10 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t handle, ncclWindow_t window) {
     std::unique_lock lock(comm.mutex);
     const auto found = find_window(comm, window);
     const bool is_own = window == reinterpret_cast<ncclWindow_t>(&*found);
-    found->is_deregistered = true;
-    if (!found->registration) comm.windows.erase(found);
+    const Window ended = std::move(*found);
+    comm.windows.erase(found);
     lock.unlock();
+    check(tutti_deregister_local(comm.team, ended.registration));
     if (is_own) {
       const std::scoped_lock again(memory().mutex);
       memory().own_windows.erase(window);

@@ -13,7 +13,7 @@ struct Offer {
   bool can_start;
 };
 
-ncclUniqueId agree_on_id(const ncclComm& comm) {
+ncclUniqueId agree_on_id(ncclComm& comm) {
   Offer mine{};
   std::exception_ptr error;
   try {

@@ -1,10 +1,10 @@
 #include "status.h"
 
-#include <strings.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <cstdio>
 #include <fstream>
 #include <mutex>
@@ -25,18 +25,29 @@ LastError& last_error() {
   return *last;
 }
 
-std::atomic<int> known_level = -1;
+std::atomic<int> known_levels = -1;
 
-Level log_level() {
-  if (known_level < 0) {
-    const std::string word = variable("NCCL_DEBUG");
-    const auto is = [&](const char* name) { return strcasecmp(word.c_str(), name) == 0; };
-    known_level = static_cast<int>(is("version")                              ? Level::version
-                                   : is("warn")                               ? Level::warn
-                                   : is("info") || is("abort") || is("trace") ? Level::info
-                                                                              : Level::none);
-  }
-  return static_cast<Level>(known_level.load());
+std::string in_capitals(std::string words) {
+  std::erase(words, ' ');
+  for (char& each : words) each = static_cast<char>(std::toupper(static_cast<unsigned char>(each)));
+  return words;
+}
+
+// The subsystems are a list, which "^" in front turns round.
+int read_levels() {
+  const std::string word = in_capitals(variable("NCCL_DEBUG"));
+  const int errors = static_cast<int>(Level::version) | static_cast<int>(Level::warn);
+  if (word == "VERSION") return static_cast<int>(Level::version);
+  if (word == "WARN") return errors;
+  if (word != "INFO" && word != "ABORT" && word != "TRACE") return 0;
+  std::string list = in_capitals(variable("NCCL_DEBUG_SUBSYS"));
+  const bool excludes = list.starts_with('^');
+  list = "," + (list.empty() ? "INIT" : list.substr(excludes ? 1 : 0)) + ",";
+  const auto if_picked = [&](const char* name, Level level) {
+    const bool is_listed = std::min(list.find(name), list.find(",ALL,")) != std::string::npos;
+    return is_listed != excludes ? static_cast<int>(level) : 0;
+  };
+  return errors | if_picked(",INIT,", Level::info) | if_picked(",COLL,", Level::call);
 }
 
 std::string host_name() {
@@ -83,9 +94,15 @@ ncclResult_t report(const char* function, const Failure& failure) {
   return failure.result;
 }
 
+bool logs(Level level) {
+  int levels = known_levels.load(std::memory_order_relaxed);
+  if (levels < 0) known_levels = levels = read_levels();
+  return (levels & static_cast<int>(level)) != 0;
+}
+
 // To standard output, as NCCL does.
 void log(Level level, const std::string& line) {
-  if (level > log_level()) return;
+  if (!logs(level)) return;
   const std::string whole = text(host_name(), ":", getpid(), " NCCL ",
                                  level == Level::warn ? "WARN" : "INFO", " Tutti: ", line, "\n");
   if (std::ofstream file(log_file(), std::ios::app); file << whole) return;
@@ -93,7 +110,7 @@ void log(Level level, const std::string& line) {
   std::fflush(stdout);
 }
 
-void forget_log_level() { known_level = -1; }
+void forget_log_level() { known_levels = -1; }
 
 }  // namespace tutti::drop_in
 

@@ -61,9 +61,11 @@ ncclResult_t guarded(const char* function, Body body) noexcept {
   }
 }
 
-enum class Level { none, version, warn, info };
+// The last two are NCCL's INFO, with INIT and with COLL in NCCL_DEBUG_SUBSYS.
+enum class Level { version = 1, warn = 2, info = 4, call = 8 };
+bool logs(Level level);
 void log(Level level, const std::string& line);
-// Makes the next line read NCCL_DEBUG again.
+// Makes the next line read those variables again.
 void forget_log_level();
 
 }  // namespace tutti::drop_in

@@ -1,6 +1,5 @@
 // Collectives, messages and groups through the libnccl drop-in.
 #include <numeric>
-#include <span>
 
 #include "tests/nccl/client.h"
 
@@ -65,7 +64,6 @@ TEST_F(NcclDropIn, RunsEveryCollectiveTypeAndOpInAGraphAtOnceAndOnAStream) {
   }
 }
 
-// Its scratch memory also gives the graph memory nodes, ahead of Tutti's calls and between them.
 TEST_F(NcclDropIn, PreMulSumTakesEachRanksOwnScalarFromTheHostOrAtEachLaunchFromTheDevice) {
   on_devices(3, [](Rank& rank) {
     const CommPtr comm = join_nccl(rank);
@@ -105,26 +103,6 @@ TEST_F(NcclDropIn, PreMulSumTakesEachRanksOwnScalarFromTheHostOrAtEachLaunchFrom
       EXPECT_EQ(ncclAllReduce(all.data(), all.data(), 3, type, op, comm.get(), on),
                 ncclInvalidArgument);
     }
-  });
-}
-
-TEST_F(NcclDropIn, APreMulSumInPlaceIsLongerThanTheScratchMemory) {
-  constexpr int64_t kCount = (1 << 21) + 3;
-  on_devices(2, [](Rank& rank) {
-    const CommPtr comm = join_nccl(rank);
-    const auto stream = new_stream();
-    std::vector<int64_t> numbers(2 * kCount);
-    std::iota(numbers.begin(), numbers.end(), 0);
-    const DeviceArray<int64_t> values(numbers);
-    int64_t factor = rank.rank + 2;
-    ncclRedOp_t op{};
-    ASSERT_NCCL(
-        ncclRedOpCreatePreMulSum(&op, &factor, ncclInt64, ncclScalarHostImmediate, comm.get()));
-    EXPECT_NCCL(ncclReduceScatter(values.data(), values.data() + rank.rank * kCount, kCount,
-                                  ncclInt64, op, comm.get(), stream->handle()));
-    stream->finish();
-    for (int64_t& each : std::span(numbers).subspan(rank.rank * kCount, kCount)) each *= 5;
-    EXPECT_TRUE(values.read() == numbers);
   });
 }
 
@@ -218,23 +196,22 @@ TEST_F(NcclDropIn, AGroupHoldsMoreMessagesThanARequest) {
   });
 }
 
-// tutti_team_prepare connects no pairs in a team of this size.
-TEST_F(NcclDropIn, CapturesAPairsFirstMessageInALargeCommunicator) {
-  if (gpu_count() < 17) GTEST_SKIP() << "it takes 17 GPUs";
-  on_devices(17, [](Rank& rank) {
+// Rank 1 takes no part.
+TEST_F(NcclDropIn, CapturesAPairsFirstMessage) {
+  on_devices(3, [](Rank& rank) {
     const CommPtr comm = join_nccl(rank);
     const auto stream = new_stream();
     const DeviceArray<int> value(1, rank.rank);
-    if (rank.rank % 16 != 0) return;
+    if (rank.rank == 1) return;
     const auto issue = [&] {
       EXPECT_NCCL(rank.rank == 0
-                      ? ncclRecv(value.data(), 1, ncclInt, 16, comm.get(), stream->handle())
+                      ? ncclRecv(value.data(), 1, ncclInt, 2, comm.get(), stream->handle())
                       : ncclSend(value.data(), 1, ncclInt, 0, comm.get(), stream->handle()));
     };
     const auto replay = stream->capture(issue);
     replay();
     stream->finish();
-    EXPECT_THAT(value.read(), ElementsAre(16));
+    EXPECT_THAT(value.read(), ElementsAre(2));
   });
 }
 

@@ -134,5 +134,26 @@ TEST_F(NcclDropIn, NcclsVariablesPickTheInterfaceAlsoFromItsFile) {
   std::remove(path.c_str());
 }
 
+TEST_F(NcclDropIn, NcclsVariablesPickWhatIsLogged) {
+  const std::string path = testing::TempDir() + "nccl-" + std::to_string(getpid()) + ".log";
+  const ScopedVariable file("NCCL_DEBUG_FILE", path);
+  for (const auto& [level, subsystems, has_init, has_call] :
+       {std::tuple("WARN", "ALL", false, false),
+        {"info", "", true, false},
+        {"INFO", "net, coll", false, true},
+        {"INFO", "^NET", true, true}}) {
+    const ScopedVariable debug("NCCL_DEBUG", level);
+    const ScopedVariable picks("NCCL_DEBUG_SUBSYS", subsystems);
+    drop_in::forget_log_level();
+    on_devices(1, [](Rank& rank) { sum_over(join_nccl(rank).get(), 1); });
+    std::string lines;
+    std::getline(std::ifstream(path), lines, '\0');
+    std::remove(path.c_str());
+    EXPECT_EQ(lines.find("Init COMPLETE") != std::string::npos, has_init) << subsystems;
+    EXPECT_EQ(lines.find("ncclAllReduce: sendbuff") != std::string::npos, has_call) << subsystems;
+  }
+  drop_in::forget_log_level();
+}
+
 }  // namespace
 }  // namespace tutti::test
