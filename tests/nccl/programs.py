@@ -15,6 +15,7 @@ from pathlib import Path
 
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 RANK_SUM = SIZE * (SIZE + 1) // 2
+TIMEOUT = timedelta(seconds=float(os.environ.get("TUTTI_TEST_TIMEOUT", "60")))
 # JAX's ranks meet at a port of their own.
 NEXT_PORT = int(os.environ["MASTER_PORT"]) + 1
 
@@ -32,7 +33,7 @@ def pytorch():
     if not dist.is_initialized():
         device = torch.device("cuda", GPU)
         torch.cuda.set_device(device)
-        dist.init_process_group("nccl", device_id=device, timeout=timedelta(seconds=60))
+        dist.init_process_group("nccl", device_id=device, timeout=TIMEOUT)
     return torch, dist
 
 
@@ -161,6 +162,32 @@ def groups():
         dist.destroy_process_group(half)
 
 
+def windows():
+    """Registers and frees in a loop. The GPU has to be free of other work, as its memory counts."""
+    torch, dist = pytorch()
+    backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+
+    def use_a_window(count):
+        pool = torch.cuda.MemPool(backend.mem_allocator)
+        with torch.cuda.use_mem_pool(pool):
+            values = torch.full((count,), RANK + 1.0, device="cuda")
+        backend.register_mem_pool(pool, symm=True)
+        dist.all_reduce(values)
+        assert values.min() == values.max() == RANK_SUM
+        backend.deregister_mem_pool(pool)
+        del values, pool
+        torch.cuda.empty_cache()
+        dist.barrier()
+        time.sleep(0.1)
+        free = torch.cuda.mem_get_info()[0]
+        dist.barrier()
+        return free
+
+    before = use_a_window(2**20)
+    for _ in range(3):
+        assert use_a_window(2**29) > before - 2**30
+
+
 def trainer():
     import torch
     import transformers
@@ -252,6 +279,27 @@ def by_ctypes():
     assert (values == RANK_SUM).all()
     del graph
     assert nccl.ncclCommDestroy(comm) == 0
+
+
+def init_all():
+    """As llama.cpp calls NCCL: one thread drives all ranks. Each process has four of its own."""
+    import torch
+
+    nccl, pointer = ctypes.CDLL("libnccl.so.2"), ctypes.c_void_p
+    gpus, comms = (ctypes.c_int * 4)(*(each % GPUS.value for each in range(4))), (pointer * 4)()
+    values = [torch.full((4096,), each + 1.0, device=gpu) for each, gpu in enumerate(gpus)]
+    streams = [torch.cuda.Stream(gpu) for gpu in gpus]
+    for gpu in gpus:
+        torch.cuda.synchronize(gpu)
+    assert nccl.ncclCommInitAll(comms, 4, gpus) == nccl.ncclGroupStart() == 0
+    for comm, each, stream in zip(map(pointer, comms), values, streams, strict=True):
+        data, stream = pointer(each.data_ptr()), pointer(stream.cuda_stream)
+        assert nccl.ncclAllReduce(data, data, ctypes.c_size_t(4096), 7, 0, comm, stream) == 0
+    assert nccl.ncclGroupEnd() == 0
+    for stream in streams:
+        stream.synchronize()
+    assert all((each == 10).all() for each in values)
+    assert not any(nccl.ncclCommDestroy(pointer(each)) for each in comms)
 
 
 def set_up():

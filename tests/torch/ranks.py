@@ -12,7 +12,11 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-import tutti  # noqa: F401
+
+# "nccl" is for upstream.py under the libnccl drop-in.
+BACKEND = os.environ.get("TUTTI_TEST_BACKEND", "tutti")
+if BACKEND == "tutti":
+    import tutti  # noqa: F401
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that asking for GPUs does not start CUDA
 GPUS = torch.cuda.device_count()
@@ -32,7 +36,7 @@ def start_method():
     return "spawn" if has_cuda else "fork"
 
 
-def start_group(backend="tutti", prefix=None, **options):
+def start_group(backend=BACKEND, prefix=None, **options):
     """Replaces the default group. Unless there is a `prefix`, its part of the store is new."""
     if dist.is_initialized():
         dist.destroy_process_group()

@@ -47,7 +47,8 @@ def test_a_missing_command_is_named():
     ("module", "names"),
     [
         ("torch", "ddp fsdp2 tensor_parallel pipeline premul_sum groups graphs"),
-        ("torch", "by_ctypes"),
+        ("torch", "by_ctypes init_all"),
+        ("torch", "windows"),
         ("torch", "allocating_graph"),
         ("transformers", "trainer"),
         ("cupy", "cupy"),

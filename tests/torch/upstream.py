@@ -2,6 +2,7 @@
 
 Runs the c10d tests that come with PyTorch on four ranks of a tutti group. They pick themselves by
 the backend's name, so the argument says whose tests to take. Ranks may share a GPU. They need expecttest.
+With TUTTI_TEST_BACKEND=nccl the group is PyTorch's own, for a run under the libnccl drop-in.
 """
 
 import collections
