@@ -190,15 +190,28 @@ void on_side_team(ncclComm& comm, SideTeam purpose,
 
 void set_up(std::span<const Joining> all) {
   std::deque<NewTeam> teams;
+  std::optional<Failure> first;
+  const auto give_up = [&](const Failure& failure) {
+    if (!first) first = failure;
+    for (const NewTeam& each : teams) tutti_team_abort(each.team.get());
+  };
   try {
     for (const Joining& each : all) teams.emplace_back(each).prepare();
     for (const Joining& each : all) gpu::prepare(each.comm->device);
-    const WhileWaiting heeds_stop([&] { std::ranges::for_each(teams, &NewTeam::heed_stop); });
+    const WhileWaiting watches_all([&] {
+      for (const NewTeam& each : teams) {
+        each.heed_stop();
+        const tutti_status_t status = tutti_team_status(each.team.get());
+        if (status < 0) give_up(failure_of(status));
+      }
+    });
     for (const NewTeam& each : teams) check(tutti_wait(each.request.get()));
   } catch (...) {
-    for (const Joining& each : all) note_failure(*each.comm, current_failure());
-    for (const NewTeam& each : teams) tutti_team_abort(each.team.get());
-    throw;
+    give_up(current_failure());
+  }
+  if (first) {
+    for (const Joining& each : all) note_failure(*each.comm, *first);
+    throw Failure(*first);
   }
   for (size_t i = 0; i < all.size(); ++i) adopt(*all[i].comm, teams[i].team);
 }

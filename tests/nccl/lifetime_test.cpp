@@ -85,6 +85,20 @@ TEST_F(NcclDropIn, AnAbortEndsASetUpThatWaitsAndThePeersHearOfIt) {
   });
 }
 
+// The two have different ids, and would each wait for a rank that never comes.
+TEST_F(NcclDropIn, AnAbortEndsAllSetUpsOfItsGroup) {
+  on_devices(1, [](Rank& rank) {
+    ncclComm_t comms[2] = {};
+    ncclConfig_t config = non_blocking();
+    ncclGroupStart();
+    for (ncclComm_t& each : comms) ncclCommInitRankConfig(&each, 2, shared_id(rank), 0, &config);
+    EXPECT_EQ(ncclGroupEnd(), ncclInProgress);
+    EXPECT_NCCL(ncclCommAbort(comms[1]));
+    EXPECT_EQ(outcome_of(comms[0]), ncclInvalidUsage);
+    EXPECT_NCCL(ncclCommAbort(comms[0]));
+  });
+}
+
 TEST_F(NcclDropIn, ARankThatNeverJoinsIsNamed) {
   const ScopedVariable deadline("TUTTI_TIMEOUT", "1");
   on_devices(1, [](Rank& rank) {
