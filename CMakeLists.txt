@@ -23,6 +23,7 @@ endif()
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig)
 include(cmake/hwloc.cmake)
+include(cmake/nettle.cmake)
 include(cmake/cuda.cmake)
 include(cmake/network.cmake)
 

@@ -40,11 +40,13 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build pkgconf libhwloc-dev libfmt-dev libcli11-dev \
-    nlohmann-json3-dev libgtest-dev libgmock-dev libucx-dev libpmix-dev
+    nlohmann-json3-dev nettle-dev libgtest-dev libgmock-dev libucx-dev libpmix-dev
 }
 
-# For the Open MPI component, and the programs that test it.
-install_mpi_packages() { install_packages libopenmpi-dev openmpi-bin python3-mpi4py hpcc iproute2; }
+# For the Open MPI component, the programs that test it, and the tests of launchers.
+install_mpi_packages() {
+  install_packages libopenmpi-dev openmpi-bin python3-mpi4py hpcc iproute2 mpich
+}
 
 # For the sanitizers: clang compiles them in half of g++'s time. llvm names the lines in a report.
 install_clang_packages() { install_packages clang-22 libclang-rt-22-dev llvm-22; }

@@ -78,17 +78,17 @@ std::string variable(const char* name) {
 
 std::string interface_name() {
   const std::string list = variable("NCCL_SOCKET_IFNAME");
-  if (!from_environment("TUTTI_INTERFACE").empty()) return "";
+  if (list.empty() || !from_environment("TUTTI_INTERFACE").empty()) return "";
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) fail(ncclSystemError, "cannot list the network interfaces");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owned(first, freeifaddrs);
   std::string loopback;
   for (const ifaddrs* each = first; each; each = each->ifa_next) {
-    if (!has_address(*each) || !is_picked(list.empty() ? "ib" : list, each->ifa_name)) continue;
-    if ((each->ifa_flags & IFF_LOOPBACK) == 0) return each->ifa_name;
+    if (!has_address(*each) || !is_picked(list, each->ifa_name)) continue;
+    if ((each->ifa_flags & IFF_LOOPBACK) == 0) return "";
     loopback = each->ifa_name;
   }
-  if (!loopback.empty() || list.empty()) return loopback;
+  if (!loopback.empty()) return loopback;
   fail(ncclInvalidUsage, "NCCL_SOCKET_IFNAME is \"", list,
        "\", and this host has no such interface that is up and has an address");
 }

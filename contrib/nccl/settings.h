@@ -10,7 +10,7 @@ namespace tutti::drop_in {
 // From the environment, or else from NCCL's files of settings. "" where it is not set.
 std::string variable(const char* name);
 
-// The one that NCCL_SOCKET_IFNAME picks, or else InfiniBand's, as in NCCL. "" leaves it to Tutti.
+// Loopback, if NCCL_SOCKET_IFNAME picks only that. Otherwise "": Tutti heeds the variable itself.
 std::string interface_name();
 
 struct Config {

@@ -250,8 +250,8 @@ static inline tutti_team_options_t tutti_team_defaults(void) {
 }
 
 /* Makes a team, and waits until all of its ranks have joined. With NULL for `options`, the ranks
- * are those of the launcher: `tutti_run`, torchrun, mpirun or srun. With no launcher the team has
- * one rank. On an error `*team` is NULL. */
+ * are those of the launcher: `tutti_run`, torchrun, mpirun, mpiexec or srun. With no launcher the
+ * team has one rank. On an error `*team` is NULL. */
 TUTTI_API tutti_status_t tutti_team_create(const tutti_team_options_t* options,
                                            tutti_team_t** team);
 
@@ -297,9 +297,9 @@ TUTTI_API tutti_status_t tutti_team_abort(tutti_team_t* team);
  * Ask it before you trust the output of a call on a stream or in a graph. */
 TUTTI_API tutti_status_t tutti_team_status(const tutti_team_t* team);
 
-/* Lists the ranks that have neither died nor destroyed the team, in order, as `options.members`
- * takes them. `ranks` has room for the team's size, and `*count` is set to their number. Across
- * hosts it may wait for some seconds. */
+/* Lists the ranks that have not died, destroyed the team or been cut off, in order, for
+ * `options.members`. `ranks` has room for the team's size, and `*count` is set to their number.
+ * Across hosts it may take seconds, and after a partition it fails on all sides but one. */
 TUTTI_API tutti_status_t tutti_team_survivors(const tutti_team_t* team, int32_t* ranks,
                                               int32_t* count);
 

@@ -33,7 +33,7 @@ Membership read_membership(const tutti_team_options_t& given, Team* parent,
   }
   Membership membership{given.rank, given.size, 0, given.bootstrap};
   if (given.id && spans_hosts(*given.id)) {
-    meet_at(*given.id, membership);
+    meet_at(*given.id, membership, settings.timeout);
   } else if (given.id) {
     membership.key = key_of(*given.id);
   }
@@ -86,6 +86,7 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
                              const Error& why) { call(context, why.status(), why.what()); };
   }
   options.membership = read_membership(given, parent, settings);
+  if (!parent) options.membership.secret = settings.secret;
   options.name = fmt::format("{:.100}", given.name ? given.name : world ? "world" : "unnamed");
   const std::vector<TransportTraits> traits = default_platform().traits();
   try {

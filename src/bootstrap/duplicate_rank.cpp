@@ -23,7 +23,7 @@ bool has_two_starters_on_a_host(const Membership& membership,
                                 std::span<const OobMessage> starters) {
   std::map<uint64_t, std::string_view> by_host;
   for (int rank = 0; rank < membership.size; ++rank) {
-    const uint64_t host = membership.addresses.empty() ? 0 : membership.addresses[rank].host;
+    const uint64_t host = membership.addresses.empty() ? 0 : membership.addresses[rank].machine;
     const std::string_view starter = starters[rank].body;
     if (by_host.try_emplace(host, starter).first->second != starter) return true;
   }

@@ -8,6 +8,8 @@
 #include <map>
 #include <ranges>
 
+#include "bootstrap/interfaces.h"
+#include "bootstrap/listener.h"
 #include "support/error.h"
 #include "support/resources.h"
 
@@ -17,9 +19,11 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Address {
-  char magic[16] = "tutti-id-2";
-  uint64_t key = 0;
-  IpAddress endpoint;
+  char magic[12] = "tutti-id-3";
+  char secret[24]{};
+  PackedAddress endpoints[5];
+
+  Secret whole_secret() const { return derive_secret({}, {secret, sizeof secret}); }
 };
 static_assert(sizeof(Address) <= sizeof(tutti_id_t));
 
@@ -40,11 +44,13 @@ int32_t take_number(std::string& message) {
 
 class Server {
  public:
-  explicit Server(const IpAddress& at) : listener_(at) {}
-
-  Address address(const IpAddress& at) const {
-    return {.key = key_, .endpoint = at.with_port(listener_.port())};
+  explicit Server(std::span<const IpAddress> addresses) : listener_(addresses) {
+    std::memcpy(address_.secret, random_secret().data(), sizeof address_.secret);
+    std::ranges::transform(listener_.endpoints(), address_.endpoints,
+                           [](const IpAddress& each) { return PackedAddress(each); });
   }
+
+  const Address& address() const { return address_; }
 
   void run() {
     pthread_setname_np(pthread_self(), "tutti-id");
@@ -72,7 +78,8 @@ class Server {
 
   // A handshake that is yet to come wakes nothing, so the naps are short after any news.
   void sleep() {
-    std::vector<pollfd> states{{listener_.socket(), POLLIN}};
+    std::vector<pollfd> states;
+    for (const int socket : listener_.sockets()) states.push_back({socket, POLLIN});
     for (const Rank& each : ranks_ | std::views::values) {
       states.push_back({each.connection.socket(),
                         static_cast<short>(each.connection.flushed() ? POLLIN : POLLIN | POLLOUT)});
@@ -82,12 +89,14 @@ class Server {
   }
 
   void accept() {
-    for (Listener::Incoming& each : listener_.take(key_, kServer)) {
+    for (Listener::Incoming& each : listener_.take(0, kServer)) {
+      Connection connection(std::move(each.socket), *each.handshake, address_.whole_secret());
+      if (connection.ended()) continue;
       const int32_t number = each.handshake->from;
       if (ranks_.contains(number))
         give_up(TUTTI_ERROR_MISMATCH,
                 fmt::format("rank {} is claimed twice; an id serves one team", number));
-      Rank& rank = ranks_.emplace(number, Rank{Connection(std::move(each.socket))})->second;
+      Rank& rank = ranks_.emplace(number, Rank{std::move(connection)})->second;
       if (!failure_.empty()) rank.connection.send(failure_);
     }
   }
@@ -141,7 +150,7 @@ class Server {
   }
 
   Listener listener_;
-  const uint64_t key_ = random_word();
+  Address address_;
   std::multimap<int32_t, Rank> ranks_;
   int32_t size_ = 0;      // as the first rank has it
   int32_t expected_ = 0;  // the most that any rank has
@@ -154,22 +163,25 @@ class Server {
 // One rank's end. Its errors pass through the bootstrap's callbacks as exceptions.
 class Client {
  public:
-  Client(const Address& server, const Membership& membership)
-      : where_("the process that made the id, at " + server.endpoint.text()),
-        connection_(server.endpoint, {.key = server.key, .from = membership.rank, .to = kServer}),
+  Client(const Address& server, const Membership& membership, double timeout)
+      : secret_(server.whole_secret()),
+        probe_(unpack(server.endpoints), timeout, /*is_other_host=*/false),
+        rank_(membership.rank),
         size_(membership.size) {}
 
   std::string awaited() const { return awaited_.empty() ? where_ : awaited_; }
 
   tutti_status_t start(const void* mine, void* all, size_t bytes) {
     all_ = {static_cast<char*>(all), bytes * size_};
-    connection_.send(pack(size_, {static_cast<const char*>(mine), bytes}));
+    unsent_ = pack(size_, {static_cast<const char*>(mine), bytes});
     return TUTTI_OK;
   }
 
   tutti_status_t test() {
-    connection_.pump();
-    while (std::optional<std::string> message = connection_.receive()) {
+    if (!connection_ && !connect()) return TUTTI_IN_PROGRESS;
+    if (!unsent_.empty()) connection_->send(std::exchange(unsent_, ""));
+    connection_->pump();
+    while (std::optional<std::string> message = connection_->receive()) {
       const auto status = static_cast<tutti_status_t>(take_number(*message));
       if (status < 0) throw Error(status, *message);
       if (status == TUTTI_IN_PROGRESS) {
@@ -181,15 +193,35 @@ class Client {
       message->copy(all_.data(), all_.size());
       return TUTTI_OK;
     }
-    if (!connection_.ended() && !connection_.is_silent()) return TUTTI_IN_PROGRESS;
-    fail(TUTTI_ERROR_PEER,
-         "cannot reach {} ({}); it has to run until the team has formed, and an id serves one team",
-         where_, connection_.ended() ? connection_.why_ended() : "no answer");
+    if (!connection_->ended()) return TUTTI_IN_PROGRESS;
+    give_up(fmt::format("{} ({})", where_, connection_->last_error()));
   }
 
  private:
-  std::string where_;
-  Connection connection_;
+  [[noreturn]] static void give_up(std::string_view where) {
+    fail(TUTTI_ERROR_PEER,
+         "cannot reach {}; it has to run until the team has formed, and an id serves one team",
+         where);
+  }
+
+  bool connect() {
+    if (!probe_.is_over()) return false;
+    const std::vector<int>& results = probe_.results();
+    const auto opened = std::ranges::find(results, 0);
+    if (opened == results.end())
+      give_up(where_ + ", at " + describe_failures(probe_.addresses(), results));
+    const IpAddress& server = probe_.addresses()[opened - results.begin()];
+    where_ += ", at " + server.text();
+    connection_.emplace(server, Handshake{.from = rank_, .to = kServer}, secret_);
+    return true;
+  }
+
+  Secret secret_;
+  AddressProbe probe_;
+  std::optional<Connection> connection_;
+  std::string where_ = "the process that made the id";
+  std::string unsent_;
+  int32_t rank_;
   int32_t size_;
   std::span<char> all_;
   std::string awaited_;
@@ -198,15 +230,11 @@ class Client {
 }  // namespace
 
 tutti_id_t make_id_for_hosts(const std::string& interface) {
-  IpAddress at;
-  try {
-    at = address_of_interface(interface);
-  } catch (const Error&) {
-    if (!interface.empty()) throw;
-    at = address_of_interface("lo");
-  }
-  const auto server = std::make_shared<Server>(at);
-  const Address address = server->address(at);
+  std::vector<IpAddress> addresses = find_candidates(interface).addresses;
+  if (addresses.empty()) addresses = find_candidates("lo").addresses;
+  addresses.resize(std::min(addresses.size(), std::size(Address{}.endpoints)));
+  const auto server = std::make_shared<Server>(addresses);
+  const Address address = server->address();
   start_thread([server] {
     try {
       server->run();
@@ -222,10 +250,10 @@ bool spans_hosts(const tutti_id_t& id) {
   return std::memcmp(id.bytes, Address{}.magic, sizeof Address::magic) == 0;
 }
 
-void meet_at(const tutti_id_t& id, Membership& membership) {
+void meet_at(const tutti_id_t& id, Membership& membership, double timeout) {
   Address server;
   std::memcpy(static_cast<void*>(&server), id.bytes, sizeof server);
-  const auto client = std::make_shared<Client>(server, membership);
+  const auto client = std::make_shared<Client>(server, membership, timeout);
   membership.bootstrap = {[](void* context, const void* mine, void* all, size_t bytes) {
                             return static_cast<Client*>(context)->start(mine, all, bytes);
                           },

@@ -1,13 +1,9 @@
 #include "bootstrap/ip_address.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 
-#include <algorithm>
 #include <array>
 #include <cstring>
-#include <optional>
 
 #include "bootstrap/private_socket.h"
 #include "support/error.h"
@@ -15,23 +11,19 @@
 namespace tutti {
 namespace {
 
-// A link-local address means nothing without its own host's number for the interface.
-void consider(const sockaddr* address, std::optional<IpAddress>& best) {
-  if (!address || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) return;
-  IpAddress found;
-  found.v6.sin6_family = address->sa_family;
-  std::memcpy(&found.v6, address, found.length());
-  if (found.family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&found.v6.sin6_addr)) return;
-  if (!best || (best->family() == AF_INET6 && found.family() == AF_INET)) best = found;
-}
+// What precedes an IPv4 address in its IPv6 form.
+constexpr unsigned char kMappedPrefix[12] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 
-bool may_lead_out(const ifaddrs& interface) {
-  const std::string_view name = interface.ifa_name;
-  constexpr std::string_view kBridges[] = {"br-",   "cni",    "docker", "lxcbr",
-                                           "lxdbr", "podman", "virbr"};
-  return (interface.ifa_flags & IFF_LOOPBACK) == 0 &&
-         std::ranges::none_of(kBridges,
-                              [&](std::string_view each) { return name.starts_with(each); });
+IpAddress unpack_one(const PackedAddress& packed) {
+  IpAddress address;
+  if (std::memcmp(packed.bytes, kMappedPrefix, sizeof kMappedPrefix) == 0) {
+    address.v4.sin_family = AF_INET;
+    std::memcpy(&address.v4.sin_addr, packed.bytes + sizeof kMappedPrefix, sizeof(in_addr));
+  } else {
+    address.v6.sin6_family = AF_INET6;
+    std::memcpy(&address.v6.sin6_addr, packed.bytes, sizeof packed.bytes);
+  }
+  return address.with_port(packed.port);
 }
 
 }  // namespace
@@ -46,41 +38,55 @@ IpAddress IpAddress::on_any_address() const {
   return {.v6 = {.sin6_family = v6.sin6_family, .sin6_port = v6.sin6_port}};
 }
 
+bool IpAddress::is_loopback() const {
+  return family() == AF_INET ? ntohl(v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
+                             : IN6_IS_ADDR_LOOPBACK(&v6.sin6_addr);
+}
+
 std::string IpAddress::text() const {
   std::array<char, NI_MAXHOST> host{};
   getnameinfo(get(), length(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   return fmt::format("{} port {}", host.data(), port());
 }
 
-IpAddress resolve(const std::string& host, uint16_t port) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first);
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owned(first, freeaddrinfo);
-  std::optional<IpAddress> best;
-  for (const addrinfo* each = first; each; each = each->ai_next) consider(each->ai_addr, best);
-  if (best) return best->with_port(port);
-  fail(TUTTI_ERROR_SETTING,
-       "cannot find rank 0's host \"{:.100}\" ({}); set MASTER_ADDR to its address", host,
-       error != 0 ? gai_strerror(error) : "it is link-local");
+bool IpAddress::operator==(const IpAddress& other) const {
+  return PackedAddress(*this) == PackedAddress(other);
 }
 
-IpAddress address_of_interface(const std::string& name) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) fail_with_errno("list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owned(first, freeifaddrs);
-  std::optional<IpAddress> best;
-  for (const ifaddrs* each = first; each; each = each->ifa_next) {
-    const bool wanted = name.empty() ? may_lead_out(*each) : name == each->ifa_name;
-    if (wanted && (each->ifa_flags & IFF_UP) != 0) consider(each->ifa_addr, best);
+PackedAddress::PackedAddress(const IpAddress& address) : port(address.port()) {
+  if (address.family() == AF_INET) {
+    std::memcpy(bytes, kMappedPrefix, sizeof kMappedPrefix);
+    std::memcpy(bytes + sizeof kMappedPrefix, &address.v4.sin_addr, sizeof(in_addr));
+  } else {
+    std::memcpy(bytes, &address.v6.sin6_addr, sizeof bytes);
   }
-  if (best) return *best;
-  if (name.empty())
-    fail(TUTTI_ERROR_SETTING,
-         "no network interface leads to other hosts; name one in TUTTI_INTERFACE");
-  fail(TUTTI_ERROR_SETTING,
-       "TUTTI_INTERFACE: this host has no interface \"{:.60}\" that is up and has an address",
-       name);
+}
+
+std::vector<IpAddress> unpack(std::span<const PackedAddress> list) {
+  std::vector<IpAddress> addresses;
+  for (const PackedAddress& each : list) {
+    if (each.port != 0) addresses.push_back(unpack_one(each));
+  }
+  return addresses;
+}
+
+std::optional<IpAddress> address_in(const sockaddr* address) {
+  if (!address || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
+    return std::nullopt;
+  IpAddress found;
+  found.v6.sin6_family = address->sa_family;
+  std::memcpy(&found.v6, address, found.length());
+  if (found.family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&found.v6.sin6_addr)) return std::nullopt;
+  return found;
+}
+
+std::optional<IpAddress> parse_address(const std::string& text, uint16_t port) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (getaddrinfo(text.c_str(), nullptr, &hints, &first) != 0) return std::nullopt;
+  const std::optional<IpAddress> address = address_in(first->ai_addr);
+  freeaddrinfo(first);
+  return address ? std::optional(address->with_port(port)) : std::nullopt;
 }
 
 // Connecting a datagram socket sends nothing.
@@ -92,13 +98,14 @@ IpAddress address_towards(const IpAddress& other) {
   return local_endpoint(probe.number()).with_port(0);
 }
 
+// A socket that listens on all IPv6 addresses also takes IPv4, in the other form.
 IpAddress local_endpoint(int socket) {
   IpAddress own;
   socklen_t length = sizeof own.v6;
   if (getsockname(socket, reinterpret_cast<sockaddr*>(&own.v6), &length) != 0) {
     fail_with_errno("read a socket's address");
   }
-  return own;
+  return unpack_one(PackedAddress(own));
 }
 
 }  // namespace tutti

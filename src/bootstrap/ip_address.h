@@ -1,10 +1,13 @@
-// IP addresses, and which of this host's the other hosts should use.
+// IP addresses as plain values.
 #pragma once
 
 #include <netinet/in.h>
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace tutti {
 
@@ -22,14 +25,27 @@ struct IpAddress {
   IpAddress with_port(uint16_t port) const;
   // The same family and port, on all of this host's addresses.
   IpAddress on_any_address() const;
+  bool is_loopback() const;
   std::string text() const;
+  bool operator==(const IpAddress& other) const;
 };
 
-// The rest throw TUTTI_ERROR_SETTING or TUTTI_ERROR_SYSTEM. IPv4 goes before IPv6.
-IpAddress resolve(const std::string& host, uint16_t port);
-// With an empty name, of the first interface that may lead to other hosts.
-IpAddress address_of_interface(const std::string& name);
-// That from which this host's routes reach `other`.
+// The same in fewer bytes, for lists. With port 0 it stands for none.
+struct PackedAddress {
+  PackedAddress() = default;
+  explicit PackedAddress(const IpAddress& address);
+  bool operator==(const PackedAddress&) const = default;
+
+  unsigned char bytes[16]{};
+  uint16_t port = 0;
+};
+std::vector<IpAddress> unpack(std::span<const PackedAddress> list);
+
+// Nothing for another family, or a link-local address, which means nothing to another host.
+std::optional<IpAddress> address_in(const sockaddr* address);
+std::optional<IpAddress> parse_address(const std::string& text, uint16_t port);
+
+// These throw TUTTI_ERROR_SYSTEM. The first gives that from which this host's routes reach `other`.
 IpAddress address_towards(const IpAddress& other);
 IpAddress local_endpoint(int socket);
 

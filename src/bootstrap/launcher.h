@@ -1,4 +1,5 @@
-// Reads rank, size and job from the variables of torchrun, mpirun or srun, as a team is created.
+// Reads rank, size and job from the variables of torchrun, mpirun, srun or mpiexec, as a team is
+// created.
 #pragma once
 
 #include "bootstrap/membership.h"
@@ -19,8 +20,9 @@ int launched_on_host();
 // Of a list such as "gpu[03-07,11],cpu1".
 std::string first_slurm_host(std::string_view list);
 
-// An allgather through the launcher's PMIx server. Throws TUTTI_ERROR_UNSUPPORTED where there is
-// none.
+// Allgathers through the launcher's PMIx server, and through MPICH's mpiexec. They throw where that
+// is not there. Neither can tell two teams' allgathers apart.
 tutti_bootstrap_t pmix_bootstrap(int size, std::shared_ptr<void>& context);
+tutti_bootstrap_t pmi_bootstrap(int rank, int size, std::shared_ptr<void>& context);
 
 }  // namespace tutti

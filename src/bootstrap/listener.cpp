@@ -11,21 +11,25 @@
 namespace tutti {
 
 std::shared_ptr<Listener> Listener::open(const IpAddress& at) {
-  if (at.port() == 0) return std::make_shared<Listener>(at);
+  if (at.port() == 0) return std::make_shared<Listener>(std::span(&at, 1));
   static std::mutex mutex;
   static auto* const by_port = new std::map<std::pair<pid_t, int>, std::weak_ptr<Listener>>;
   const std::scoped_lock lock(mutex);
   std::weak_ptr<Listener>& known = (*by_port)[{getpid(), at.port()}];
   std::shared_ptr<Listener> listener = known.lock();
-  if (!listener) known = listener = std::make_shared<Listener>(at);
+  if (!listener) known = listener = std::make_shared<Listener>(std::span(&at, 1));
   return listener;
 }
 
-Listener::Listener(const IpAddress& at) : socket_(at.family(), SOCK_STREAM) {
-  socket_.set_option(SOL_SOCKET, SO_REUSEADDR);
-  if (bind(socket_.number(), at.get(), at.length()) == 0 &&
-      listen(socket_.number(), SOMAXCONN) == 0)
-    return;
+Listener::Listener(std::span<const IpAddress> addresses) {
+  for (const IpAddress& each : addresses) listen_on(each);
+}
+
+void Listener::listen_on(const IpAddress& at) {
+  PrivateSocket socket(at.family(), SOCK_STREAM);
+  socket.set_option(SOL_SOCKET, SO_REUSEADDR);
+  if (bind(socket.number(), at.get(), at.length()) == 0 && listen(socket.number(), SOMAXCONN) == 0)
+    return sockets_.push_back(std::move(socket));
   if (errno != EADDRINUSE) fail_with_errno("listen on " + at.text());
   fail(TUTTI_ERROR_SYSTEM,
        "port {}, where the ranks meet, is in use by another program or another rank 0; give all "
@@ -33,14 +37,41 @@ Listener::Listener(const IpAddress& at) : socket_(at.family(), SOCK_STREAM) {
        at.port());
 }
 
+std::vector<IpAddress> Listener::endpoints() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<IpAddress> all;
+  all.reserve(sockets_.size());
+  for (const PrivateSocket& each : sockets_) all.push_back(local_endpoint(each.number()));
+  return all;
+}
+
+std::vector<int> Listener::sockets() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<int> all;
+  all.reserve(sockets_.size());
+  for (const PrivateSocket& each : sockets_) all.push_back(each.number());
+  return all;
+}
+
+// Only ranks that look for their master can be connecting, and they try again.
+void Listener::narrow_to(std::span<const IpAddress> addresses) {
+  const std::scoped_lock lock(mutex_);
+  const IpAddress now = local_endpoint(sockets_.at(0).number());
+  if (now != now.on_any_address()) return;
+  accept_pending();
+  sockets_.clear();
+  for (const IpAddress& each : addresses) listen_on(each.with_port(now.port()));
+}
+
 // Also reads the handshake, once all of it has come.
 bool Listener::is_unwanted(Incoming& incoming, bool crowded) const {
   constexpr std::chrono::seconds kMaxSilence{5};
   const int socket = incoming.socket.number();
   Handshake handshake;
-  if (!incoming.handshake &&
-      recv(socket, &handshake, sizeof handshake, MSG_PEEK) == sizeof handshake &&
-      recv(socket, &handshake, sizeof handshake, 0) == sizeof handshake) {
+  const ssize_t got =
+      incoming.handshake ? -1 : recv(socket, &handshake, sizeof handshake, MSG_PEEK);
+  if (got == 0) return true;  // somebody has only looked whether this host answers
+  if (got == sizeof handshake && recv(socket, &handshake, sizeof handshake, 0) == got) {
     incoming.handshake = handshake;
     if (handshake.magic != Handshake{}.magic) return true;
   }
@@ -55,13 +86,16 @@ bool Listener::is_unwanted(Incoming& incoming, bool crowded) const {
 
 // With no descriptor free, accept fails even where nobody connects.
 void Listener::accept_pending() {
-  for (pollfd state{socket_.number(), POLLIN}; poll(&state, 1, 0) > 0;) {
-    Descriptor accepted(accept4(socket_.number(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!accepted && (errno == EMFILE || errno == ENFILE)) {
-      fail(TUTTI_ERROR_SYSTEM, "cannot take a rank's connection: too many open files (ulimit -n)");
+  for (const PrivateSocket& socket : sockets_) {
+    for (pollfd state{socket.number(), POLLIN}; poll(&state, 1, 0) > 0;) {
+      Descriptor accepted(accept4(socket.number(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!accepted && (errno == EMFILE || errno == ENFILE)) {
+        fail(TUTTI_ERROR_SYSTEM,
+             "cannot take a rank's connection: too many open files (ulimit -n)");
+      }
+      if (!accepted) break;
+      incoming_.push_back({PrivateSocket(std::move(accepted)), Clock::now()});
     }
-    if (!accepted) return;
-    incoming_.push_back({PrivateSocket(std::move(accepted)), Clock::now()});
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <list>
+#include <memory>
 #include <mutex>
 
 #include "bootstrap/connection.h"
@@ -14,10 +15,12 @@ class Listener {
  public:
   // Port 0 takes a free one. With any other, this process's teams share the listener.
   static std::shared_ptr<Listener> open(const IpAddress& at);
-  explicit Listener(const IpAddress& at);
+  explicit Listener(std::span<const IpAddress> addresses);
 
-  int socket() const { return socket_.number(); }
-  uint16_t port() const { return local_endpoint(socket_.number()).port(); }
+  std::vector<IpAddress> endpoints();
+  std::vector<int> sockets();
+  // One that listens on all of the host's addresses keeps only these.
+  void narrow_to(std::span<const IpAddress> addresses);
 
   struct Incoming {
     PrivateSocket socket;
@@ -30,11 +33,12 @@ class Listener {
   void retire(uint64_t key, int rank);
 
  private:
+  void listen_on(const IpAddress& at);
   void accept_pending();
   bool is_unwanted(Incoming& incoming, bool crowded) const;
 
   std::mutex mutex_;
-  PrivateSocket socket_;
+  std::vector<PrivateSocket> sockets_;
   std::list<Incoming> incoming_;
   std::deque<std::pair<uint64_t, int>> retired_;
 };

@@ -7,9 +7,6 @@
 namespace tutti {
 namespace {
 
-// Up to so many ranks of several hosts exchange directly, so that a wait names the late one.
-constexpr int kRadix = 16;
-
 struct EntryHeader {
   uint32_t bytes;
   uint32_t failed;
@@ -38,51 +35,14 @@ void unpack_entries(std::string_view text, size_t count, std::vector<OobMessage>
 
 Task Oob::open(Membership& membership, const std::string& interface) {
   if (size_ == 1) co_return;
-  const PeerAddress own =
-      membership.master ? prepare_for_master(membership, interface) : PeerAddress{};
-  if (membership.listener) open_network(membership);
+  if (membership.master || membership.listener) open_network(membership);
   if (membership.master) {
-    co_await exchange_addresses(membership, own);
+    co_await meet_at_master(membership, interface);
   } else if (membership.listener) {
-    set_hosts(membership.addresses);
+    set_addresses(membership);
   }
   open_unix_socket(membership.key ^ membership.nonce);
   if (membership.starter) co_await check_for_duplicate_ranks(*this, membership);
-}
-
-// Rank 0 hears from all, and the list goes down a tree, so that nobody sends it to all.
-Task Oob::exchange_addresses(Membership& membership, PeerAddress own) {
-  constexpr std::string_view kTopic = "contacts";
-  std::vector<PeerAddress> all(size_, own);
-  OobMessage heard;
-  for (int rank = 1; rank_ == 0 && rank < size_; ++rank) {
-    co_await accept(rank, kTopic, heard);
-    all[rank] = heard.as<PeerAddress>();
-  }
-  if (rank_ == 0) {
-    heard.body.assign(reinterpret_cast<const char*>(all.data()), size_ * sizeof(PeerAddress));
-  } else {
-    co_await until(kMaster, [&] {
-      if (try_take((rank_ - 1) / kRadix, kTopic, heard)) return true;
-      call_master(pack(kTopic, OobMessage::of(own)));
-      return false;
-    });
-    heard.body.copy(reinterpret_cast<char*>(all.data()), size_ * sizeof(PeerAddress));
-  }
-  membership.nonce = key_of(heard.body);
-  // Rank 0's own host may know its name by a loopback address.
-  for (PeerAddress& each : all) {
-    if (each.host == all[0].host && each.follows_master != 0)
-      each.endpoint = membership.addresses[0].endpoint.with_port(each.endpoint.port());
-  }
-  membership.addresses = std::move(all);
-  set_hosts(membership.addresses);
-
-  const int first = rank_ * kRadix + 1;
-  const int end = std::min(first + kRadix, size_);
-  for (int child = first; child < end; ++child) send_by_network(child, pack(kTopic, heard));
-  for (int child = first; child < end; ++child)
-    co_await until(child, [&] { return has_flushed(child); });
 }
 
 // Bruck's allgather. `all` starts with this rank's message and grows by those of the ranks after
@@ -124,7 +84,7 @@ Task Oob::gather(std::string_view step, const OobMessage& mine, std::vector<OobM
   const auto failed = std::ranges::find_if(all, &OobMessage::failed);
   if (failed == all.end()) co_return;
   const auto rank = static_cast<int>(failed - all.begin());
-  throw SetUpFailed(fmt::format("rank {}: {}", names_.empty() ? rank : names_[rank], failed->body));
+  throw SetUpFailed(fmt::format("rank {}: {}", name_of(rank), failed->body));
 }
 
 Task Oob::agree(std::string_view step, const OobMessage& mine) {
@@ -137,8 +97,8 @@ Task Oob::swap(int peer, std::string_view topic, const OobMessage& mine, OobMess
   co_await accept(peer, topic, theirs);
   if (!mine.failed && !theirs.failed) co_return;
   const bool blames_peer = theirs.failed && (!mine.failed || peer < rank_);
-  throw SetUpFailed(
-      fmt::format("rank {}: {}", blames_peer ? peer : rank_, (blames_peer ? theirs : mine).body));
+  throw SetUpFailed(fmt::format("rank {}: {}", name_of(blames_peer ? peer : rank_),
+                                (blames_peer ? theirs : mine).body));
 }
 
 Task Oob::give(int peer, std::string_view topic, const OobMessage& mine) {

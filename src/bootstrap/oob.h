@@ -34,11 +34,8 @@ class Oob : public OobEndpoint {
  public:
   using OobEndpoint::OobEndpoint;
 
-  // Completes `membership`, which has its key and has to outlive `close`.
+  // Completes `membership`, which has its key.
   Task open(Membership& membership, const std::string& interface);
-
-  // For a SubTeam: the numbers by which error messages name its ranks.
-  void name_ranks(std::span<const int> names) { names_ = names; }
 
   // Fills `all` by rank; this rank's entry has no descriptor. Across hosts, none has. One at a
   // time. Throws SetUpFailed.
@@ -53,10 +50,16 @@ class Oob : public OobEndpoint {
   Task accept(int peer, std::string_view topic, OobMessage& theirs);
 
  private:
-  Task exchange_addresses(Membership& membership, PeerAddress own);
-  Task gather_across_hosts(std::string_view step, std::vector<OobMessage>& all);
+  // Up to so many ranks of several hosts exchange directly, so that a wait names the late one.
+  static constexpr int kRadix = 16;
 
-  std::span<const int> names_;
+  // In master.cpp.
+  class MasterCall;
+  Task meet_at_master(Membership& membership, const std::string& interface);
+  Task collect_addresses(Membership& membership, const std::string& interface,
+                         std::vector<PeerAddress>& all);
+
+  Task gather_across_hosts(std::string_view step, std::vector<OobMessage>& all);
 };
 
 }  // namespace tutti

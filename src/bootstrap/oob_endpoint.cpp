@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "bootstrap/network.h"
+
 namespace tutti {
 namespace {
 
@@ -31,10 +33,12 @@ tutti_status_t status_for_peers(int32_t announced) {
 
 }  // namespace
 
+OobEndpoint::OobEndpoint(int rank, int size) : rank_(rank), size_(size), peers_(size) {}
+OobEndpoint::~OobEndpoint() = default;
+
 void OobEndpoint::open_network(const Membership& membership) {
   const std::scoped_lock lock(mutex_);
-  master_ = membership.addresses[0].endpoint.text();
-  network_.emplace(membership, [this](int rank) {
+  network_ = std::make_unique<Network>(membership, [this](int rank) {
     if (rank < size_) return pack(TUTTI_ERROR_MISMATCH, 0, claimed_twice(rank).what());
     constexpr auto kTooLate =
         "a team of {} ranks has formed without rank {}; give each job its own MASTER_PORT";
@@ -42,10 +46,12 @@ void OobEndpoint::open_network(const Membership& membership) {
   });
 }
 
-void OobEndpoint::set_hosts(std::span<const PeerAddress> addresses) {
+void OobEndpoint::set_addresses(const Membership& membership) {
   const std::scoped_lock lock(mutex_);
+  network_->update(membership);
   std::set<uint64_t> hosts;
-  for (int rank = 0; rank < size_; ++rank) hosts.insert(peers_[rank].host = addresses[rank].host);
+  for (int rank = 0; rank < size_; ++rank)
+    hosts.insert(peers_[rank].host = membership.addresses[rank].host);
   hosts_ = static_cast<int>(hosts.size());
 }
 
@@ -54,28 +60,28 @@ void OobEndpoint::open_unix_socket(uint64_t key) {
   unix_socket_.emplace(key, rank_);
 }
 
+void OobEndpoint::end_meeting(Membership& membership) {
+  const std::scoped_lock lock(mutex_);
+  if (network_) network_->set_meeting_point(nullptr);
+  if (hosts_ > 1) return;
+  network_.reset();
+  membership.listener.reset();
+}
+
 void OobEndpoint::close() {
   const std::scoped_lock lock(mutex_);
   unix_socket_.reset();
   network_.reset();
 }
 
-// Rank 0 may not be listening yet, or the port may still be another program's.
-void OobEndpoint::call_master(const std::string& packet) {
+void OobEndpoint::set_master_text(std::string text) {
   const std::scoped_lock lock(mutex_);
-  if (called_at_ && (!network_->connection_to(0).ended() || Clock::now() < *called_at_ + 50ms))
-    return;
-  if (called_at_) last_call_ = network_->connection_to(0).why_ended();
-  called_at_ = Clock::now();
-  network_->disconnect(0);
-  network_->send(0, packet);
+  master_text_ = std::move(text);
 }
 
 std::string OobEndpoint::describe_master() {
   const std::scoped_lock lock(mutex_);
-  if (const Connection& master = network_->connection_to(0); master.ended() || !master.flushed())
-    return fmt::format("rank 0 at {}, which cannot be reached ({})", master_, last_call_);
-  return "rank 0 at " + master_ + ", which is waiting for another rank or belongs to another job";
+  return master_text_;
 }
 
 std::string OobEndpoint::pack(int status, uint32_t number, std::string_view body,
@@ -94,8 +100,13 @@ std::string OobEndpoint::pack(std::string_view step, const OobMessage& message,
 }
 
 void OobEndpoint::poll() {
-  while (auto datagram = unix_socket_ ? unix_socket_->try_receive() : std::nullopt)
-    on_packet(datagram->bytes, std::move(datagram->descriptor), false);
+  while (auto datagram = unix_socket_ ? unix_socket_->try_receive() : std::nullopt) {
+    if (datagram->other_users_rank) {
+      on_other_user(*datagram->other_users_rank);
+    } else {
+      on_packet(datagram->bytes, std::move(datagram->descriptor), false);
+    }
+  }
   if (!network_) return;
   for (const std::string& packet : network_->receive()) on_packet(packet, {}, true);
 }
@@ -121,6 +132,7 @@ void OobEndpoint::on_packet(const std::string& packet, Descriptor descriptor, bo
   // Two ranks never wait for each other, so the other one has said that and then stopped.
   if (peer.awaits >= 0 && peers_[peer.awaits].awaits == from) peers_[peer.awaits].awaits = -1;
   peer.spoke |= by_network || hosts_ == 1;
+  if (status == kLeftBehind) left_behind_by_ = from;
   if (status > kStepFailed && by_network)
     return on_query_or_answer(status, from, number, std::move(body));
   if (status > kStepFailed || peer.others.size() + peer.parts.size() >= kMaxQueued) return;
@@ -134,6 +146,19 @@ void OobEndpoint::on_packet(const std::string& packet, Descriptor descriptor, bo
   if (peer.heard == 0) peer.owed = true;
   peer.heard = number;
   peer.parts.push_back(std::move(received));
+}
+
+// Two users may well run a job each with one key, but then neither lacks a rank that lacks it.
+void OobEndpoint::on_other_user(int rank) {
+  if (hosts_ > 1 || rank < 0 || rank >= size_ || rank == rank_ || peers_[rank].spoke ||
+      unix_socket_->is_open(rank))
+    return;
+  const std::optional<uint64_t> user = unix_socket_->greet_other_user(rank);  // unless it has gone
+  fail(TUTTI_ERROR_SETTING,
+       "rank {} runs as {}, and rank {} as user {}; ranks of one host share memory, so run "
+       "them as one user, or else as on several hosts, with LOCAL_WORLD_SIZE=1",
+       name_of(rank), user ? fmt::format("user {}", *user) : "another user", name_of(rank_),
+       user_id());
 }
 
 // Across hosts, a rank is connected to few others, so it forwards the first failure. One that is
@@ -232,7 +257,7 @@ OobMessage OobEndpoint::take_part(int peer, std::string_view step) {
   fail(TUTTI_ERROR_MISMATCH,
        "rank {} is setting up {} and rank {} {}; all ranks must make the same calls, on the same "
        "kind of memory",
-       peer, first.step, rank_, step);
+       name_of(peer), first.step, name_of(rank_), step);
 }
 
 // A rank that this does not reach still finds this one gone, or meets its own deadline.
@@ -260,17 +285,59 @@ bool OobEndpoint::has_duplicate() {
   return has_duplicate_;
 }
 
-OobEndpoint::Presence OobEndpoint::presence_of(int rank) {
+bool OobEndpoint::has_left(int rank, std::chrono::milliseconds ago) {
   const std::scoped_lock lock(mutex_);
   const PeerState& peer = peers_[rank];
-  if (network_ && (hosts_ > 1 || (peer.spoke && peer.heard == 0))) {
-    Connection& connection = network_->connection_to(rank);
-    // Its last data may be on another connection, and need sending again.
-    if (connection.ended_before(1s)) return Presence::gone;
-    return connection.is_silent() ? Presence::silent : Presence::there;
-  }
-  const bool has_closed = unix_socket_ && peer.heard > 0 && !unix_socket_->is_open(rank);
-  return has_closed ? Presence::gone : Presence::there;
+  if (network_ && (hosts_ > 1 || (peer.spoke && peer.heard == 0)))
+    return network_->connection_to(rank).ended_before(ago);
+  return unix_socket_ && peer.heard > 0 && !unix_socket_->is_open(rank);
+}
+
+void OobEndpoint::look_for_other_user(int rank) {
+  const std::scoped_lock lock(mutex_);
+  if (Clock::now() < next_look_for_user_ || !unix_socket_) return;
+  next_look_for_user_ = Clock::now() + 1s;
+  unix_socket_->greet_other_user(rank);
+}
+
+double OobEndpoint::silence_of(int rank) {
+  if (hosts_ == 1) return 0;
+  const std::scoped_lock lock(mutex_);
+  return network_ && is_remote(rank) ? network_->silence_of(rank) : 0;
+}
+
+double OobEndpoint::outage_within(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  return network_ ? network_->outage_within(seconds) : 0;
+}
+
+std::string OobEndpoint::why_unreachable(int rank) {
+  const std::scoped_lock lock(mutex_);
+  if (!network_ || hosts_ == 1) return "";
+  const Connection& connection = network_->connection_to(rank);
+  const bool has_opened = connection.has_opened() && !connection.was_rejected();
+  if (has_opened && !connection.timed_out()) return "";
+  return fmt::format("{} at {} ({})",
+                     has_opened ? "whose connection was lost" : "to which no connection has opened",
+                     network_->address_of(rank).text(), connection.last_error());
+}
+
+bool OobEndpoint::left_in_silence(int rank) {
+  const std::scoped_lock lock(mutex_);
+  return network_ && is_remote(rank) && !peers_[rank].answer.is_last &&
+         network_->ended_in_silence(rank);
+}
+
+void OobEndpoint::leave_behind(int rank) {
+  const std::scoped_lock lock(mutex_);
+  if (!network_) return;
+  network_->send(rank, pack(kLeftBehind, 0));
+  network_->keep_open_for(rank);
+}
+
+std::optional<int> OobEndpoint::left_behind_by() {
+  const std::scoped_lock lock(mutex_);
+  return left_behind_by_;
 }
 
 bool OobEndpoint::has_spoken(int rank) {

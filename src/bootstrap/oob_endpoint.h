@@ -5,12 +5,17 @@
 
 #include <atomic>
 #include <cstring>
+#include <deque>
+#include <mutex>
 
-#include "bootstrap/network.h"
+#include "bootstrap/membership.h"
 #include "bootstrap/unix_socket.h"
+#include "support/clock.h"
 #include "support/signal_mask.h"
 
 namespace tutti {
+
+class Network;
 
 // One rank's part in a step of set-up.
 struct OobMessage {
@@ -41,8 +46,15 @@ struct OobMessage {
 
 class OobEndpoint {
  public:
-  OobEndpoint(int rank, int size) : rank_(rank), size_(size), peers_(size) {}
+  OobEndpoint(int rank, int size);
+  ~OobEndpoint();
+  // Once the team has formed: closes the ports that only its meeting needed.
+  void end_meeting(Membership& membership);
   void close();
+
+  // For a SubTeam: the numbers by which error messages name its ranks.
+  void name_ranks(std::span<const int> names) { names_ = names; }
+  int name_of(int rank) const { return names_.empty() ? rank : names_[rank]; }
 
   // Once it is open.
   int hosts() const { return hosts_; }
@@ -53,16 +65,33 @@ class OobEndpoint {
   // Whether another process has claimed this rank.
   bool has_duplicate();
 
-  enum class Presence { there, gone, silent };
-  // One that has yet to come counts as there.
-  Presence presence_of(int rank);
-  bool has_left(int rank) { return presence_of(rank) != Presence::there; }
+  // Whether its socket has closed, which one that has yet to come or is cut off has not. Its last
+  // data may still be on its way, so across hosts that has to be a while ago.
+  bool has_left(int rank, std::chrono::milliseconds ago = std::chrono::seconds(1));
   // Looking for such a rank costs no new connection.
   bool has_spoken(int rank);
   // The ranks whose message on this topic has come, and has not been taken.
   std::vector<int> senders_of(std::string_view topic);
   // On one host: the rank has sent nothing, and has yet to open its socket or has closed it.
   bool is_absent(int rank);
+
+  // While a team forms on one host: tells the rank of this one, if another user runs it. If that
+  // rank is waiting too, both fail.
+  void look_for_other_user(int rank);
+
+  // For how many seconds the rank's host has not answered; 0 for less than a few. It has to be
+  // asked several times a second.
+  double silence_of(int rank);
+  // The longest outage that has ended in the last so many seconds.
+  double outage_within(double seconds);
+  // "to which no connection has opened at 10.0.0.2 port 4711 (No route to host)", or so; or empty.
+  std::string why_unreachable(int rank);
+  // Whether a rank that has left may only have been cut off.
+  bool left_in_silence(int rank);
+  // Tells the rank, if it ever comes back, that this one has gone on without it.
+  void leave_behind(int rank);
+  // A rank that has done so to this one.
+  std::optional<int> left_behind_by();
 
   // While a team forms on one host, its ranks have no other way to tell whom they wait for.
   void say_awaited(int rank);
@@ -90,10 +119,14 @@ class OobEndpoint {
  protected:
   // The steps of opening. The first two are for a team that may span hosts.
   void open_network(const Membership& membership);
-  void set_hosts(std::span<const PeerAddress> addresses);
+  void set_addresses(const Membership& membership);
   void open_unix_socket(uint64_t key);
-  // Sends rank 0 the packet, and does so again on a new connection if the last one has ended.
-  void call_master(const std::string& packet);
+  void set_master_text(std::string text);
+  template <class Use>
+  void with_network(Use use) {
+    const std::scoped_lock lock(mutex_);
+    use(*network_);
+  }
 
   // A packet is a header, the step's name and the body. `number` is the gather's, or 0.
   std::string pack(std::string_view step, const OobMessage& message, uint32_t number = 0) const;
@@ -116,7 +149,7 @@ class OobEndpoint {
 
  private:
   // A packet's status, beside 0 for a step that went well and an error's for its announcement.
-  enum Kind { kStepFailed = 1, kQuery, kAnswer, kExitNotice, kAwaits };
+  enum Kind { kStepFailed = 1, kQuery, kAnswer, kExitNotice, kAwaits, kLeftBehind };
 
   struct Received {
     std::string step;
@@ -138,21 +171,23 @@ class OobEndpoint {
   // Under the lock.
   void poll();
   void on_packet(const std::string& packet, Descriptor descriptor, bool by_network);
+  void on_other_user(int rank);
   void on_failure(const Error& failure, const std::string& packet);
   void on_query_or_answer(int kind, int from, uint32_t about, std::string body);
 
+  std::span<const int> names_;
   std::atomic<int> hosts_ = 1;
   SignalSafeMutex mutex_;  // guards the rest; an atexit handler takes it for the exit notice
   std::optional<UnixSocket> unix_socket_;
-  std::optional<Network> network_;
+  std::unique_ptr<Network> network_;
   std::vector<PeerState> peers_;
   uint32_t gathers_ = 0;
   std::optional<Error> announced_;
   bool has_duplicate_ = false;
   std::function<std::string(int)> answer_;
-  std::string master_;
-  std::optional<Clock::time_point> called_at_;
-  std::string last_call_ = "no answer";
+  std::string master_text_;
+  std::optional<int> left_behind_by_;
+  Clock::time_point next_look_for_user_;
 };
 
 }  // namespace tutti

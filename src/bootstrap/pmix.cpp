@@ -8,8 +8,8 @@
 
 #include <atomic>
 #include <cstring>
-#include <mutex>
 
+#include "support/os.h"
 #include "support/resources.h"
 #include "support/signal_mask.h"
 
@@ -128,17 +128,9 @@ struct PmixGather {
 
 }  // namespace
 
-// A fence has no name, so the server could not tell those of two teams apart.
 tutti_bootstrap_t pmix_bootstrap(int size, std::shared_ptr<void>& context) {
-  static std::mutex mutex;
-  static std::weak_ptr<void> forming;
-  const std::scoped_lock lock(mutex);
-  if (!forming.expired()) {
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "another team is still forming through PMIx; wait for it first, or split it");
-  }
   pmix();
-  forming = context = std::make_shared<PmixGather>(PmixGather{static_cast<pmix_rank_t>(size)});
+  context = std::make_shared<PmixGather>(PmixGather{static_cast<pmix_rank_t>(size)});
   return {[](void* gather, const void* mine, void* all, size_t bytes) {
             return static_cast<PmixGather*>(gather)->start(mine, all, bytes);
           },

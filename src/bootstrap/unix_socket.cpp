@@ -7,19 +7,23 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <fstream>
 
 #include "bootstrap/membership.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
+
+constexpr std::string_view kGreeting = "another user runs rank ";
 
 struct UnixAddress {
   sockaddr_un name{.sun_family = AF_UNIX};
   socklen_t length;
 
   // The leading zero byte puts it in the abstract namespace.
-  UnixAddress(uint64_t key, int rank) {
-    const char* end = fmt::format_to(&name.sun_path[1], "tutti/{:016x}/{}", key, rank);
+  UnixAddress(uint64_t key, uint64_t user, int rank) {
+    const char* end = fmt::format_to(&name.sun_path[1], "tutti/{:016x}/{}/{}", key, rank, user);
     length = end - reinterpret_cast<const char*>(&name);
   }
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&name); }
@@ -46,9 +50,10 @@ bool read_controls(msghdr& message, Descriptor& descriptor) {
 
 }  // namespace
 
-UnixSocket::UnixSocket(uint64_t key, int rank) : key_(key), socket_(AF_UNIX, SOCK_DGRAM) {
+UnixSocket::UnixSocket(uint64_t key, int rank)
+    : key_(key), user_(user_id()), rank_(rank), socket_(AF_UNIX, SOCK_DGRAM) {
   if (!socket_.set_option(SOL_SOCKET, SO_PASSCRED)) fail_with_errno("open a socket");
-  const UnixAddress address(key, rank);
+  const UnixAddress address(key, user_, rank);
   if (bind(socket_.number(), address.get(), address.length) == 0) return;
   if (errno != EADDRINUSE) fail_with_errno("name a socket");
   try_send(rank, kDuplicateNotice);
@@ -62,7 +67,7 @@ Error claimed_twice(int rank) {
 }
 
 bool UnixSocket::try_send(int rank, std::string_view bytes, const Descriptor& descriptor) const {
-  UnixAddress address(key_, rank);
+  UnixAddress address(key_, user_, rank);
   iovec content{const_cast<char*>(bytes.data()), std::min(bytes.size(), kMaxBytes)};
   msghdr message{.msg_name = &address.name,
                  .msg_namelen = address.length,
@@ -93,18 +98,39 @@ std::optional<UnixSocket::Datagram> UnixSocket::try_receive() const {
     const ssize_t length = recvmsg(socket_.number(), &message, MSG_CMSG_CLOEXEC);
     if (length < 0) return std::nullopt;
     Datagram datagram;
-    if (!read_controls(message, datagram.descriptor) || (message.msg_flags & MSG_TRUNC)) continue;
+    const bool ours = read_controls(message, datagram.descriptor);
+    if ((message.msg_flags & MSG_TRUNC) != 0) continue;
     datagram.bytes.assign(bytes.data(), length);
-    return datagram;
+    if (ours) return datagram;
+    if (!datagram.bytes.starts_with(kGreeting)) continue;
+    if (const auto rank = parse_number<int>(datagram.bytes.substr(kGreeting.size())))
+      return Datagram{.other_users_rank = rank};
   }
 }
 
 // A connection sends nothing, so asking again and again cannot fill a late rank's queue.
 bool UnixSocket::is_open(int rank) const {
-  const UnixAddress address(key_, rank);
+  const UnixAddress address(key_, user_, rank);
   const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   return !probe || connect(probe.number(), address.get(), address.length) == 0 ||
          errno != ECONNREFUSED;
+}
+
+std::optional<uint64_t> UnixSocket::greet_other_user(int rank) const {
+  const std::string name = fmt::format("@tutti/{:016x}/{}/", key_, rank);
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const size_t at = line.find(name);
+    if (at == std::string::npos) continue;
+    const auto user = parse_number<uint64_t>(line.substr(at + name.size()));
+    if (!user || user == user_) continue;
+    const UnixAddress address(key_, *user, rank);
+    const std::string greeting = fmt::format("{}{}", kGreeting, rank_);
+    sendto(socket_.number(), greeting.data(), greeting.size(), MSG_NOSIGNAL, address.get(),
+           address.length);
+    return user;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tutti

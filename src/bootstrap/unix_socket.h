@@ -1,5 +1,5 @@
-// A rank's datagram socket, named after its team's key. It leaves no file, carries descriptors,
-// hears only this user's processes, and closes with its process however that ends.
+// A rank's datagram socket, named after its team's key and its user. It leaves no file, carries
+// descriptors, hears only this user's processes, and closes with its process however that ends.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,8 @@ class UnixSocket {
 
   struct Datagram {
     std::string bytes;
-    Descriptor descriptor;  // empty if none was sent, or if this process has too many
+    Descriptor descriptor;                // empty if none was sent, or if this process has too many
+    std::optional<int> other_users_rank;  // in place of both, from `greet_other_user`
   };
 
   UnixSocket(uint64_t key, int rank);
@@ -24,9 +25,14 @@ class UnixSocket {
   bool try_send(int rank, std::string_view bytes, const Descriptor& descriptor = {}) const;
   std::optional<Datagram> try_receive() const;
   bool is_open(int rank) const;
+  // If another user has a socket for this key and rank: tells that of this rank, and gives the
+  // user.
+  std::optional<uint64_t> greet_other_user(int rank) const;
 
  private:
   uint64_t key_;
+  uint64_t user_;
+  int rank_;
   PrivateSocket socket_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bootstrap/interfaces.h"
 #include "core/transport/team_topology.h"
 
 namespace tutti {
@@ -78,17 +79,16 @@ Task Team::form(Selector& selector) {
              : membership.master
                  ? fmt::format("at {}:{}", membership.master->host, membership.master->port)
                  : "by a key that they all have");
+  co_await until(kOwnWork, [&] { return status().watchdog().parent_lets_it_form(); });
   if (!has_key_) {
-    co_await agree_on_key(state_.info.membership, state_.info.settings.interface);
+    co_await meet_through_bootstrap(state_.info.membership, info.settings.interface,
+                                    info.settings.timeout);
     has_key_ = true;
   }
   co_await state_.oob.open(state_.info.membership, state_.info.settings.interface);
   has_addresses_ = true;
   if (state_.oob.hosts() > 1) {
-    const std::string& named = info.settings.interface;
-    info.debug("{} hosts; this rank is reached at {}, on {}", state_.oob.hosts(),
-               membership.addresses[info.rank].endpoint.text(),
-               named.empty() ? "an interface that Tutti chose" : "TUTTI_INTERFACE=" + named);
+    report_interface();
   } else {
     info.debug("one host; the ranks talk through Unix sockets with key {:016x}", membership.key);
   }
@@ -99,11 +99,22 @@ Task Team::form(Selector& selector) {
   enqueue_.note_crowded(count_cpus(affinities_) < std::ssize(affinities_));
   check_tune_file(state_, /*gpus_sought=*/false);
   co_await state_.recorder.share(state_.oob);
+  state_.oob.end_meeting(state_.info.membership);
   state_.formed = true;
   info.debug("formed; {} ranks on this host share {} CPUs", affinities_.size(),
              count_cpus(affinities_));
   selector.log_transports();
   if (state_.oob.hosts() > 1) proxy_thread().wake(Urgency::watch);
+}
+
+void Team::report_interface() {
+  const TeamInfo& info = state_.info;
+  if (status().watchdog().has_parent()) return;  // whose address it has
+  const Candidates allowed = find_candidates(info.settings.interface);
+  if (!allowed.warning.empty()) info.log.warn_once(allowed.warning);
+  const IpAddress& own = info.membership.addresses[info.rank].endpoint;
+  info.debug("{} hosts; this rank is reached at {}, on {}, chosen by {}", state_.oob.hosts(),
+             own.text(), interface_of(own), allowed.variable.empty() ? "Tutti" : allowed.variable);
 }
 
 TeamDescription Team::description() {
@@ -114,7 +125,7 @@ TeamDescription Team::description() {
 
 std::vector<int> Team::survivors() {
   if (!state_.formed) refuse("the team has not formed, so its ranks are not known");
-  return status().watchdog().hang_report().survivors();
+  return status().watchdog().survivors();
 }
 
 void Team::record(const char* folder) {

@@ -54,6 +54,7 @@ class Team {
 
  private:
   Task form(Selector& selector);
+  void report_interface();
   Urgency answer_hosts();
   void stop_threads();
 

@@ -5,4 +5,5 @@ target_link_libraries(tutti_support
   PUBLIC fmt::fmt ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
 target_sources(tutti_base PRIVATE
-  log.cpp resources.cpp settings.cpp signal_mask.cpp stop_log.cpp stray_variables.cpp)
+  config_file.cpp log.cpp resources.cpp settings.cpp signal_mask.cpp stop_log.cpp
+  stray_variables.cpp)

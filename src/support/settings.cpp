@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "support/config_file.h"
+
 namespace tutti {
 namespace {
 
@@ -44,6 +46,11 @@ bool parse_trace(const Variable& variable) {
   return variable.from_ucc() ? parse_level(variable) >= LogLevel::info : parse_switch(variable);
 }
 
+// Kubernetes gives each pod a TUTTI_PORT=tcp://10.0.0.1:80 if there is a Service named "tutti".
+int parse_port(const Variable& variable) {
+  return variable.text.find("://") != std::string::npos ? 0 : variable.number(0, 65535);
+}
+
 struct Row {
   std::string_view names;  // ours, then those read in its place
   std::string_view fallback;
@@ -66,6 +73,10 @@ constexpr Row kRows[] = {
     {"TUTTI_WARN_AFTER", "60s",
      [](Settings& s, const Variable& v) { s.warn_after = parse_timeout(v); },
      "How long a call waits before it warns of the late rank, or off."},
+    {"TUTTI_HOST_TIMEOUT", "off",
+     [](Settings& s, const Variable& v) { s.host_timeout = parse_timeout(v); },
+     "How long a host may be silent before it counts as lost; off leaves that to a call's "
+     "timeout."},
     {"TUTTI_CHECK", "0", [](Settings& s, const Variable& v) { s.check = parse_switch(v); },
      "Compare all ranks' arguments before each collective, which is slow."},
     {"TUTTI_RECORD_DIR", "", [](Settings& s, const Variable& v) { s.record_folder = trim(v.text); },
@@ -85,9 +96,11 @@ constexpr Row kRows[] = {
      [](Settings& s, const Variable& v) { s.topology_file = trim(v.text); },
      "A saved topology to use in place of this machine's."},
     {"TUTTI_INTERFACE", "", [](Settings& s, const Variable& v) { s.interface = trim(v.text); },
-     "The network interface between hosts, as eth0."},
-    {"TUTTI_PORT", "0", [](Settings& s, const Variable& v) { s.port = v.number(0, 65535); },
+     "The network interface between hosts, as eth0; by default Tutti finds one."},
+    {"TUTTI_PORT", "0", [](Settings& s, const Variable& v) { s.port = parse_port(v); },
      "The port on which rank 0 meets the ranks of other hosts; 0 derives it from the job.", true},
+    {"TUTTI_SECRET", "", [](Settings& s, const Variable& v) { s.secret = trim(v.text); },
+     "A random text that a rank on another host has to know to join the job."},
     {"TUTTI_STATS", "0", [](Settings& s, const Variable& v) { s.stats = parse_switch(v); },
      "Print calls and bytes by collective and algorithm when a team ends."},
     {"TUTTI_COLL_TRACE UCC_COLL_TRACE", "0",
@@ -99,10 +112,14 @@ constexpr Row kRows[] = {
 };
 
 std::optional<Variable> read_prefixed(std::string_view name, std::string_view ucc_prefix) {
-  if (!ucc_prefix.empty() && name.starts_with("UCC_")) {
-    if (auto variable = read_variable(fmt::format("{}_{}", ucc_prefix, name))) return variable;
-  }
-  return read_variable(std::string(name));
+  const std::string plain(name);
+  if (!name.starts_with("UCC_")) return read_variable(plain);
+  const std::string prefixed = ucc_prefix.empty() ? plain : fmt::format("{}_{}", ucc_prefix, name);
+  if (auto variable = read_variable(prefixed)) return variable;
+  if (auto variable = read_variable(plain)) return variable;
+  const ConfigFile file(ucc_config_path());
+  if (auto variable = file.find(prefixed)) return variable;
+  return file.find(plain);
 }
 
 Variable value_of(const Row& row, std::string_view ucc_prefix = "") {
@@ -157,7 +174,8 @@ std::string describe_settings() {
   std::string text;
   for (const Row& row : kRows) {
     const Variable value = value_of(row);
-    text += fmt::format("{}={}{}\n    {}\n", row.name(), trim(value.text),
+    const bool is_hidden = row.name() == "TUTTI_SECRET" && !value.text.empty();
+    text += fmt::format("{}={}{}\n    {}\n", row.name(), is_hidden ? "(hidden)" : trim(value.text),
                         value.from_ucc() ? fmt::format("  (from {})", value.name) : "", row.help);
   }
   return text;

@@ -26,7 +26,8 @@ struct Variable {
 std::optional<Variable> read_variable(const std::string& name);
 
 // TUTTI_TL_<TRANSPORT>_TUNE, or else UCC's variable for the transport `ucc_name`, if it has one.
-// Here and below, UCC's variables are first tried behind `ucc_prefix` and an underscore.
+// Here and below, UCC's variables are first tried behind `ucc_prefix` and an underscore, and
+// last in UCC's file.
 std::optional<Variable> read_tune_variable(std::string_view transport, std::string_view ucc_name,
                                            std::string_view ucc_prefix = "");
 
@@ -35,6 +36,7 @@ struct Settings {
   std::string tune_file;
   double timeout{};     // seconds; infinite when off
   double warn_after{};  // the same
+  double host_timeout{};
   bool check{};
   std::string record_folder;
   int max_sms{};  // 0 leaves that to each transport
@@ -44,6 +46,7 @@ struct Settings {
   std::string topology_file;
   std::string interface;  // for traffic between hosts; empty for any
   int port{};             // where the ranks of several hosts meet; 0 to derive it
+  std::string secret;
   bool stats{};
   bool trace{};
   LogLevel log_level{};
@@ -58,7 +61,7 @@ Settings read_settings(std::string_view ucc_prefix = "", std::string* first_erro
 std::string describe_settings();
 
 // A warning for each variable of the environment that looks meant for Tutti, and that
-// nothing reads. Each of `transports` has a tune variable.
+// nothing reads, or for such a part of UCC's file. Each of `transports` has a tune variable.
 std::vector<std::string> stray_variables(std::span<const std::string_view> transports);
 // The names in the table, without UCC's.
 std::vector<std::string_view> setting_names();

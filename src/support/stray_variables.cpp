@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "support/config_file.h"
 #include "support/os.h"
 #include "support/settings.h"
 
@@ -14,7 +15,9 @@ constexpr std::string_view kPrefix = "TUTTI_";
 // sites call an installation.
 constexpr std::string_view kOtherNames =
     "CUDA UCX PMIX MPI TOOLS TESTS INSTALL SANITIZE WERROR LIBRARY HWLOC_LIBRARY FUZZ_TARGET "
-    "CUDA_MAJOR ROOT HOME DIR PATH PREFIX VERSION BIN LIB INC INCLUDE TORCH_ON_ERROR";
+    "NETTLE_LIBRARY HOGWEED_LIBRARY CUDA_MAJOR ROOT HOME DIR PATH PREFIX VERSION BIN LIB INC "
+    "INCLUDE "
+    "TORCH_ON_ERROR";
 
 bool has_another_use(std::string_view name) {
   return is_one_of(name, kOtherNames) || name.starts_with("TEST_") || name.starts_with("PEER") ||
@@ -54,6 +57,27 @@ std::string warning_about(std::string_view variable, std::span<const std::string
                                    : fmt::format("did you mean \"{}{}\"?", kPrefix, meant));
 }
 
+// For a Service named "tutti-head", Kubernetes sets TUTTI_HEAD_SERVICE_HOST, and others that begin
+// with TUTTI_HEAD_SERVICE_PORT and TUTTI_HEAD_PORT.
+bool is_of_a_service(std::string_view variable) {
+  for (size_t end = variable.find('_'); end != variable.npos; end = variable.find('_', end + 1)) {
+    const std::string_view rest = variable.substr(end);
+    if ((rest.starts_with("_SERVICE_") || rest.starts_with("_PORT")) &&
+        read_variable(fmt::format("{}_SERVICE_HOST", variable.substr(0, end))))
+      return true;
+  }
+  return false;
+}
+
+std::string warning_about_ucc_file() {
+  const std::string path = ucc_config_path();
+  const ConfigFile file(path);
+  if (file.has_sections())
+    return fmt::format("{}: Tutti reads only the lines before the first [section]", path);
+  if (file.error().empty() || path.empty() || path == in_home("ucc.conf")) return "";
+  return fmt::format("UCC_CONFIG_FILE: {:.200} is ignored: {}", path, file.error());
+}
+
 }  // namespace
 
 std::vector<std::string> stray_variables(std::span<const std::string_view> transports) {
@@ -67,8 +91,11 @@ std::vector<std::string> stray_variables(std::span<const std::string_view> trans
   for (const auto& [name, value] : environment()) {
     const std::string warning = warning_about(name, known);
     // A blank value counts as unset.
-    if (!warning.empty() && !trim(value).empty()) warnings.push_back(warning);
+    if (!warning.empty() && !trim(value).empty() && !is_of_a_service(name))
+      warnings.push_back(warning);
   }
+  if (const std::string warning = warning_about_ucc_file(); !warning.empty())
+    warnings.push_back(warning);
   return warnings;
 }
 

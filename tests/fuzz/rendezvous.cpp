@@ -13,8 +13,8 @@ class Meeting {
  public:
   Meeting() {
     const linger at_once{1, 0};  // or closed connections would use up the ports
-    setsockopt(line.socket(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
     line.pump();
+    setsockopt(line.socket(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
     team_.enqueue().start(*forming_, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
   }
   Meeting(const Meeting&) = delete;
@@ -29,15 +29,14 @@ class Meeting {
   bool has_formed() try {
     if (!team_.enqueue().test(*forming_)) return false;
     team_.status().check_wait({"barrier", 1, 0.01}, 1, 1);
-    return false;
+    return true;
   } catch (const Error& error) {
     return std::string_view(error.what()).starts_with("barrier");
   }
 
  private:
   static const IpAddress& master() {
-    static const IpAddress at =
-        address_of_interface("lo").with_port(Listener(address_of_interface("lo")).port());
+    static const IpAddress at = Listener(std::array{*parse_address("127.0.0.1", 0)}).endpoints()[0];
     static const std::shared_ptr<Listener> kept = Listener::open(at);
     return at;
   }
@@ -59,12 +58,20 @@ class Meeting {
   OwnedRequest forming_ = team_.enqueue().new_team_op(CollOp::Kind::form);
 
  public:
-  Connection line{master(), {.key = key_, .from = 1}};
+  Connection line{master(), {.key = key_, .from = 1}, derive_secret({}, "")};
 };
 
 bool takes_messages(const std::string& bytes) {
   Meeting meeting;
-  if (send(meeting.line.socket(), bytes.data(), bytes.size(), MSG_NOSIGNAL) < 0) return false;
+  // Each has its length in front. Bytes that are not sealed would get no further than the
+  // connection.
+  for (std::string_view rest = bytes; rest.size() >= sizeof(uint32_t);) {
+    uint32_t length = 0;
+    std::memcpy(&length, rest.data(), sizeof length);
+    const std::string_view message = rest.substr(sizeof length, length);
+    meeting.line.send(message);
+    rest.remove_prefix(sizeof length + message.size());
+  }
   bool formed = false;
   for (int look = 0; look < 4; ++look) formed |= meeting.has_formed();
   return formed;
@@ -81,7 +88,8 @@ std::vector<std::string> conversation() {
     said += OobMessage::of<uint32_t>(message.size()).body + message;
     meeting.line.send(message);
   };
-  say(OobMessage::of(envelope).body.append(kStep) + OobMessage::of(PeerAddress{.host = 1}).body);
+  const PeerAddress contact{.host = 1, .endpoint = *parse_address("127.0.0.1", 1)};
+  say(OobMessage::of(envelope).body.append(kStep) + OobMessage::of(contact).body);
   for (int looks = 0, tries = 0; looks < 4 && tries < 1'000'000; ++tries) {
     looks += meeting.has_formed();
     meeting.line.pump();

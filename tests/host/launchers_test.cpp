@@ -88,6 +88,43 @@ TEST(Launchers, AreBothNamedWhereNothingTellsWhichCounts) {
   }
 }
 
+TEST(Launchers, ASizeThatTheBatchScriptExportedLeavesSlurmsRanksAlone) {
+  const std::string srun =
+      "for r in 0 1 2; do SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=3 SLURM_STEP_TASKS_PER_NODE=3 "
+      "SLURM_JOB_ID=$$ $rank & done; wait";
+  for (const char* size : {"1", "3", "8"}) {
+    for (const std::string& launch : {srun, kMpirun})
+      EXPECT_EQ(run(script(launch), job({{"WORLD_SIZE", size}})).err, "sum 3.\nsum 3.\nsum 3.\n");
+  }
+  EXPECT_THAT(run(script("$rank"), job({{"WORLD_SIZE", "3"}})).err,
+              HasSubstr("WORLD_SIZE is 3, and RANK is not set"));
+}
+
+TEST(Launchers, KubernetesServicesThatAreNamedLikeTuttiChangeNothing) {
+  Environment pod = job({});
+  pod["TUTTI_LOG_LEVEL"] = "warn";
+  for (const std::string service : {"TUTTI", "TUTTI_HEAD"}) {
+    pod[service + "_SERVICE_HOST"] = pod[service + "_PORT_80_TCP_ADDR"] = "10.0.0.1";
+    pod[service + "_SERVICE_PORT"] = pod[service + "_SERVICE_PORT_HTTP"] = "80";
+    pod[service + "_PORT"] = pod[service + "_PORT_80_TCP"] = "tcp://10.0.0.1:80";
+  }
+  EXPECT_EQ(run(script(kMpirun), pod).err, "sum 3.\nsum 3.\nsum 3.\n");
+}
+
+TEST(Launchers, MpichsMpiexecFormsItsTeamAlsoWhereSrunStartedItsProxy) {
+  if (run({"mpiexec.hydra", "--version"}).status != 0) GTEST_SKIP() << "needs MPICH's mpiexec";
+  // With fewer ranks on the host than in the job, they meet through PMI.
+  for (const char* wrapper :
+       {"", "env SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", "env MPI_LOCALNRANKS=1"}) {
+    const Outcome outcome = run(
+        script(fmt::format(
+            "exec mpiexec.hydra -launcher fork -hosts 127.0.0.1 -iface lo -n 3 {} $rank", wrapper)),
+        job({}));
+    EXPECT_EQ(outcome.err, "sum 3.\nsum 3.\nsum 3.\n") << wrapper;
+    EXPECT_EQ(outcome.status, 0) << outcome.out;
+  }
+}
+
 class ThroughPmix : public testing::Test {
  protected:
   void SetUp() override {

@@ -2,6 +2,7 @@
 #include "bootstrap/oob.h"
 
 #include "bootstrap/launcher.h"
+#include "bootstrap/listener.h"
 #include "core/fault/hang_report.h"
 #include "tests/harness/process.h"
 #include "tests/harness/ranks.h"
@@ -19,6 +20,8 @@ TEST(Slurm, TheFirstHostIsReadFromAnyFormOfList) {
                                                        {"", ""}};
   for (const auto& [list, first] : cases) EXPECT_EQ(first_slurm_host(list), first);
 }
+
+IpAddress loopback() { return *parse_address("127.0.0.1", 0); }
 
 bool all_end(std::vector<Task>& tasks) {
   return eventually([&] {
@@ -45,11 +48,11 @@ Task gather_twice(Oob& oob, Membership& membership, std::string& heard) {
 // With so many, a gather takes two rounds.
 TEST(ControlAcrossHosts, GathersInRankOrderAndSharesAFailure) {
   constexpr int kSize = 19;
-  const auto listener = Listener::open(address_of_interface("lo"));
+  const auto listener = Listener::open(loopback());
   Membership common{.size = kSize, .key = random_word(), .listener = listener};
   std::string expected;
   for (int rank = 0; rank < kSize; ++rank) {
-    common.addresses.push_back({rank / 2U, address_of_interface("lo").with_port(listener->port())});
+    common.addresses.push_back({.host = rank / 2U, .endpoint = listener->endpoints()[0]});
     expected += std::to_string(rank) + " ";
   }
   std::vector<Membership> memberships(kSize, common);
@@ -117,21 +120,55 @@ TEST(Announcement, KeepsTheStatusThatEachRankWouldFindByItself) {
   }
 }
 
+// The two ends of a connection over loopback.
+struct Line {
+  explicit Line(const Secret& callers, const Secret& answerers)
+      : caller(listener.endpoints()[0], {.key = 5}, callers) {
+    std::list<Listener::Incoming> taken;
+    EXPECT_TRUE(eventually([&] { return caller.pump(), !(taken = listener.take(5, 0)).empty(); }));
+    answerer.emplace(std::move(taken.front().socket), *taken.front().handshake, answerers);
+  }
+
+  static std::vector<std::string> hear_out(Connection& end, Connection& other) {
+    std::vector<std::string> messages;
+    EXPECT_TRUE(eventually([&] {
+      other.pump();
+      end.pump();
+      while (auto message = end.receive()) messages.push_back(*message);
+      return end.ended();
+    }));
+    return messages;
+  }
+
+  Listener listener{std::array{loopback()}};
+  Connection caller;
+  std::optional<Connection> answerer;
+};
+
 TEST(ControlAcrossHosts, AMessagePastTheLimitEndsItsConnection) {
-  Listener listener(address_of_interface("lo"));
-  Connection caller(address_of_interface("lo").with_port(listener.port()), {.key = 5});
-  caller.send("fits");
-  caller.send(std::string(Connection::kMaxBytes + 1, 'x'));
-  std::list<Listener::Incoming> taken;
-  ASSERT_TRUE(eventually([&] { return caller.pump(), !(taken = listener.take(5, 0)).empty(); }));
-  Connection answered(std::move(taken.front().socket));
-  std::vector<std::string> messages;
-  EXPECT_TRUE(eventually([&] {
-    answered.pump();
-    while (auto message = answered.receive()) messages.push_back(*message);
-    return answered.ended();
-  }));
-  EXPECT_THAT(messages, testing::ElementsAre("fits"));
+  Line line({}, {});
+  line.caller.send("fits");
+  line.caller.send(std::string(Connection::kMaxBytes + 1, 'x'));
+  EXPECT_THAT(Line::hear_out(*line.answerer, line.caller), testing::ElementsAre("fits"));
+}
+
+TEST(ControlAcrossHosts, NothingPassesEitherWayBetweenEndsWithDifferentSecrets) {
+  Line line(random_secret(), random_secret());
+  line.caller.send("from the caller");
+  line.answerer->send("from the answerer");
+  EXPECT_THAT(Line::hear_out(*line.answerer, line.caller), testing::IsEmpty());
+  EXPECT_THAT(Line::hear_out(line.caller, *line.answerer), testing::IsEmpty());
+  EXPECT_TRUE(line.answerer->was_rejected());
+  EXPECT_TRUE(line.caller.was_rejected());
+}
+
+TEST(ControlAcrossHosts, AMessageThatIsNotSealedEndsItsConnection) {
+  const Secret secret = random_secret();
+  Line line(secret, secret);
+  line.answerer->send("sealed");
+  const std::string plain = OobMessage::of<uint32_t>(40).body + std::string(40, 'x');
+  ASSERT_EQ(send(line.answerer->socket(), plain.data(), plain.size(), 0), std::ssize(plain));
+  EXPECT_THAT(Line::hear_out(line.caller, *line.answerer), testing::ElementsAre("sealed"));
 }
 
 }  // namespace

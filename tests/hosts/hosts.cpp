@@ -5,17 +5,30 @@
 #include <sys/mount.h>
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
 
 #include "support/error.h"
+#include "support/text.h"
 #include "tests/harness/process.h"
+#include "tests/harness/test_case.h"
 
 namespace tutti::test {
 namespace {
 
-void configure(const std::string& commands) {
-  const Outcome outcome = Process({"ip", "-batch", "-"}, {}, commands).wait();
+constexpr size_t kMaxPartBytes = 1024;
+
+// The namespace of the bridges, for the processes below the one that made it.
+std::string switch_path;
+
+void run_ip(std::vector<std::string> command, const std::string& lines) {
+  command.insert(command.end(), {"ip", "-batch", "-"});
+  const Outcome outcome = Process(command, {}, lines).wait();
   if (outcome.status != 0) throw std::runtime_error(outcome.err);
+}
+
+void configure_switch(const std::string& lines) {
+  run_ip({"nsenter", "--net=" + switch_path}, lines);
 }
 
 Descriptor new_network() {
@@ -43,15 +56,18 @@ void move_to(const Descriptor& space) {
 
 Hosts::Hosts(int count) {
   become_root();
-  const Descriptor hub = new_network();
-  configure("link add name hub type bridge\naddress add 10.7.0.254/24 dev hub\nlink set hub up\n");
+  switch_ = new_network();
+  switch_path = path_of(switch_);
+  configure(
+      "link add name hub type bridge\naddress add 10.7.0.254/24 dev hub\nlink set hub up\n"
+      "link add name side up type bridge\n");
   for (int host = 0; host < count; ++host) {
     spaces_.push_back(new_network());
     configure(
         fmt::format("link add name eth0 type veth peer name port{} netns {}\n"
                     "address add {}/24 dev eth0\nlink set eth0 up\n",
-                    host, path_of(hub), address(host)));
-    move_to(hub);
+                    host, switch_path, address(host)));
+    move_to(switch_);
     configure(fmt::format("link set port{} master hub up\n", host));
   }
 }
@@ -65,6 +81,23 @@ void Hosts::enter(int host) const {
       mount("sysfs", "/sys", "sysfs", 0, nullptr) != 0) {
     fail_with_errno("mount /sys");
   }
+}
+
+void Hosts::enter_as(int rank, const std::vector<int>& host_of) const {
+  enter(host_of[rank]);
+  const std::pair<const char*, std::string> variables[] = {
+      {"RANK", std::to_string(rank)},
+      {"WORLD_SIZE", std::to_string(host_of.size())},
+      {"LOCAL_WORLD_SIZE", std::to_string(std::ranges::count(host_of, host_of[rank]))},
+      {"MASTER_ADDR", address(0)},
+      {"MASTER_PORT", "29500"},
+      {"TUTTI_TIMEOUT", "30"},
+      {"UCX_TLS", "tcp"}};
+  for (const auto& [name, value] : variables) setenv(name, value.c_str(), 1);
+  unsetenv("UCX_NET_DEVICES");
+  if (const char* const list = std::getenv("NCCL_SOCKET_IFNAME");
+      list && std::strcmp(list, "lo") == 0)
+    unsetenv("NCCL_SOCKET_IFNAME");
 }
 
 void HostsTest::SetUp() {
@@ -81,26 +114,91 @@ void with_hosts(int count, const std::function<void(const Hosts&)>& body) {
   on_processes(1, [&](Rank& /*only*/) { body(Hosts(count)); });
 }
 
-void cut_own_link() { configure("link set eth0 down\n"); }
-
 void on_hosts(const std::vector<int>& host_of, const Body& body, int killed) {
   with_hosts(std::ranges::max(host_of) + 1, [&](const Hosts& hosts) {
     const auto on_its_host = [&](Rank& rank) {
-      hosts.enter(host_of[rank.rank]);
-      const std::pair<const char*, std::string> variables[] = {
-          {"RANK", std::to_string(rank.rank)},
-          {"WORLD_SIZE", std::to_string(rank.size)},
-          {"LOCAL_WORLD_SIZE", std::to_string(std::ranges::count(host_of, host_of[rank.rank]))},
-          {"MASTER_ADDR", Hosts::address(0)},
-          {"MASTER_PORT", "29500"},
-          {"TUTTI_TIMEOUT", "30"},
-          {"UCX_TLS", "tcp"}};
-      for (const auto& [name, value] : variables) setenv(name, value.c_str(), 1);
-      unsetenv("UCX_NET_DEVICES");
+      hosts.enter_as(rank.rank, host_of);
       body(rank);
     };
     on_processes(static_cast<int>(host_of.size()), on_its_host, killed);
   });
+}
+
+void configure(const std::string& commands) { run_ip({}, commands); }
+
+// The kernel marks a link as running a moment after it has come up.
+void add_network(int host, const std::string& name) {
+  configure(
+      fmt::format("link add name {0} type veth peer name side{1} netns {2}\n"
+                  "address add 10.9.0.{3}/24 dev {0}\nlink set {0} up\n",
+                  name, host, switch_path, host + 1));
+  configure_switch(fmt::format("link set side{} master side up\n", host));
+  configure(fmt::format("link show {}\n", name));
+}
+
+void set_link(int host, Link link) {
+  configure_switch(fmt::format("link set port{} {}\n", host,
+                               link == Link::works           ? "master hub up"
+                               : link == Link::drops_packets ? "nomaster"
+                                                             : "down"));
+}
+
+std::set<std::string> listening_addresses() {
+  std::set<std::string> addresses;
+  const std::string table = run({"ss", "-Hltn"}).out;
+  for (const std::string_view line : split(table, "\n")) {
+    const std::string_view endpoint = split(line, " ").at(3);
+    addresses.emplace(endpoint.substr(0, endpoint.rfind(':')));
+  }
+  return addresses;
+}
+
+TeamPtr world() { return Rank::join(tutti_team_defaults()); }
+
+void expect_sum(const TeamPtr& team, const char* transport) {
+  const TestCase problem({TUTTI_ALLREDUCE, 1000, TUTTI_INT32}, tutti_team_rank(team.get()),
+                         tutti_team_size(team.get()));
+  ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
+  EXPECT_TRUE(problem.solved());
+  EXPECT_THAT(tutti_team_last_choice(team.get()), testing::StartsWith(transport));
+}
+
+tutti_status_t try_to_form(tutti_team_options_t options) {
+  tutti_team_t* team = nullptr;
+  const tutti_status_t status = tutti_team_create(&options, &team);
+  if (status == TUTTI_OK) tutti_team_destroy(team);
+  return status;
+}
+
+tutti_status_t try_to_form(double timeout) {
+  tutti_team_options_t options = tutti_team_defaults();
+  options.timeout = timeout;
+  return try_to_form(options);
+}
+
+SharedAllgather::SharedAllgather()
+    : parts_(map_segment(create_segment(32 * kMaxPartBytes), 32 * kMaxPartBytes)) {}
+
+const std::byte* SharedAllgather::part_of(int rank) const {
+  return parts_.get() + rank * kMaxPartBytes;
+}
+
+tutti_team_options_t SharedAllgather::options_for(Rank& rank) {
+  rank_ = &rank;
+  tutti_team_options_t options = tutti_team_defaults();
+  options.rank = rank.rank;
+  options.size = rank.size;
+  options.bootstrap.context = this;
+  options.bootstrap.start = [](void* context, const void* mine, void* all, size_t bytes) {
+    const SharedAllgather& self = *static_cast<SharedAllgather*>(context);
+    std::memcpy(self.parts_.get() + self.rank_->rank * kMaxPartBytes, mine, bytes);
+    self.rank_->meet();
+    for (int each = 0; each < self.rank_->size; ++each)
+      std::memcpy(static_cast<std::byte*>(all) + each * bytes, self.part_of(each), bytes);
+    self.rank_->meet();
+    return TUTTI_OK;
+  };
+  return options;
 }
 
 }  // namespace tutti::test

@@ -1,4 +1,4 @@
-// Teams that span hosts: how they form under each launcher, and how they fail.
+// Teams that span hosts: how they form, and how they fail.
 #include "tests/hosts/hosts.h"
 
 #include <fmt/core.h>
@@ -8,32 +8,12 @@
 #include "bootstrap/listener.h"
 #include "support/vocabulary.h"
 #include "tests/harness/mail.h"
-#include "tests/harness/paths.h"
 #include "tests/harness/process.h"
 
 namespace tutti::test {
 namespace {
 
 using AcrossHosts = HostsTest;
-
-TeamPtr world() { return Rank::join(tutti_team_defaults()); }
-
-tutti_status_t try_to_form(double timeout = 0) {
-  tutti_team_options_t options = tutti_team_defaults();
-  options.timeout = timeout;
-  tutti_team_t* team = nullptr;
-  const tutti_status_t status = tutti_team_create(&options, &team);
-  if (status == TUTTI_OK) tutti_team_destroy(team);
-  return status;
-}
-
-void expect_sum(const TeamPtr& team, const char* transport = "hier/") {
-  const TestCase problem({TUTTI_ALLREDUCE, 1000, TUTTI_INT32}, tutti_team_rank(team.get()),
-                         tutti_team_size(team.get()));
-  ASSERT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
-  EXPECT_TRUE(problem.solved());
-  EXPECT_THAT(tutti_team_last_choice(team.get()), testing::StartsWith(transport));
-}
 
 TeamPtr split_by(const TeamPtr& team, int color) {
   tutti_team_t* part = nullptr;
@@ -112,7 +92,7 @@ TEST_F(AcrossHosts, PairsAndSubTeamsOnOneHostUseSharedMemory) {
     team.reset();
     expect_sum(within, "shm/");
     expect_sum(across, "ucx/");
-    expect_sum(second);
+    expect_sum(second, "hier/");
   });
 }
 
@@ -155,19 +135,6 @@ TEST_F(AcrossHosts, AProbeFindsSendersThatItWasNotConnectedTo) {
   });
 }
 
-TEST_F(AcrossHosts, SrunsOwnVariablesAreEnough) {
-  on_hosts({0, 1, 1}, [](Rank& rank) {
-    for (const char* name : {"WORLD_SIZE", "MASTER_ADDR", "PMIX_NAMESPACE"}) unsetenv(name);
-    setenv("SLURM_PROCID", std::to_string(rank.rank).c_str(), 1);
-    setenv("SLURM_STEP_NUM_TASKS", "3", 1);
-    setenv("SLURM_STEP_TASKS_PER_NODE", "1,2", 1);
-    setenv("SLURM_STEP_NODELIST", "10.7.0.[1-2]", 1);
-    setenv("SLURM_JOB_ID", "4711", 1);
-    setenv("TUTTI_INTERFACE", " eth0\r", 1);
-    expect_sum(world());
-  });
-}
-
 TEST_F(AcrossHosts, TheCallersAllgatherIsEnough) {
   on_hosts({0, 1, 0}, [](Rank& rank) {
     const TeamPtr helper = world();
@@ -189,31 +156,6 @@ TEST_F(AcrossHosts, TheCallersAllgatherIsEnough) {
   });
 }
 
-TEST_F(AcrossHosts, MpirunsRanksMeetThroughPmix) {
-  if (run({"mpirun", "--version"}).out.find("Open MPI) 4") == std::string::npos) {
-    GTEST_SKIP() << "needs the mpirun of Open MPI 4";
-  }
-  if (kFindsRaces) GTEST_SKIP() << "this build has no tutti_perftest";
-  with_hosts(2, [](const Hosts& hosts) {
-    // In place of ssh.
-    const MemoryFile agent(
-        fmt::format("[ $1 = {} ] && net={} || net={}\nname=host${{1##*.}}\nshift\n"
-                    "exec nsenter --net=$net unshare -um sh -c \"mount -t sysfs sysfs /sys; "
-                    "hostname $name; $*\"\n",
-                    Hosts::address(0), hosts.path(0), hosts.path(1)));
-    const Outcome outcome = run(
-        {"mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", "10.7.0.1:2,10.7.0.2:1",
-         "--mca", "plm_rsh_agent", fmt::format("sh /proc/{}/fd/{}", getpid(), agent.fd()), "--mca",
-         "plm_rsh_no_tree_spawn", "1", tool_path("tutti_perftest"), "-n", "2", "-w", "0"},
-        {{"UCX_TLS", "tcp"},
-         {"UCX_NET_DEVICES", std::nullopt},
-         {"ASAN_OPTIONS", "detect_leaks=0"}});
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_THAT(outcome.out,
-                testing::AllOf(testing::ContainsRegex("Ranks: +3"), testing::HasSubstr("hier/")));
-  });
-}
-
 TEST_F(AcrossHosts, AMasterThatIsNotThereIsNamedWithTheReason) {
   on_hosts({0, 1}, [](Rank& rank) {
     if (rank.rank == 0) return;
@@ -226,7 +168,7 @@ TEST_F(AcrossHosts, AMasterThatIsNotThereIsNamedWithTheReason) {
 
 TEST_F(AcrossHosts, APortInUseIsNamedAndAnotherWorks) {
   on_hosts({0, 1}, [](Rank& rank) {
-    const Listener squatter(resolve(Hosts::address(rank.rank), 29501));
+    const Listener squatter(std::array{*parse_address(Hosts::address(rank.rank), 29501)});
     EXPECT_ERROR(try_to_form(0.1), rank.rank == 0 ? TUTTI_ERROR_SYSTEM : TUTTI_ERROR_TIMEOUT,
                  rank.rank == 0 ? "port 29501.* is in use.*TUTTI_PORT" : "rank 0 at");
     rank.meet();
@@ -267,9 +209,10 @@ TEST_F(AcrossHosts, NeitherStraysNorAnotherJobNorASecondClaimantDisturbATeam) {
 
     std::list<Connection> strays;
     if (rank.rank == 2) {
-      const IpAddress master = resolve(Hosts::address(0), 29501);
-      strays.emplace_back(master, Handshake{});  // it is never pumped, and so stays silent
-      Connection& noisy = strays.emplace_back(master, Handshake{.magic = 0x2f20544547});
+      const IpAddress master = *parse_address(Hosts::address(0), 29501);
+      strays.emplace_back(master, Handshake{},
+                          Secret{});  // it is never pumped, and so stays silent
+      Connection& noisy = strays.emplace_back(master, Handshake{.magic = 0x2f20544547}, Secret{});
       EXPECT_TRUE(eventually([&] { return noisy.pump(), noisy.ended(); }));
       setenv("TORCHELASTIC_RUN_ID", "another", 1);
       EXPECT_ERROR(try_to_form(0.1), TUTTI_ERROR_TIMEOUT, "belongs to another job");

@@ -1,4 +1,4 @@
-// Ranks on other hosts that are late, stopped, dead or cut off.
+// Ranks on other hosts that are late, stopped or dead.
 #include "tests/harness/faults.h"
 #include "tests/harness/limits.h"
 #include "tests/harness/process.h"
@@ -24,23 +24,6 @@ std::vector<int32_t> survivors_of(const TeamPtr& team) {
   return ranks;
 }
 
-TEST_F(LossAcrossHosts, ACutLinkFailsBothSidesAndEachKnowsItsOwn) {
-  on_hosts({0, 0, 1, 1}, [](Rank& rank) {
-    const TeamPtr team = warm_world();
-    rank.meet();
-    const auto began = std::chrono::steady_clock::now();
-    if (rank.rank == 3) cut_own_link();
-    tutti_status_t status = TUTTI_OK;
-    while (status == TUTTI_OK) status = tutti_barrier(team.get(), kNoStream);
-    EXPECT_ERROR(status, TUTTI_ERROR_PEER,
-                 rank.rank < 2 ? "(needs|reach) rank [23]" : "(needs|reach) rank [01]");
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
-    std::printf("rank %d knew after %.1f s\n", rank.rank, took.count());
-    EXPECT_THAT(survivors_of(team), testing::ElementsAre(rank.rank / 2 * 2, rank.rank / 2 * 2 + 1));
-    rank.meet();
-  });
-}
-
 // The signal most likely finds rank 1 reading its connections.
 TEST_F(LossAcrossHosts, ARankWhoseSignalHandlerExitsSaysSo) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer objects to exit in a signal's handler";
@@ -55,10 +38,11 @@ TEST_F(LossAcrossHosts, ARankWhoseSignalHandlerExitsSaysSo) {
   });
 }
 
-// Its kernel still answers, so it outlasts the time in which a host that is cut off is given up.
+// Its kernel still answers, so it outlasts the time in which a silent host is given up.
 TEST_F(LossAcrossHosts, AStoppedRankIsLateAndItsNeighbourTellsItsLastCall) {
   const MemoryFile pid;
   const auto body = [&](Rank& rank) {
+    setenv("TUTTI_HOST_TIMEOUT", "1", 1);
     const TeamPtr team = warm_world();
     if (rank.rank == 2) dprintf(pid.fd(), "%d", getpid());
     rank.meet();
@@ -71,7 +55,7 @@ TEST_F(LossAcrossHosts, AStoppedRankIsLateAndItsNeighbourTellsItsLastCall) {
     tutti_call_t call = tutti_call_of(TUTTI_RECV);
     call.peer = 2;
     call.output = tutti_buffer_t{&byte, 1};
-    call.timeout = 8;
+    call.timeout = 3.5;
     EXPECT_ERROR(tutti_call(team.get(), &call, kNoStream), TUTTI_ERROR_TIMEOUT,
                  "for rank 2 .*pid " + pid.text() + "., whose last call was 1 .barrier.");
     kill(std::stoi(pid.text()), SIGKILL);

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "support/error.h"
+#include "tests/harness/environment.h"
+#include "tests/harness/process.h"
 #include "tests/select/tables.h"
 
 namespace tutti::test {
@@ -115,6 +117,31 @@ TEST(Tune, ReadsUccsVariableWhereOursIsUnset) {
   EXPECT_EQ(winner(map_of({{"UCC_TL_CUDA_TUNE", "allgather:@1"}}), 8), "cuda/ring:60");
   EXPECT_EQ(winner(map_of({{"UCC_TL_CUDA_TUNE", "@1"}, {kCuda, "@2"}}), 8), "cuda/direct:60");
   EXPECT_THAT(refusal("UCC_TL_CUDA_TUNE", "algather"), HasSubstr("UCC_TL_CUDA_TUNE: unknown word"));
+}
+
+TEST(UccConfigFile, IsObeyedAsTheVariablesAreWhereThoseAreUnset) {
+  const MemoryFile file(
+      "\xEF\xBB\xBF# the site's\r\n\r\n  UCC_CL_BASIC_TLS = ^sharp,nccl ; why\r\n"
+      "#UCC_LOG_LEVEL=debug\nOMPI_UCC_COLL_TRACE=info\nUCC_TL_CUDA_TUNE=allgather:@1#bcast:0\n"
+      "[team_size=8]\nUCC_LOG_LEVEL=debug\n");
+  const ScopedVariable named("UCC_CONFIG_FILE", fmt::format("/proc/self/fd/{}", file.fd()));
+  EXPECT_EQ(read_settings().transports.value().text, "^sharp,nccl");
+  EXPECT_TRUE(read_settings().transports.value().from_ucc());
+  EXPECT_EQ(read_settings().log_level, LogLevel::warn);
+  EXPECT_FALSE(read_settings().trace);
+  EXPECT_TRUE(read_settings("OMPI").trace);
+  EXPECT_EQ(winner(map_of({}), 8), "cuda/ring:60");
+  EXPECT_THAT(stray_variables({}), testing::Contains(HasSubstr("before the first [section]")));
+
+  const ScopedVariable variable("UCC_CL_BASIC_TLS", "ucp");
+  EXPECT_EQ(read_settings().transports.value().text, "ucp");
+  const ScopedVariable missing("UCC_CONFIG_FILE", "/no/such/ucc.conf");
+  EXPECT_THAT(stray_variables({}), testing::Contains(HasSubstr("/no/such/ucc.conf is ignored")));
+}
+
+TEST(Settings, DoNotShowTheSecret) {
+  const ScopedVariable secret("TUTTI_SECRET", "open sesame");
+  EXPECT_THAT(describe_settings(), HasSubstr("TUTTI_SECRET=(hidden)"));
 }
 
 TEST(Tune, WarnsOnceOfAUccAlgorithmThatIsLacking) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/ops/mismatch.h"
+#include "tl/ucx/devices.h"
 
 namespace tutti::ucx {
 namespace {
@@ -25,25 +26,23 @@ Bytes bytes_of(const T& value) {
 
 }  // namespace
 
-// The process's worker and the Endpoints that use it. It is never freed: a peer may still have a
-// question for it.
+// The process's worker for an interface, and the Endpoints that use it. It is never freed: a peer
+// may still have a question for it.
 class Endpoints::SharedWorker {
  public:
   static SharedWorker& of(const std::string& interface) {
     static std::mutex opening;
     const std::scoped_lock lock(opening);
-    // A child has no use for a worker that its parent could not open.
-    if (!instance || (!instance->worker && instance->process_ != getpid()))
-      instance = new SharedWorker;
-    if (instance->process_ != getpid()) {
+    static auto* const all = new std::map<std::string, SharedWorker*>;
+    // A child has no use for workers that its parent could not open.
+    std::erase_if(
+        *all, [](auto& each) { return !each.second->worker && each.second->process_ != getpid(); });
+    if (!all->empty() && all->begin()->second->process_ != getpid()) {
       fail(TUTTI_ERROR_SYSTEM, "UCX does not survive a fork; fork before its first use, or exec");
     }
+    SharedWorker*& instance = (*all)[interface];
+    if (!instance) instance = new SharedWorker;
     if (!instance->worker) instance->open(interface);
-    if (instance->interface_ != interface) {
-      fail(TUTTI_ERROR_SETTING,
-           R"(UCX is on the interface "{}" already; give all teams the same TUTTI_INTERFACE)",
-           instance->interface_);
-    }
     return *instance;
   }
 
@@ -61,17 +60,18 @@ class Endpoints::SharedWorker {
     thread_.add(this, [this] { return poll(); });
     // The thread has to be out of UCX before that library's destructors run. A signal's handler may
     // call exit on a thread that holds `mutex`, so this does not take that.
-    std::atexit([] {
-      if (!instance || instance->process_ != getpid()) return;
-      const std::scoped_lock lock(instance->serving_);
-      instance->exiting_ = true;
-    });
+    const auto stop = [](int /*status*/, void* shared_worker) {
+      SharedWorker& self = *static_cast<SharedWorker*>(shared_worker);
+      if (self.process_ != getpid()) return;
+      const std::scoped_lock lock(self.serving_);
+      self.exiting_ = true;
+    };
+    on_exit(stop, this);
   }
 
   // If it fails, a later team may try again.
   void open(const std::string& interface) {
     thread_.start();
-    interface_ = interface;
     Worker* const opened = open_worker(interface, on_packet, this);
     const std::scoped_lock lock(mutex);
     worker = opened;
@@ -116,8 +116,6 @@ class Endpoints::SharedWorker {
     }
   }
 
-  static inline SharedWorker* instance = nullptr;
-  std::string interface_;
   pid_t process_ = getpid();
   bool attended_ = false;
   std::mutex serving_;  // for `exiting_`; its thread takes no signal
@@ -152,7 +150,7 @@ class Endpoints::Posting {
 
 Endpoints::Endpoints(const TeamView& team, int first, int peers)
     : team_(team),
-      shared_worker_(SharedWorker::of(team.info.settings.interface)),
+      shared_worker_(SharedWorker::of(interface_for(team.info))),
       first_(first),
       links_(peers),
       window_(std::clamp(32 * kMiB / team.info.size, 128 * kKiB, 2 * kMiB)) {
@@ -273,7 +271,7 @@ void Endpoints::check(int peer) {
   fail(TUTTI_ERROR_PEER,
        "rank {} cannot reach rank {} through UCX ({}); if that rank lives, check TUTTI_INTERFACE, "
        "the UCX_ variables and the firewall",
-       team_.info.rank, peer, endpoint.failure);
+       team_.oob.name_of(team_.info.rank), team_.oob.name_of(peer), endpoint.failure);
 }
 
 // A send ends once UCP is rid of it, because after the call nobody may drive the worker for a

@@ -14,6 +14,7 @@
 #include "support/resources.h"
 #include "support/text.h"
 #include "tl/ucx/allow_list.h"
+#include "tl/ucx/devices.h"
 #include "tl/ucx/sockets.h"
 #include "tl/ucx/worker.h"
 
@@ -46,24 +47,26 @@ ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const c
 }
 
 // Drops UCX's warnings of what Tutti has set: of a default that no transport in use has taken, as
-// TCP's on InfiniBand, and, in old releases, of a denied transport that it lacks.
-template <bool kDenies>
+// TCP's on InfiniBand; of an RDMA port that it cannot open, as in a container; and, in old
+// releases, of a denied transport that it lacks.
+template <bool kDenies, bool kListsDevices>
 ucs_log_func_rc_t filter_log(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
                              ucs_log_level_t /*level*/,
                              const ucs_log_component_config_t* /*component*/, const char* format,
                              va_list arguments) {
   char start[16];
   std::vsnprintf(start, sizeof start, format, arguments);
+  const std::string_view subject = std::strstr(format, "not available") ? start : "";
   const bool is_ours = strcasestr(format, "invalid configuration") ||
-                       (kDenies && std::strstr(format, "not available") &&
-                        std::string_view(start).starts_with("transport"));
+                       (kDenies && subject.starts_with("transport")) ||
+                       (kListsDevices && subject.starts_with("network device"));
   return is_ours ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
 }
 
 // Makes one call of UCX's, which cannot throw, under that filter.
-ucs_status_t quietly(const SharedLibrary& library, bool denies, const auto& call) {
+ucs_status_t quietly(const SharedLibrary& library, ucs_log_func_t filter, const auto& call) {
   TUTTI_UCX(ucs_log_pop_handler);
-  TUTTI_CALL(ucs_log_push_handler)(denies ? filter_log<true> : filter_log<false>);
+  TUTTI_CALL(ucs_log_push_handler)(filter);
   const ucs_status_t status = call();
   ucs_log_pop_handler();
   return status;
@@ -146,8 +149,8 @@ void limit_modules(const SharedLibrary& library) {
 }
 
 // Only UCX's print-out tells what a ucx.conf has set, and that cuts a long value short.
-std::string given_transports(const SharedLibrary& library, const ucp_config_t* config) {
-  if (const char* const variable = std::getenv("UCX_TLS")) return variable;
+std::string given_list(const SharedLibrary& library, const ucp_config_t* config, const char* name) {
+  if (const char* const variable = std::getenv(name)) return variable;
   TUTTI_IMPORT(print, ucp_config_print);
   std::string text(64 * kKiB, '\0');
   std::FILE* const stream = fmemopen(text.data(), text.size(), "w");
@@ -155,9 +158,9 @@ std::string given_transports(const SharedLibrary& library, const ucp_config_t* c
   print(config, stream, "", UCS_CONFIG_PRINT_CONFIG);
   std::fclose(stream);
   text.resize(std::strlen(text.c_str()));
-  constexpr std::string_view kKey = "UCX_TLS=";
+  const std::string key = fmt::format("{}=", name);
   for (const std::string_view line : tutti::split(text, "\n")) {
-    if (line.starts_with(kKey)) return std::string(line.substr(kKey.size()));
+    if (line.starts_with(key)) return std::string(line.substr(key.size()));
   }
   return "all";
 }
@@ -192,10 +195,23 @@ Library::Context Library::open_context(const std::string& interface) const {
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(
       config, TUTTI_CALL(ucp_config_release));
 
-  const std::string transports = host_transports(given_transports(library, config));
+  const std::string transports = host_transports(given_list(library, config, "UCX_TLS"));
   check(modify(config, "TLS", transports.c_str()), "take its transports");
-  if (!interface.empty() && !std::getenv("UCX_NET_DEVICES")) {
-    check(modify(config, "NET_DEVICES", interface.c_str()), "take the interface");
+  const bool lists_devices = given_list(library, config, "UCX_NET_DEVICES") == "all";
+  if (lists_devices) {
+    check(modify(config, "NET_DEVICES", net_devices(interface).c_str()), "take the interface");
+  }
+  // A transport's setting has its prefix from UCX 1.17 on, and each release takes one of the two.
+  const auto prefer_for_tcp = [&](const std::string& name, const char* value) {
+    if (std::getenv(("UCX_TCP_" + name).c_str())) return;
+    for (const std::string& each : {name, "TCP_" + name}) modify(config, each.c_str(), value);
+  };
+  // Later releases leave out an interface that is a bridge.
+  if (lists_devices) prefer_for_tcp("BRIDGE_ENABLE", "y");
+  // Its probes would end a connection in an outage. Tutti finds dead ranks by itself.
+  prefer_for_tcp("KEEPIDLE", "inf");
+  if (!std::getenv("UCX_KEEPALIVE_INTERVAL")) {
+    check(modify(config, "KEEPALIVE_INTERVAL", "inf"), "do without keepalive");
   }
   // Packets are used again and again, so registering one costs nothing in the long run. Left to
   // itself, UCX may copy it once more, into TCP segments of 8 KiB with a system call each.
@@ -203,16 +219,16 @@ Library::Context Library::open_context(const std::string& interface) const {
     check(modify(config, "ZCOPY_THRESH", "8k"), "take a threshold");
   }
   // If a peer dies between a blocking connect and the first byte, UCX frees an endpoint that is
-  // in use. The name has its prefix from UCX 1.17 on, and each release takes one of the two.
-  if (!std::getenv("UCX_TCP_CONN_NB")) {
-    for (const char* name : {"CONN_NB", "TCP_CONN_NB"}) modify(config, name, "y");
-  }
+  // in use.
+  prefer_for_tcp("CONN_NB", "y");
 
   const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
   ucp_context_h context = nullptr;
   TUTTI_IMPORT(init, ucp_init_version);
   const auto start = [&] { return init(1, kOldestMinor, &wanted, config, &context); };
-  check(quietly(library, transports.starts_with('^'), start), "start");
+  constexpr ucs_log_func_t kFilters[2][2] = {{filter_log<false, false>, filter_log<false, true>},
+                                             {filter_log<true, false>, filter_log<true, true>}};
+  check(quietly(library, kFilters[transports.starts_with('^')][lists_devices], start), "start");
   return {context, TUTTI_CALL(ucp_cleanup)};
 }
 
@@ -221,7 +237,8 @@ Library::UcpWorker Library::create_worker(ucp_context_h context) const {
                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
   ucp_worker_h worker = nullptr;
   TUTTI_IMPORT(create, ucp_worker_create);
-  check(quietly(library, false, [&] { return create(context, &mode, &worker); }), "make a worker");
+  check(quietly(library, filter_log<false, false>, [&] { return create(context, &mode, &worker); }),
+        "make a worker");
   return {worker, TUTTI_CALL(ucp_worker_destroy)};
 }
 

@@ -1,6 +1,7 @@
 // Messages between two ranks, through endpoints that are theirs alone.
 #include "core/transport/tag_matcher.h"
 #include "tl/ucx/channel.h"
+#include "tl/ucx/devices.h"
 #include "tl/ucx/endpoints.h"
 
 namespace tutti::ucx {
@@ -38,6 +39,7 @@ class UcxP2p final : public HostP2p {
 }  // namespace
 
 Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p) {
+  co_await await_interface(pair.team, pair.peer);
   std::unique_ptr<UcxP2p> opened;
   const OobMessage mine = attempt([&] {
     opened = std::make_unique<UcxP2p>(pair);

@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 
+#include "bootstrap/connection.h"
 #include "bootstrap/private_socket.h"
 #include "support/arithmetic.h"
 
@@ -18,12 +19,17 @@
 namespace tutti::ucx {
 namespace {
 
+int adopt_socket(int socket) {
+  if (socket >= 0) ride_out_outages(socket);
+  return renumber_socket(socket);
+}
+
 int high_socket(int family, int type, int protocol) {
-  return renumber_socket(socket(family, type, protocol));
+  return adopt_socket(socket(family, type, protocol));
 }
 
 int high_accept(int listener, sockaddr* address, socklen_t* length) {
-  return renumber_socket(accept(listener, address, length));
+  return adopt_socket(accept(listener, address, length));
 }
 
 // A shared library in memory.

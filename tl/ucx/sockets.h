@@ -1,5 +1,5 @@
 // Keeps UCX's TCP connections, of which there is one for each peer, off the descriptors that the
-// program can use. For library.cpp alone.
+// program can use, and open through an outage. For library.cpp alone.
 #pragma once
 
 namespace tutti::ucx {

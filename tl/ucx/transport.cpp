@@ -4,6 +4,7 @@
 #include "tl/list.h"
 #include "tl/ucx/algorithms.h"
 #include "tl/ucx/channel.h"
+#include "tl/ucx/devices.h"
 #include "tl/ucx/endpoints.h"
 
 namespace tutti {
@@ -121,6 +122,7 @@ constexpr auto kUcxAlgorithms = [] {
 // A peer's first frames may come before this rank has all the addresses; they wait in the
 // endpoints.
 Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
+  co_await await_interface(team, kSomePeer);
   std::unique_ptr<UcxChannel> opened;
   const OobMessage mine = attempt([&] {
     opened = std::make_unique<UcxChannel>(team);

@@ -163,12 +163,21 @@ std::string_view FlightRecorder::place_of(int rank) const {
   return placed_ ? std::string_view(places_[rank]) : "";
 }
 
+uint64_t& FlightRecorder::warning_word(int index) {
+  if (!shared_) return own_warnings_[index];
+  return reinterpret_cast<uint64_t*>(segment_.get() +
+                                     neighbours_.size() * sizeof(RankRecord))[index];
+}
+
+bool FlightRecorder::claims_outage_warning() {
+  const std::atomic_ref next(warning_word(size_ + 1));
+  const uint64_t now = milliseconds_now();
+  uint64_t seen = next.load();
+  return now >= seen && next.compare_exchange_strong(seen, now + 60'000);
+}
+
 bool FlightRecorder::claims_warning(int rank, uint64_t mark) {
-  uint64_t* const words =
-      shared_
-          ? reinterpret_cast<uint64_t*>(segment_.get() + neighbours_.size() * sizeof(RankRecord))
-          : own_warnings_.data();
-  const std::atomic_ref word(words[rank >= 0 ? rank : size_]);
+  const std::atomic_ref word(warning_word(rank >= 0 ? rank : size_));
   // Waits that have no number, as of messages and replays, share one warning.
   constexpr uint64_t kUnnumbered = uint64_t{1} << 63;
   if (mark == 0) return (word.fetch_or(kUnnumbered) & kUnnumbered) == 0;

@@ -41,7 +41,7 @@ static_assert(sizeof(RankRecord) % kCacheLine == 0);
 
 class FlightRecorder {
  public:
-  FlightRecorder(int rank, int size) : rank_(rank), size_(size), own_warnings_(size + 1) {}
+  FlightRecorder(int rank, int size) : rank_(rank), size_(size), own_warnings_(size + 2) {}
 
   // Ranks on other hosts read it by asking.
   void answer_for(Oob& oob);
@@ -75,6 +75,8 @@ class FlightRecorder {
   uint64_t id() const { return placed_ ? id_ : 0; }
   // True for the first on this host to warn of `rank`, which may be none, at so high a `mark`.
   bool claims_warning(int rank, uint64_t mark);
+  // True for the first on this host in a minute to warn of an outage.
+  bool claims_outage_warning();
 
  private:
   // Releasing is free on x86, and lets a reader tell which calls may have been overwritten.
@@ -85,6 +87,7 @@ class FlightRecorder {
     for (size_t i = 0; i < words.size(); ++i) store(words[i], values[i]);
   }
   RankRecord& mine() { return *mine_.load(std::memory_order_acquire); }
+  uint64_t& warning_word(int index);
   Task open_segment(Oob& oob);
 
   int rank_;
@@ -93,7 +96,8 @@ class FlightRecorder {
   std::vector<uint64_t> own_warnings_;
   std::atomic<RankRecord*> mine_ = &own_;
 
-  // A record for each rank on this host, then a word of warnings for each of the team and for none.
+  // A record for each rank on this host, then a word of warnings for each of the team, for none,
+  // and for outages.
   Mapping segment_;
   std::vector<int> neighbours_;
   std::atomic<bool> shared_ = false;

@@ -1,6 +1,5 @@
 #include "core/fault/hang_report.h"
 
-#include <thread>
 #include <tuple>
 
 #include "core/ops/mismatch.h"
@@ -10,7 +9,6 @@ namespace tutti {
 namespace {
 
 using namespace std::chrono_literals;
-using Presence = Oob::Presence;
 
 constexpr auto kAskInterval = 300ms;
 constexpr auto kAnswerTime = 1500ms;
@@ -57,9 +55,7 @@ bool HangReport::is_mute(int rank) {
 }
 
 bool HangReport::is_lost(int rank, int awaited, uint64_t number) {
-  if (rank == rank_ || !oob_.has_spoken(rank)) return false;
-  const Presence presence = oob_.presence_of(rank);
-  if (presence == Presence::there) return false;
+  if (rank == rank_ || !oob_.has_spoken(rank) || !oob_.has_left(rank)) return false;
   const std::optional<RankRecord> record = record_of(rank, true);
   if (record && record->state != RankRecord::kPresent) {
     const bool compares =
@@ -166,13 +162,21 @@ std::string HangReport::describe_lost(int rank) {
   const uint64_t state = record ? record->state : RankRecord::kAbsent;
   if (state == RankRecord::kLeft) return blame(rank) + ", which has destroyed the team";
   if (state == RankRecord::kExited) return blame(rank) + ", which has exited";
-  if (oob_.presence_of(rank) == Presence::silent)
-    return blame(rank) + ", whose host has stopped answering";
+  if (const std::string why = oob_.why_unreachable(rank); !why.empty())
+    return fmt::format("{}, {}; if it lives, check the firewall", blame(rank), why);
   const bool would_know = record || (oob_.hosts() > 1 && oob_.has_spoken(rank));
   return blame(rank) + (would_know ? ", which has died" : ", which has died or destroyed the team");
 }
 
+std::string HangReport::describe_silent(int rank) {
+  if (const std::string why = oob_.why_unreachable(rank); !why.empty())
+    return fmt::format("{}, {}", blame(rank), why);
+  return fmt::format("{}, whose host has not answered for {:.0f} s", blame(rank),
+                     oob_.silence_of(rank));
+}
+
 std::string HangReport::describe_late(int rank) {
+  if (oob_.silence_of(rank) > 0) return describe_silent(rank);
   std::string text = blame(rank);
   const std::optional<RankRecord> record = record_of(rank, false);
   if (!record) return is_mute(rank) ? text + ", which is stopped or cut off" : text;
@@ -203,25 +207,6 @@ std::vector<RecordedRank> HangReport::evidence() {
     }
   }
   return all;
-}
-
-// A rank that neither answers nor is found gone in the time that this may take is only stopped.
-std::vector<int> HangReport::survivors() {
-  for (int rank = 0; rank < size_; ++rank) {
-    if (rank != rank_) oob_.ask_about(rank);
-  }
-  const Clock::time_point until = Clock::now() + Connection::kMaxSilence + 2s;
-  for (;; std::this_thread::sleep_for(10ms)) {
-    oob_.announced_failure();  // reads the answers
-    std::vector<int> ranks;
-    bool certain = true;
-    for (int rank = 0; rank < size_; ++rank) {
-      if (rank != rank_ && oob_.has_left(rank)) continue;
-      ranks.push_back(rank);
-      certain &= !oob_.answer_about(rank).owed_since;
-    }
-    if (certain || Clock::now() > until) return ranks;
-  }
 }
 
 }  // namespace tutti

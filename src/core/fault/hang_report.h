@@ -33,15 +33,14 @@ class HangReport {
 
   // "rank 1 (node-b, pid 811), which has died"
   std::string describe_lost(int rank);
+  // "rank 1 (node-b, pid 811), whose host has not answered for 4 s"
+  std::string describe_silent(int rank);
   // "rank 5 (node-b, pid 811), whose last call was 1041 (allgather)"
   std::string describe_late(int rank);
 
   void suspect(int rank) { blamed_ = rank; }
   // This rank's calls, and those of the rank that it suspected, described or differed from last.
   std::vector<RecordedRank> evidence();
-
-  // Waits a few seconds at most, and only across hosts.
-  std::vector<int> survivors();
 
  private:
   struct PeerQuery {

@@ -21,6 +21,20 @@ std::optional<int> ParentTeam::find_absent(Watchdog& parent, Oob& own) {
   return found;
 }
 
+bool ParentTeam::lets_it_form() {
+  const std::scoped_lock lock(parent_->mutex);
+  Watchdog* const parent = parent_->watchdog;
+  if (!parent || lifetime_ == kMustLast || parent->oob_.hosts() == 1 || parent->may_go_on_)
+    return true;
+  if (!survivors_) {
+    parent->status_.listen();
+    if (!parent->status_.failed()) return true;
+    survivors_.emplace(parent->ask_for_survivors());
+  }
+  if (survivors_->poll()) parent->may_go_on_ = true;
+  return parent->may_go_on_;
+}
+
 void ParentTeam::check(const std::string& what, Oob& own, std::optional<int> lost) {
   const std::scoped_lock lock(parent_->mutex);
   Watchdog* const parent = parent_->watchdog;
@@ -33,8 +47,11 @@ void ParentTeam::check(const std::string& what, Oob& own, std::optional<int> los
       fail(error.status(), "{} is a split of a team that has failed: {}", what, error.what());
     }
   }
+  Survivors::check_not_left_behind(parent->oob_);
   if (const std::optional<int> absent = find_absent(*parent, own)) lost = absent;
-  if (!lost) return;
+  // One that the parent still has a connection to has not died, but cannot be reached anew.
+  if (!lost || (!own.why_unreachable(*lost).empty() && !parent->oob_.has_left(members_[*lost], {})))
+    return;
   fail(TUTTI_ERROR_PEER, "{} needs its parent's {}", what,
        parent->hang_report_.describe_lost(members_[*lost]));
 }

@@ -10,9 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "core/fault/survivors.h"
+
 namespace tutti {
 
-class Oob;
 class Watchdog;
 
 class ParentTeam {
@@ -39,6 +40,9 @@ class ParentTeam {
         lifetime_(lifetime),
         absences_(members_.size()) {}
 
+  // Whether the team may begin to form, which after a partition only those of one side may. Throws
+  // on the other side.
+  bool lets_it_form();
   // For the wait that `what` describes. Throws if the parent shows that the team will never form,
   // or knows more of the rank that the team has found `lost`.
   void check(const std::string& what, Oob& own, std::optional<int> lost);
@@ -49,7 +53,8 @@ class ParentTeam {
   std::shared_ptr<Anchor> parent_;  // its mutex also guards the rest
   std::vector<int32_t> members_;
   Lifetime lifetime_;
-  std::vector<int> absences_;  // by rank: the looks in a row that found it gone
+  std::optional<Survivors> survivors_;  // of the parent, while it lives
+  std::vector<int> absences_;           // by rank: the looks in a row that found it gone
 };
 
 }  // namespace tutti

@@ -1,6 +1,8 @@
 #include "core/fault/watchdog.h"
 
 #include <bit>
+#include <cmath>
+#include <thread>
 
 #include "core/fault/team_status.h"
 #include "support/vocabulary.h"
@@ -58,6 +60,31 @@ void Watchdog::warn(const Label& label, int late) {
                                  describe(label), settings_.warn_after, describe_late(late)));
 }
 
+// True while a host that the wait may need is silent. That is no death, so it has the whole timeout
+// to come back, and two seconds for that to show.
+bool Watchdog::check_outage(const Label& label, int peer, int late, double waited,
+                            bool looks_round) {
+  std::pair<double, int> longest{0, -1};
+  for (int rank = 0; oob_.hosts() > 1 && rank < status_.size_; ++rank) {
+    if (rank != peer && rank != late && !(looks_round && oob_.has_spoken(rank))) continue;
+    if (const double silence = oob_.silence_of(rank); silence > longest.first)
+      longest = {silence, rank};
+  }
+  const auto [silence, rank] = longest;
+  if (silence == 0) return false;
+  const bool is_given_up = std::min(silence, waited) > settings_.host_timeout;
+  if (is_given_up || (silence > label.timeout + 2 && waited > label.timeout)) {
+    fail(TUTTI_ERROR_PEER, "{} needs {}; to wait longer, raise {}", describe(label),
+         hang_report_.describe_silent(rank), is_given_up ? "TUTTI_HOST_TIMEOUT" : "TUTTI_TIMEOUT");
+  }
+  if (std::isfinite(settings_.warn_after) && recorder_.claims_outage_warning()) {
+    status_.log_.write(LogLevel::warn,
+                       fmt::format("rank {}: {} is waiting for {}", status_.rank_, describe(label),
+                                   hang_report_.describe_silent(rank)));
+  }
+  return true;
+}
+
 void Watchdog::check_wait(const Label& label, int peer, double waited) {
   constexpr std::chrono::milliseconds kLookInterval{100};
   waited = stops_.look(waited);
@@ -83,6 +110,8 @@ void Watchdog::check_wait(const Label& label, int peer, double waited) {
     fail(TUTTI_ERROR_PEER, "{} needs {}", describe(label), hang_report_.describe_lost(*lost));
   }
   if (!lasts) return;
+  if (recorder_.id() == 0 && peer >= 0 && waited > 1 && oob_.is_absent(peer))
+    oob_.look_for_other_user(peer);
 
   // Following the waits from rank to rank takes a connection to each, and some time.
   const bool soon = waited + 2 >= std::min(label.timeout, settings_.warn_after);
@@ -93,12 +122,37 @@ void Watchdog::check_wait(const Label& label, int peer, double waited) {
   // comes first.
   const bool defers = late == kOwnWork || late == kMaster || late == kSomePeer ||
                       (unheard && late != peer && oob_.is_remote(late));
-  if (waited > label.timeout + (defers ? 1 : 0)) {
+  if (check_outage(label, peer, late, waited, looks_round)) return;
+  // It takes some seconds to find that a host is silent. After that, TCP may pause for as long
+  // again.
+  const bool may_be_silent =
+      oob_.hosts() > 1 && (late == kSomePeer || (unheard && oob_.is_remote(late)));
+  const double deadline = std::max(label.timeout + (defers ? 1 : 0), may_be_silent ? 3.0 : 0.0);
+  if (waited > deadline && waited > deadline + 2 * oob_.outage_within(waited)) {
     fail(TUTTI_ERROR_TIMEOUT, "{} waited {:g} s for {}; if that is just slow, raise TUTTI_TIMEOUT",
          describe(label), label.timeout, describe_late(late));
   }
   if (late != kOwnWork && waited >= settings_.warn_after + (late == kSomePeer ? 1 : 0))
     warn(label, late);
+}
+
+Survivors Watchdog::ask_for_survivors() {
+  constexpr double kLongestPatience = 6;
+  status_.listen();
+  return {status_.rank_, status_.size_, oob_, status_.failed(),
+          std::min({kLongestPatience, settings_.host_timeout, settings_.timeout})};
+}
+
+std::vector<int> Watchdog::survivors() {
+  may_go_on_ = false;
+  const bool had_failed = status_.failed();
+  for (Survivors asked = ask_for_survivors();;
+       std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+    const std::optional<std::vector<int>> ranks = asked.poll();
+    if (!ranks) continue;
+    may_go_on_ = had_failed;
+    return *ranks;
+  }
 }
 
 void Watchdog::check_stalls(Status& status, DeviceStatus& page) {

@@ -44,10 +44,15 @@ class Watchdog {
   void watch_parent(Watchdog& parent, std::vector<int32_t> members, ParentTeam::Lifetime lifetime) {
     parent_.emplace(parent.as_parent_, std::move(members), lifetime);
   }
+  bool has_parent() const { return parent_.has_value(); }
+  // As ParentTeam::lets_it_form.
+  bool parent_lets_it_form() { return !parent_ || parent_->lets_it_form(); }
   // Before the team goes.
   void leave_children() { as_parent_->let_go(); }
 
   HangReport& hang_report() { return hang_report_; }
+  // As Survivors::poll. Waits a few seconds at most, and only across hosts.
+  std::vector<int> survivors();
 
  private:
   friend class ParentTeam;
@@ -60,6 +65,8 @@ class Watchdog {
 
   bool is_held_up_by(int peer) const;
   std::optional<int> find_lost(const Label& label, int peer, bool looks_round);
+  bool check_outage(const Label& label, int peer, int late, double waited, bool looks_round);
+  Survivors ask_for_survivors();
   void warn(const Label& label, int late);
   std::string describe(const Label& label) const;
   std::string describe_late(int peer);
@@ -75,6 +82,7 @@ class Watchdog {
   std::shared_ptr<ParentTeam::Anchor> as_parent_ = std::make_shared<ParentTeam::Anchor>(this);
   std::atomic<Clock::time_point> next_look_ = Clock::time_point{};
   std::atomic<uint64_t> recorded_at_ = 0;
+  std::atomic<bool> may_go_on_ = false;  // it has failed, and this rank is on the side that may
 
   // The watchdog thread's.
   WaitTimer look_timer_;

@@ -59,7 +59,8 @@ Task CopyEngine::probe() {
   co_await until_idle(gpu);
   for (int peer = 0; peer < size_ && !probed.failed; ++peer) {
     if (marks[peer] == kMark + peer) continue;
-    probed = {.body = fmt::format("copies from the GPU of rank {} do not arrive", peer),
+    probed = {.body = fmt::format("copies from the GPU of rank {} do not arrive",
+                                  team_.oob.name_of(peer)),
               .failed = true};
   }
   co_await team_.oob.agree("the links' probe", probed);

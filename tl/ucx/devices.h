@@ -1,0 +1,23 @@
+// The network devices that UCX may use. Left to itself it takes all, and aborts over one that leads
+// nowhere, such as docker0.
+#pragma once
+
+#include <string>
+
+#include "core/transport/team_view.h"
+
+namespace tutti::ucx {
+
+// That on which the team's ranks have found each other. On one host it is loopback, unless one is
+// named.
+std::string interface_for(const TeamInfo& team);
+
+// UCX does not start on an interface whose link is down, as in an outage. So where `peer`,
+// which may be kSomePeer, is on another host, this waits for the link as if for that rank.
+Task await_interface(const TeamView& team, int peer);
+
+// As UCX_NET_DEVICES: the interface, and each RDMA port under `folder` that is active.
+std::string net_devices(const std::string& interface,
+                        const std::string& folder = "/sys/class/infiniband");
+
+}  // namespace tutti::ucx
