@@ -131,7 +131,7 @@ if(TUTTI_WITH_CUDA)
     user_kernel
     SOURCES gpu/faults_test.cpp gpu/memory_test.cpp gpu/registered_test.cpp gpu/set_up_test.cpp
     gpu/peers_test.cpp gpu/contexts_test.cu gpu/device_team_test.cpp gpu/soak.cu
-    docs/gpu_examples_test.cpp)
+    gpu/late_rank_test.cu docs/gpu_examples_test.cpp)
   add_dependencies(gpu_library_test tutti_run tutti_examples)
 else()
   tutti_absent_test(kernels "this build has no CUDA toolkit")

@@ -22,9 +22,6 @@ from torch.nn import functional
 DTYPE = torch.bfloat16
 # The libraries round their sums differently, and each layer carries that on.
 TOLERANCE = 0.05
-# On a shared GPU a batch of 128 hangs, with Tutti alone too. The ranks that wait hold most of the
-# SMs, which probably leaves a late rank's matmul no room.
-MAX_BATCH_ON_A_SHARED_GPU = 32
 
 
 @dataclass
@@ -152,8 +149,6 @@ def main() -> None:
     run = Run(options.device)
     if any(each % run.size for each in (shape.kv_heads, shape.intermediate, shape.vocabulary)):
         parser.error(f"{run.size} ranks have to divide --kv-heads, --intermediate and --vocabulary")
-    if run.ranks_on_a_gpu > 1 and max(options.batches) > MAX_BATCH_ON_A_SHARED_GPU:
-        parser.error(f"ranks that share a GPU take batches of up to {MAX_BATCH_ON_A_SHARED_GPU}")
     model = Model(shape, max(options.batches), run.device, run.rank, run.size)
     ways = make_allreducers(run, max(options.batches) * shape.hidden, DTYPE)
     worst = 0.0

@@ -30,6 +30,12 @@ class Leases : public testing::Test {
     return blocks;
   }
 
+  int launch_ungated(const std::shared_ptr<CompletionEvent>& team, uint64_t stream, int wanted,
+                     bool captured = false) {
+    launch(team, stream, captured, 0, wanted);
+    return share_.lease({team, stream, 0, captured, 9, wanted, true});
+  }
+
   void let_all_end() {
     held_ = false;
     held_.notify_one();
@@ -52,6 +58,14 @@ TEST_F(Leases, OfAnyNumberOfWaitingTeamsStayWithinTheCapacity) {
   EXPECT_EQ(launch(new_team(), 101), 16);
 }
 
+TEST_F(Leases, OfUngatedBlocksHaveABudgetOfTheirOwnThatOneMayFill) {
+  EXPECT_EQ(launch_ungated(new_team(), 0, 6), 6);
+  EXPECT_EQ(launch_ungated(new_team(), 1, 6), 3);
+  EXPECT_EQ(launch_ungated(new_team(), 2, 1), 0);
+  let_all_end();
+  EXPECT_EQ(launch_ungated(new_team(), 3, 9), 9);
+}
+
 TEST_F(Leases, AreSharedByLaunchesThatCannotOverlap) {
   const auto team = new_team();
   for (uint64_t stream = 0; stream < 9; ++stream) EXPECT_EQ(launch(team, stream), 16);
@@ -67,6 +81,12 @@ TEST_F(Leases, OfAGraphLastAsLongAsItsTeam) {
   team.reset();
   let_all_end();
   EXPECT_EQ(launch(new_team(), 2), 16);
+}
+
+TEST_F(Leases, OfAGraphEndWithItsTeamInBothBudgets) {
+  EXPECT_EQ(launch_ungated(new_team(), 0, 9, true), 9);
+  EXPECT_EQ(launch_ungated(new_team(), 1, 9, true), 9);
+  EXPECT_EQ(launch(new_team(), 2, false, 0, 22), 22);
 }
 
 TEST_F(Leases, OfAGraphEndWithItsTeamAlsoOnceItHasSharedAStreams) {

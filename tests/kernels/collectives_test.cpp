@@ -276,7 +276,8 @@ TEST(Kernels, ACopyIsExactAtEveryPairOfAlignmentsAndStaysInItsSource) {
 TEST(Kernels, EveryGridFitsItsSlicesAndCoversItsCall) {
   for (int size = 2; size <= kMaxGpuRanks; ++size) {
     for (int blocks = 1; blocks <= kMaxBlocks; ++blocks) {
-      const TeamArgs team = plan_team(0, size, blocks, blocks % 2 == 0 ? size : 1);
+      TeamArgs team = plan_team(0, size, blocks, blocks % 2 == 0 ? size : 1);
+      if (blocks % 3 == 0) team.ungated = blocks / 3;
       // Packets have a flag for each word, and packet_split has two steps.
       const std::pair<const char*, size_t> largest_chunks[] = {
           {"packet", team.packet_slice / 2},
@@ -302,6 +303,35 @@ TEST(Kernels, EveryGridFitsItsSlicesAndCoversItsCall) {
       }
     }
   }
+}
+
+TEST(Kernels, OnASharedGpuAShortCallTakesNoMoreBlocksThanNeedNoGate) {
+  const TeamArgs team = plan_peer_team(0, team_on_ring(8), {16, 9}).team;
+  const auto blocks_of = [&](const char* name, size_t bytes) {
+    Exchange exchange{{.count = bytes, .collective = TUTTI_ALLREDUCE}};
+    exchange.sends = exchange.receives = std::vector(8, Extent{nullptr, bytes});
+    KernelArgs args{};
+    return plan_call(row_named(name), team, exchange, args).blocks;
+  };
+  for (const char* name : {"packet", "one_shot", "two_shot", "direct", "split"})
+    EXPECT_LE(blocks_of(name, 64 * kKiB), 9) << name;
+  EXPECT_EQ(blocks_of("split", 16 * kMiB), 16);
+}
+
+TEST(Kernels, BehindAGateACallStartsOnceEveryPeerHasReachedIt) {
+  WindowMachine machine(2, 2);
+  machine.always_gates = true;
+  machine.on_ranks([&](int rank) {
+    for (int late = 0; late < 4; ++late) {
+      const TestCase test_case({.count = 3000}, rank, 2, machine);
+      if (rank == late % 2) {
+        Simulator::sleep(300'000);
+        EXPECT_FALSE(machine.has_sent_header(1 - rank));
+      }
+      machine.call(rank, row_named("direct"), test_case.call());
+      EXPECT_TRUE(test_case.solved());
+    }
+  });
 }
 
 TEST(Kernels, ACallIsZeroCopyOnlyWhereAllRanksHaveRegistered) {

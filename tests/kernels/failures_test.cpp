@@ -18,6 +18,7 @@ bool is_poisoned(Memory& memory, const TestCase& test_case) {
 
 TEST(Kernels, AlltoallvReadsItsCountsItselfAndRefusesThoseThatDoNotFit) {
   WindowMachine machine(3, 2);
+  machine.always_gates = true;  // as no host here would fail a gate that waits for a failed rank
   machine.on_ranks([&](int rank) {
     TestCase test_case({TUTTI_ALLTOALLV, 3000, TUTTI_INT32}, rank, 3, machine);
     tutti_call_t call = test_case.call();

@@ -81,7 +81,7 @@ class WindowMachine : public Machine {
       place(windows[rank], bytes, where == kOnHost ? size : rank);
     }
     for (int rank = 0; rank < size; ++rank) {
-      const PeerPlan plan = plan_peer_team(rank, facts, blocks);
+      const PeerPlan plan = plan_peer_team(rank, facts, {blocks});
       TeamArgs& team = teams_.emplace_back(
           where == kOnHost ? plan_host_team(rank, size, blocks, &make<HostWindowLocal>())
                            : plan.team);
@@ -183,18 +183,21 @@ class WindowMachine : public Machine {
   // A warp each for the flags, the plans and the headers.
   uint32_t max_threads = 3 * kLanes;
   bool runs_example = false;  // which has no row, in place of any that has
+  bool always_gates = false;
   int header_blocks = 0;
   std::map<int, int> launches_by_protocol;  // of kernels with a norm; 0 for the local step
 
  private:
   Grid narrowed(Grid grid) const { return {grid.blocks, std::min(grid.threads, max_threads)}; }
 
-  // The ranks differ in their waves.
+  // The ranks differ in their waves and gates.
   template <class... More>
   void launch_in_waves(int rank, const void* kernel, Grid grid, KernelArgs& args,
                        const More&... more) {
     header_blocks += args.header_blocks;
     const uint32_t fewer = args.ticket % 3 == 0 ? (args.ticket / 3 + rank) % grid.blocks : 0;
+    if (always_gates || (args.ticket + rank) % 4 == 0)
+      launch_on_cpu(gate_kernel(), {1, kLanes}, args, teams_[rank]);
     for_each_wave(args, narrowed(grid), grid.blocks - fewer,
                   [&](Grid wave) { launch_on_cpu(kernel, wave, args, teams_[rank], more...); });
     const SystemAtomic done(status(rank).device_done);

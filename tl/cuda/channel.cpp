@@ -9,15 +9,18 @@
 
 namespace tutti::cuda_tl {
 
-int WindowChannel::load_kernels() {
+Room WindowChannel::load_kernels() {
   const GpuLayout& gpus = *team_.info.facts.gpus;
   return launcher_.load(gpus, gpus.max_on_one_gpu);
 }
 
-int WindowChannel::fewest_blocks(std::span<const OobMessage> all) {
-  int blocks = kMaxGrid;
-  for (const OobMessage& each : all) blocks = std::min(blocks, each.as<int>());
-  return blocks;
+Room WindowChannel::least_room(std::span<const OobMessage> all) {
+  Room room{kMaxGrid};
+  for (const OobMessage& each : all) {
+    const auto theirs = each.as<Room>();
+    room = {std::min(room.blocks, theirs.blocks), std::min(room.ungated, theirs.ungated)};
+  }
+  return room;
 }
 
 KernelArgs WindowChannel::args_of(const Launch& launch) {
@@ -54,8 +57,10 @@ void WindowChannel::start(const void* kernel, Grid grid, KernelArgs& args, void*
   };
   const int room = launcher_.lease(launch.end, launch.context, launch.ticket == 0,
                                    static_cast<int>(grid.blocks));
-  if (room > 0) return in_waves(room);
-  launcher_.without_lease(launch.stream, [&] { in_waves(1); });
+  if (room == 0) return launcher_.without_lease(launch.stream, [&] { in_waves(1); });
+  if (launcher_.needs_gate(launch, room))
+    launcher_.launch(gate_kernel(), {1, kLanes}, arguments.data(), launch.stream);
+  in_waves(room);
 }
 
 void launch_kernel(Channel& channel, size_t row, const Exchange& exchange, const Launch& launch) {

@@ -17,6 +17,12 @@ struct Grid {
   uint32_t threads;
 };
 
+// The most blocks that a rank may have in a grid, and how many of those with no gate before it.
+struct Room {
+  int blocks;
+  int ungated = kMaxGrid;
+};
+
 // A user's buffer. Rank p's extent begins p strides into it, and ends with it at the latest.
 struct Buffer : Extent {
   size_t stride;

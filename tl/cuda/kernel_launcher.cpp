@@ -105,7 +105,7 @@ void launch_scale(const TeamView& team, tutti_stream_t stream, const InputScale&
   start_alone(team, stream, scale_kernel(), {most, kMaxThreads}, &step);
 }
 
-int KernelLauncher::load(const GpuLayout& gpus, int ranks_on_gpu) {
+Room KernelLauncher::load(const GpuLayout& gpus, int ranks_on_gpu) {
   const auto scope = context_.enter();
   const Settings& settings = team_.info.settings;
   const std::string uuid = team_.device.gpu().uuid();
@@ -119,16 +119,39 @@ int KernelLauncher::load(const GpuLayout& gpus, int ranks_on_gpu) {
             "size the grid");
       on_one_sm_ = std::min(on_one_sm_, fit);
     }
+    under_mps_ = team_.device.gpu().under_mps();
     is_thread_ = std::ranges::count_if(gpus.placements, [&](const RankPlacement& each) {
                    return each.process == process_key() && each.gpu == uuid;
                  }) > 1;
     budget_ =
         BlockBudget::of(team_.device.gpu().ordinal(), is_thread_ ? team_.info.whole->rank : -1);
   }
-  if (team_.device.gpu().under_mps()) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
+  if (under_mps_) ranks_on_gpu = std::max(ranks_on_gpu, mps_clients(gpus));
   sharers_ = std::max(sharers_.load(), ranks_on_gpu);
   const int blocks = std::max(1, sms_ * on_one_sm_ / (ranks_on_gpu * settings.concurrent_teams));
-  return settings.max_sms > 0 ? std::min(blocks, settings.max_sms) : blocks;
+  return {settings.max_sms > 0 ? std::min(blocks, settings.max_sms) : blocks, max_ungated()};
+}
+
+// The GPU gives each block an SM of its own while there are any. cuBLAS's kernels need whole SMs,
+// up to 8 in one cluster, and so in one GPC of about 16. Some GPC has that many free while the
+// ranks that wait hold less than half of the GPU. Ranks that time-slice it never hold any.
+int KernelLauncher::max_ungated(const StreamInfo& context) const {
+  const int others = sharers_.load(std::memory_order_relaxed) - 1;
+  if (others == 0 || !(under_mps_ || is_thread_)) return kMaxGrid;
+  return std::max(1, ((context.green_sms > 0 ? context.green_sms : sms_) - 1) / 2 / others);
+}
+
+int KernelLauncher::lease_ungated(const std::shared_ptr<CompletionEvent>& end,
+                                  const StreamInfo& context, bool captured, int wanted) const {
+  const int capacity = max_ungated(context);
+  if (capacity == kMaxGrid) return wanted;
+  return std::max(1, budget_->lease({end, context.id, context.green, captured, capacity,
+                                     std::min(wanted, capacity), true}));
+}
+
+bool KernelLauncher::needs_gate(const Launch& launch, int blocks) const {
+  const int wanted = blocks > max_ungated(launch.context) ? 1 : blocks;
+  return lease_ungated(launch.end, launch.context, launch.ticket == 0, wanted) < blocks;
 }
 
 int KernelLauncher::lease(const std::shared_ptr<CompletionEvent>& end, const StreamInfo& context,

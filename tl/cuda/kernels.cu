@@ -1,6 +1,7 @@
 // Instantiates the kernels for each row of algorithms/table.h, and chooses among them. Also the
-// kernels for send/recv, the probe and the epilogue.
+// kernels for the gate, send/recv, the probe and the epilogue.
 #include "tl/cuda/algorithms/table.h"
+#include "tl/cuda/device/gate.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/p2p/send_recv.h"
 
@@ -11,6 +12,11 @@ template <class Kernel, class Reducer, class Shape>
 TUTTI_KERNEL tutti_collective(TUTTI_PARAMETER(KernelArgs) args, TUTTI_PARAMETER(TeamArgs) team) {
   run_collective<Kernel, Reducer>(Block::begin(args.first_block, args.blocks), team, args,
                                   Shape{args});
+}
+
+TUTTI_KERNEL tutti_gate(TUTTI_PARAMETER(KernelArgs) args, TUTTI_PARAMETER(TeamArgs) team) {
+  wait_for_previous_kernel();
+  run_gate(team, args);
 }
 
 template <size_t kIndex>
@@ -111,12 +117,13 @@ const void* p2p_kernel(size_t index) {
   return all.at(index);
 }
 
+const void* gate_kernel() { return reinterpret_cast<const void*>(tutti_gate); }
 const void* probe_kernel() { return reinterpret_cast<const void*>(tutti_probe); }
 const void* epilogue_kernel() { return reinterpret_cast<const void*>(tutti_epilogue); }
 
 std::set<const void*> all_kernels() {
   std::set all = fused_kernels();
-  all.insert({reduce_kernel(), probe_kernel(), epilogue_kernel()});
+  all.insert({reduce_kernel(), gate_kernel(), probe_kernel(), epilogue_kernel()});
   for (size_t index = 0; index < std::size(kP2pCapacities); ++index) all.insert(p2p_kernel(index));
   for (Signature call{.op = TUTTI_SUM, .protocol = 1}; call.protocol <= kRows; ++call.protocol) {
     for (call.collective = 0; call.collective < kCollectiveCount; ++call.collective) {

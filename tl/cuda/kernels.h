@@ -24,6 +24,9 @@ const void* collective_kernel(const KernelArgs& args);
 const void* reduce_kernel();
 const void* uneven_kernel();
 
+// Goes before any of them, with the same first two parameters and one warp.
+const void* gate_kernel();
+
 // The one for a call that plan_norm has planned. It takes a NormArgs as its third parameter.
 const void* with_norm_kernel(const KernelArgs& args);
 // The local steps. They take a NormArgs, a Widening and an InputScale.

@@ -27,6 +27,19 @@ Buffer even_buffer(std::span<const Extent> extents, int root, int8_t& only) {
   return {extents[root]};
 }
 
+// On a shared GPU, a call that is short is quicker in fewer blocks than behind a gate. One of those
+// is left for the header.
+TeamArgs narrowed_for(TeamArgs team, const KernelArgs& args) {
+  constexpr size_t kBytesOfAGate = 160 * kKiB;  // that a block reads and writes in its time
+  const size_t bytes =
+      args.longest * (contains(kOneVector, args.signature.collective) ? 2 : team.size);
+  if (team.room <= team.ungated || args.open_ended || bytes > team.ungated * kBytesOfAGate)
+    return team;
+  team.room = team.ungated;
+  team.blocks = std::clamp(static_cast<int>(team.ungated) - 1, 1, team.blocks);
+  return team;
+}
+
 }  // namespace
 
 TeamArgs plan_team(int rank, int size, int blocks, int ranks_on_gpu, size_t staging_bytes) {
@@ -45,13 +58,14 @@ TeamArgs plan_team(int rank, int size, int blocks, int ranks_on_gpu, size_t stag
           .ring_slice = slice(sizeof(Window::ring), kRingSlots + 1, kTileBytes)};
 }
 
-PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int room) {
+PeerPlan plan_peer_team(int rank, const TeamFacts& facts, Room room) {
   const std::optional<Fabric> fabric = Fabric::of(facts);
   const std::vector<std::vector<int>> rings =
       fabric ? fabric->rings() : std::vector(1, facts.gpus->ring);
-  const int blocks = std::min(room, fabric ? blocks_for(*fabric) : kMaxBlocks);
+  const int blocks = std::min(room.blocks, fabric ? blocks_for(*fabric) : kMaxBlocks);
   PeerPlan plan{plan_team(rank, facts.size, blocks, facts.gpus->max_on_one_gpu)};
-  plan.team.room = room;
+  plan.team.room = room.blocks;
+  plan.team.ungated = room.ungated;
   plan.team.all_pairs_mapped = all_pairs_linked(facts).empty();
   plan.team.crosses_links = fabric.has_value();
   for (size_t block = 0; block < plan.behind.size() && !rings.empty(); ++block) {
@@ -63,7 +77,7 @@ PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int room) {
   return plan;
 }
 
-void describe_call(const TeamArgs& team, const Exchange& exchange, KernelArgs& args) {
+TeamArgs describe_call(const TeamArgs& team, const Exchange& exchange, KernelArgs& args) {
   const int collective = exchange.signature.collective;
   const int root = exchange.signature.root;
   args.signature = exchange.signature;
@@ -80,13 +94,19 @@ void describe_call(const TeamArgs& team, const Exchange& exchange, KernelArgs& a
   args.one_input = contains(kOneInput, collective);
   args.keeps_own = !exchange.reduction || in_whole_vectors(exchange.sends[team.rank]);
   args.scale = exchange.reduction ? exchange.reduction->scale : 0;
+  return narrowed_for(team, args);
+}
+
+void describe_grid(const TeamArgs& team, Grid grid, KernelArgs& args) {
+  args.blocks = grid.blocks;
+  args.admits_early = 2 * (grid.blocks - args.header_blocks) <= team.room;
 }
 
 Grid plan_call(size_t row, const TeamArgs& team, const Exchange& exchange, KernelArgs& args) {
-  describe_call(team, exchange, args);
+  const TeamArgs for_call = describe_call(team, exchange, args);
   args.signature.protocol = static_cast<uint8_t>(row + 1);
-  const Grid grid = kPlans[row](team, args);
-  args.blocks = grid.blocks;
+  const Grid grid = kPlans[row](for_call, args);
+  describe_grid(team, grid, args);
   return grid;
 }
 
@@ -131,9 +151,11 @@ Tables tables_of(const Exchange& exchange) {
 
 // Latency counts here, so the tiles are spread over as many SMs as may be, and the header gets a
 // warp of its own.
-Grid plan_packets(const TeamArgs& team, KernelArgs& args) {
+Grid plan_packet_steps(const TeamArgs& team, KernelArgs& args, size_t steps) {
   const size_t tiles = divide_up(args.longest, kPacketTileBytes);
-  const size_t each = std::max<size_t>(1, divide_up(tiles, team.blocks));
+  // A block's slice may be cut for a wider grid than this call's.
+  const size_t each = std::clamp<size_t>(divide_up(tiles, team.blocks), 1,
+                                         team.packet_slice / (2 * steps * kPacketTileBytes));
   const size_t warps = std::min(each, tiles) * team.size + 1;
   args.chunk = each * kPacketTileBytes;
   return {static_cast<uint32_t>(std::max<size_t>(1, divide_up(tiles, each))),
@@ -161,7 +183,7 @@ Grid plan_staging(const TeamArgs& team, KernelArgs& args, size_t l2_parts, int s
 
 Grid plan_staged_sums(const TeamArgs& team, KernelArgs& args, size_t l2_parts, int shares) {
   const Grid grid = plan_staging(team, args, l2_parts, shares);
-  const size_t step = team.warps * kRowBytes * (team.size == 2 ? 4 : 2);
+  const size_t step = team.warps * kRowBytes * vectors_in_flight(team.size);
   const bool is_long = args.longest >= step * grid.blocks;
   args.variant = team.size <= kFewSources && is_long ? 1 : 0;
   return grid;

@@ -13,13 +13,13 @@ namespace tutti::cuda_tl {
 TeamArgs plan_team(int rank, int size, int blocks, int ranks_on_gpu,
                    size_t staging_bytes = sizeof(Window::staging));
 
-// For windows in the memory of GPUs that have `facts`, with `room` for so many blocks. It lacks the
+// For windows in the memory of GPUs that have `facts`, and `room`. It lacks the
 // pointers, which `use_own_window` gives it once `windows` is filled.
 struct PeerPlan {
   TeamArgs team;
   RingTable behind;
 };
-PeerPlan plan_peer_team(int rank, const TeamFacts& facts, int room);
+PeerPlan plan_peer_team(int rank, const TeamFacts& facts, Room room);
 inline void use_own_window(TeamArgs& team) {
   team.local = &team.own().local;
   team.own_staging = team.own().staging;
@@ -27,8 +27,10 @@ inline void use_own_window(TeamArgs& team) {
 
 // Fills `args` for the algorithm in `row` of the table, but for the launch and registration.
 Grid plan_call(size_t row, const TeamArgs& team, const Exchange& exchange, KernelArgs& args);
-// Its first step, which is the same for all algorithms.
-void describe_call(const TeamArgs& team, const Exchange& exchange, KernelArgs& args);
+// Its first and last steps, which are the same for all algorithms. The first gives the team as the
+// call's plan is to see it.
+TeamArgs describe_call(const TeamArgs& team, const Exchange& exchange, KernelArgs& args);
+void describe_grid(const TeamArgs& team, Grid grid, KernelArgs& args);
 // Has a warp take `cells` of a batch at a time, if the buffers and a block of `warps` allow it.
 // Gives the warps that it can use.
 size_t plan_pieces(NormArgs& norm, uint32_t cells, size_t warps);
@@ -52,8 +54,11 @@ void for_each_wave(KernelArgs& args, Grid grid, uint32_t most, Launch launch) {
 // else its kernel reads, and gives the grid. Those below are plans, or their parts.
 using Plan = Grid (*)(const TeamArgs& team, KernelArgs& args);
 
-// One chunk for each block, which fits its slice of Window::packets.
-Grid plan_packets(const TeamArgs& team, KernelArgs& args);
+// One chunk for each block, which fits its slice of Window::packets once for each of the `steps`.
+Grid plan_packet_steps(const TeamArgs& team, KernelArgs& args, size_t steps);
+inline Grid plan_packets(const TeamArgs& team, KernelArgs& args) {
+  return plan_packet_steps(team, args, 1);
+}
 // Chunks of at most `most` bytes, in whole `unit`s.
 Grid plan_chunks(const TeamArgs& team, KernelArgs& args, size_t most, size_t unit = kTileBytes);
 // Chunks that fit Staging beside so many `shares`, and so many times the block's part of L2.

@@ -85,6 +85,7 @@ struct Window {
   // Peers write these, each to the entry of its own rank.
   Probes probes;
   Packets headers[2][kMaxGpuRanks][2];
+  uint64_t gates[kMaxGpuRanks];  // 1 + the calls that had ended, at its latest gate
   uint64_t barriers[kMaxBlocks][Barrier::bytes(kMaxGpuRanks) / sizeof(uint64_t)];
   BufferInfo buffer_infos[kMaxBlocks][kMaxGpuRanks];
   struct alignas(128) RingFlags {
@@ -128,6 +129,7 @@ struct TeamArgs {
   std::byte* own_staging;          // for what a rank stages for itself; laid out as Window::staging
   int blocks;                      // that fill the links, and have slices
   uint32_t room;                   // the most blocks that every rank may have in a grid
+  uint32_t ungated = kMaxGrid;     // and with no gate before it
   uint32_t staging_in_l2;          // the part of a `staging_slice` that stays in L2
   uint32_t ring_slice;             // for one block and slot
   uint32_t max_piece = 64 * kMiB;  // that a block takes of a registered buffer at a time

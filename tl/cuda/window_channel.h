@@ -17,9 +17,9 @@ class WindowChannel : public Channel {
  protected:
   explicit WindowChannel(const TeamView& team) : team_(team), setup_(team) {}
 
-  // Gives the most blocks that this rank may have in a grid. The team's is the fewest of those.
-  int load_kernels();
-  static int fewest_blocks(std::span<const OobMessage> all);
+  // Gives this rank's room. The team's is the least of those.
+  Room load_kernels();
+  static Room least_room(std::span<const OobMessage> all);
 
   const TeamView& team_;
   GpuSetup setup_;

@@ -2,6 +2,9 @@
 //
 // They wait for peers while they hold SMs. If they filled the GPU, a kernel that they are waiting
 // for might never start. So each launch leases its blocks, and gets fewer as the GPU fills.
+//
+// On a shared GPU the program's own kernels on a late rank have to start too. So the blocks that
+// are ungated, and may wait for a rank that has yet to reach the call, have a smaller budget.
 #pragma once
 
 #include <memory>
@@ -25,6 +28,7 @@ class BlockBudget {
     bool captured;  // then the lease lasts as long as another holds `end`
     int capacity;   // the rank's blocks in that context
     int wanted;
+    bool ungated = false;  // it is for the smaller budget, of which it may take all
   };
   // How many blocks may be resident, at most `wanted`. 0 where all are taken; a captured launch
   // gets at least 1.
@@ -48,12 +52,18 @@ class BlockBudget {
     std::shared_ptr<CompletionEvent> end;
     uint64_t stream;
     uint64_t green;
+    bool ungated;
     int blocks;
     bool replayed;
+
+    bool competes_with(const Claim& claim) const {
+      return green == claim.green && ungated == claim.ungated;
+    }
   };
 
   Lease* reusable_for(const Claim& claim);
   int room_for(const Claim& claim, const Lease* own) const;
+  void drop_ended();
 
   Lock mutex_;
   std::vector<Lease> leases_;

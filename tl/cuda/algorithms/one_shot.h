@@ -28,7 +28,6 @@ constexpr uint8_t dense_variant(Shots shots, bool is_wide) {
 inline Grid dense_grid(const TeamArgs& team, KernelArgs& args, size_t chunks, size_t warps) {
   const bool has_spare_block = chunks < team.room && chunks <= static_cast<size_t>(team.blocks);
   args.header_blocks = warps >= team.warps && has_spare_block ? 1 : 0;
-  args.admits_early = 2 * chunks <= team.room;
   return {static_cast<uint32_t>(chunks + args.header_blocks),
           static_cast<uint32_t>(std::min<size_t>(warps + 1, team.warps) * kLanes)};
 }

@@ -9,7 +9,7 @@ namespace tutti::cuda_tl {
 
 inline Grid plan_packet_split(const TeamArgs& team, KernelArgs& args) {
   split_into_shares(team, args);
-  return plan_packets(team, args);
+  return plan_packet_steps(team, args, 2);
 }
 
 struct PacketSplitKernel {

@@ -35,7 +35,8 @@ Row(AlgorithmTraits, Plan, Kernel, Fused = {}, ReduceSet = {}) -> Row<Kernel>;
 inline constexpr std::tuple kTable{
     Row{{.name = "packet",
          .collectives = kAllCollectives & ~kOpenEnded,
-         .tune = "0-512k:70#allreduce,bcast:[5-inf]:32k-512k:0#reduce_scatter:[5-inf]:60k-512k:0",
+         .tune = "0-512k:70#allreduce,bcast:[5-inf]:32k-512k:0#reduce_scatter:[5-inf]:60k-512k:0#"
+                 "allgather,alltoall:[5-inf]:256k-512k:0",
          .model = model_packet,
          .needs = all_pairs_linked,
          .avoids = time_sliced,

@@ -18,10 +18,10 @@ inline constexpr uint8_t kTwoShotNorm = kRows + 2;
 
 // As plan_call, for a call of at least one row that selection has given to `row`. Nothing if no
 // kernel is to fuse it. A block has one batch, which is its chunk.
-inline std::optional<Grid> plan_norm(size_t row, const TeamArgs& team, const Exchange& exchange,
-                                     KernelArgs& args, NormArgs& norm) {
+inline std::optional<Grid> plan_norm(size_t row, const TeamArgs& whole_team,
+                                     const Exchange& exchange, KernelArgs& args, NormArgs& norm) {
   if (kRowsFused[row] == Fused::never || norm.row_bytes % kVectorBytes != 0) return {};
-  describe_call(team, exchange, args);
+  const TeamArgs team = describe_call(whole_team, exchange, args);
 
   // Most of a block's stores stay on its GPU, so more blocks than fill the links still help.
   const size_t filling = team.blocks;
@@ -46,7 +46,7 @@ inline std::optional<Grid> plan_norm(size_t row, const TeamArgs& team, const Exc
   args.variant =
       dense_variant(has_two_shots ? Shots::two : one_shot_on(team.size), norm.in_pieces());
   const Grid grid = dense_grid(team, args, divide_up(norm.rows, rows), warps);
-  args.blocks = grid.blocks;
+  describe_grid(whole_team, grid, args);
   return grid;
 }
 

@@ -163,13 +163,15 @@ struct FewSums : Sums {
   static constexpr bool kAreFew = true;
 };
 inline constexpr int kFewSources = 4;
+// That a thread loads from each of so few `sources` at a time.
+constexpr uint32_t vectors_in_flight(int sources) { return sources <= 2 ? 4 : 2; }
 
 // As `reduce`, for at most `kSources`, whose loads alone would leave a thread too few in flight.
 // It takes as many whole steps of the block as there are, and gives their bytes.
 template <class T, Space kTo, uint32_t kSources>
 TUTTI_DEVICE_CALL uint32_t sum_few(Arity arity, bool averages, int sinks, size_t start,
                                    uint32_t bytes) {
-  constexpr uint32_t kVectors = 8 / kSources;
+  constexpr uint32_t kVectors = vectors_in_flight(kSources);
   const uint32_t step = block_threads() * kVectors * kVectorBytes;
   const uint32_t own =
       thread_index() / kLanes * kVectors * kRowBytes + thread_index() % kLanes * kVectorBytes;

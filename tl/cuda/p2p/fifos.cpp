@@ -67,7 +67,7 @@ OobMessage Fifos::offer(const Pair& pair, bool on_host) {
   plan = {.peer = pair.peer, .fifo = fifo_for(pair.peer)};
   // The two know nothing of the other ranks' GPUs.
   const GpuLayout& gpus = *pair.facts.gpus;
-  const int blocks = launcher_.load(gpus, gpus.max_on_one_gpu > 1 ? ranks_on_node_ : 1);
+  const int blocks = launcher_.load(gpus, gpus.max_on_one_gpu > 1 ? ranks_on_node_ : 1).blocks;
   if (!state_) {
     std::shared_ptr<void> made = team_.device.allocate_scratch(sizeof(P2pState));
     clear(made.get(), sizeof(P2pState));

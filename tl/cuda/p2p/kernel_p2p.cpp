@@ -117,10 +117,14 @@ class KernelP2p final : public P2pTransport {
     args.polls_abort = team_.device.abort_polling().of_message(captured) || team_.status.failed();
     P2pParameter<kP2pCapacities[kIndex]> all{args};
     const int stripes = list_ops(ops, fifos_.plans(), all.args, all.ops, all.messages);
-    const int room =
-        args.may_wait ? launcher_.lease(launch.end, launch.context, captured, stripes) : stripes;
-    // A message must not wait behind another team's work, so it takes a block in any case.
-    const int blocks = deal_stripes(all.args, stripes, std::max(room, 1));
+    int room = stripes;
+    if (args.may_wait) {
+      // A message must not wait behind another team's work, so it takes a block in any case. Nor
+      // may it wait for the others of its batch, as it would behind a gate.
+      room = std::max(1, launcher_.lease(launch.end, launch.context, captured, stripes));
+      room = launcher_.lease_ungated(launch.end, launch.context, captured, room);
+    }
+    const int blocks = deal_stripes(all.args, stripes, room);
     void* argument = &all;
     launcher_.launch(p2p_kernel(kIndex), {static_cast<uint32_t>(blocks), kMaxThreads}, &argument,
                      launch.stream);

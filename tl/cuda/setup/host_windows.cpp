@@ -22,7 +22,7 @@ class HostWindows final : public WindowChannel {
       segments_[team_.info.rank] = map_segment(offer.descriptor, kHostWindowBytes);
       return offer;
     });
-    team_args_ = plan_host_team(team_.info.rank, team_.info.size, fewest_blocks(offers),
+    team_args_ = plan_host_team(team_.info.rank, team_.info.size, least_room(offers).blocks,
                                 static_cast<HostWindowLocal*>(local_.get()));
     team_args_.device_status = team_.device.status_on_device();
 

@@ -30,7 +30,7 @@ class PeerWindows final : public WindowChannel {
             "clear the window");
       return OobMessage::of(load_kernels());
     });
-    const PeerPlan plan = plan_peer_team(team_.info.rank, team_.info.facts, fewest_blocks(all));
+    const PeerPlan plan = plan_peer_team(team_.info.rank, team_.info.facts, least_room(all));
     team_args_ = plan.team;
     team_args_.device_status = team_.device.status_on_device();
 
