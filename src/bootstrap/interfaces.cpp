@@ -11,6 +11,7 @@
 
 #include "support/config_file.h"
 #include "support/settings.h"
+#include "support/text.h"
 
 namespace tutti {
 namespace {
@@ -80,6 +81,16 @@ std::optional<Variable> read_nccl_variable(const std::string& name) {
   return std::nullopt;
 }
 
+// As in NCCL, that variable rules out the addresses of the other family.
+void keep_nccls_family(std::vector<Interface>& all) {
+  const std::optional<Variable> variable = read_nccl_variable("NCCL_SOCKET_FAMILY");
+  const std::string family = variable ? lower(trim(variable->text)) : "";
+  std::erase_if(all, [&](const Interface& each) {
+    return family == (each.address.family() == AF_INET ? "af_inet6" : "af_inet") &&
+           (each.flags & IFF_LOOPBACK) == 0;
+  });
+}
+
 // The latest team's first, then IPv4 before IPv6, then the faster link.
 void append_best_first(const std::vector<Interface>& all, const auto& is_wanted,
                        std::vector<IpAddress>& addresses) {
@@ -98,7 +109,7 @@ void append_best_first(const std::vector<Interface>& all, const auto& is_wanted,
 }  // namespace
 
 Candidates find_candidates(const std::string& named) {
-  const std::vector<Interface> all = list_interfaces();
+  std::vector<Interface> all = list_interfaces();
   Candidates found;
   const auto take = [&](const auto& is_wanted) {
     append_best_first(all, is_wanted, found.addresses);
@@ -114,6 +125,7 @@ Candidates find_candidates(const std::string& named) {
          named);
   }
 
+  keep_nccls_family(all);
   // These two are other libraries', and may be meant for other hosts or jobs.
   for (const auto& [variable, is_in] :
        {std::pair(read_nccl_variable("NCCL_SOCKET_IFNAME"), &is_in_nccl_list),

@@ -1,6 +1,8 @@
 // The drop-in between hosts, where the model's GPUs talk through UCX.
 #include "tests/hosts/hosts.h"
 
+#include <filesystem>
+
 #include "tests/nccl/client.h"
 
 namespace tutti::test {
@@ -38,6 +40,17 @@ TEST_F(NcclDropInAcrossHosts, FormsSplitsAndCapturesAFirstMessage) {
     })();
     stream->finish();
     EXPECT_EQ(ring.read().back(), (rank.rank + 2) % 3);
+  });
+}
+
+TEST_F(NcclDropInAcrossHosts, NcclsVariablePicksTheAddressFamilyOfAnId) {
+  if (!std::filesystem::exists("/proc/net/if_inet6")) GTEST_SKIP() << "this kernel has no IPv6";
+  const ScopedVariable family("NCCL_SOCKET_FAMILY", "af_inet6 ");
+  on_hosts({0}, [](Rank& /*rank*/) {
+    configure("address add fd07::1/64 dev eth0 nodad\n");
+    ncclUniqueId id{};
+    EXPECT_NCCL(ncclGetUniqueId(&id));
+    EXPECT_THAT(listening_addresses(), testing::ElementsAre("[fd07::1]"));
   });
 }
 
