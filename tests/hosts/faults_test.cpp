@@ -27,6 +27,7 @@ struct HostFault {
     link = below(2) == 0 ? Link::drops_packets : Link::has_no_carrier;
     fuse_ms = below(2) == 0 ? below(10) : below(200);
     length_ms = below(4000);
+    strikes_set_up = kind == outage && link == Link::drops_packets && below(2) == 0;
   }
 
   bool is_cut_off(int rank) const { return host_of[rank] == host_of[victim]; }
@@ -47,6 +48,7 @@ struct HostFault {
   Link link;
   int fuse_ms;
   int length_ms;
+  bool strikes_set_up;  // otherwise the team has formed, but may have yet to connect
 };
 
 // Shared by a round's processes.
@@ -111,13 +113,11 @@ void suffer(int rank, const HostFault& fault, FaultScene& scene) {
     scene.victim = getpid();
     setpgid(0, 0);  // a group with a stopped member gets SIGHUP if the shell that started it ends
   }
+  if (fault.strikes_set_up) ++scene.ready;
   TeamPtr team = world();
   // Loading UCX may take longer than the deadline that a stopped rank gets.
-  if (fault.kind != HostFault::kill) {
-    const TestCase connecting({TUTTI_ALLTOALLV, 100}, rank, tutti_team_size(team.get()));
-    ASSERT_OK(tutti_call(team.get(), &connecting.call(), kNoStream));
-  }
-  ++scene.ready;
+  if (fault.kind == HostFault::stop) expect_sum(team);
+  if (!fault.strikes_set_up) ++scene.ready;
 
   std::mt19937 random(fault.seed);
   tutti_status_t status = TUTTI_OK;

@@ -63,6 +63,18 @@ TEST_F(InterfacesOfHosts, TheFirstIsPassedOverWhereItDoesNotReachEveryHost) {
   }
 }
 
+TEST_F(InterfacesOfHosts, Ipv6ServesWhereTheIpv4AddressesDoNotReachEachOther) {
+  if (!std::filesystem::exists("/proc/net/if_inet6")) GTEST_SKIP() << "this kernel has no IPv6";
+  SharedAllgather allgather;
+  on_hosts({0, 1}, [&](Rank& rank) {
+    configure(fmt::format("address add fd00::{}/64 dev eth0 nodad\nroute add prohibit {}\n",
+                          rank.rank + 1, Hosts::address(1 - rank.rank)));
+    setenv("MASTER_ADDR", "fd00::1", 1);
+    expect_sum(Rank::join(allgather.options_for(rank)), "ucx/");
+    expect_sum(world(), "ucx/");
+  });
+}
+
 TEST_F(InterfacesOfHosts, AVariableChoosesItForTuttiAndForUcx) {
   const std::pair<const char*, const char*> cases[] = {{"TUTTI_INTERFACE", "fast1"},
                                                        {"NCCL_SOCKET_IFNAME", " fa, ib "},

@@ -95,11 +95,28 @@ TEST_F(Outage, OfTheControlNetworkAloneFailsNoCall) {
   });
 }
 
-TEST_F(Outage, IsWaitedOutByUcxsStartToo) {
-  on_hosts({0, 1}, [](Rank& rank) {
-    const TeamPtr team = patient_world(/*loses_own_link=*/true);
-    const std::jthread outage = begin_outage(rank, Link::has_no_carrier);
+// Ranks 0 and 1 have yet to start UCX, and one has lost its carrier. Ranks 2 and 3 have yet to
+// connect, which fails at once for want of a route.
+TEST_F(Outage, IsWaitedOutByFirstConnectionsToo) {
+  on_hosts({0, 1, 2, 3}, [](Rank& rank) {
+    const TeamPtr parent = patient_world(/*loses_own_link=*/true);
+    const int32_t pair[] = {rank.rank / 2 * 2, rank.rank / 2 * 2 + 1};
+    tutti_team_options_t options = tutti_team_defaults();
+    options.parent = parent.get();
+    options.members = pair;
+    options.size = 2;
+    const TeamPtr team = Rank::join(options);
+    if (rank.rank >= 2) ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
+    if (rank.rank == 2) configure("route add unreachable 10.7.0.4\n");
+    if (rank.rank == 3) configure("link set eth0 down\n");
+    std::jthread outage = begin_outage(rank, Link::has_no_carrier);
+    const std::jthread mender([&] {
+      outage.join();
+      if (rank.rank == 2) configure("route delete unreachable 10.7.0.4\n");
+      if (rank.rank == 3) configure("link set eth0 up\n");
+    });
     expect_sum(team, "ucx/");
+    expect_sum(Rank::join(options), "ucx/");
   });
 }
 

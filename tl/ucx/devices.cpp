@@ -10,15 +10,20 @@ namespace tutti::ucx {
 
 std::string interface_for(const TeamInfo& team) {
   const Membership& membership = team.whole->membership;
-  if (!membership.addresses.empty())
-    return interface_of(membership.addresses[membership.rank].endpoint);
-  return team.settings.interface.empty() ? "lo" : team.settings.interface;
+  if (membership.addresses.empty())
+    return team.settings.interface.empty() ? "lo" : team.settings.interface;
+  const IpAddress& own = membership.addresses[membership.rank].endpoint;
+  return fmt::format("{}{}", interface_of(own), own.family() == AF_INET6 ? kByIpv6 : "");
+}
+
+bool interface_works(const TeamInfo& team) {
+  const Membership& membership = team.whole->membership;
+  return has_carrier(membership.addresses[membership.rank].endpoint);
 }
 
 Task await_interface(const TeamView& team, int peer) {
-  const Membership& membership = team.info.whole->membership;
   if (peer == kSomePeer ? team.oob.hosts() == 1 : !team.oob.is_remote(peer)) co_return;
-  co_await until(peer, [&] { return has_carrier(membership.addresses[membership.rank].endpoint); });
+  co_await until(peer, [&] { return interface_works(team.info); });
 }
 
 std::string net_devices(const std::string& interface, const std::string& folder) {
@@ -34,7 +39,7 @@ std::string net_devices(const std::string& interface, const std::string& folder)
                                  port.path().filename().string()));
     }
   }
-  return interface + join(ports, "");
+  return interface.substr(0, interface.find(kByIpv6)) + join(ports, "");
 }
 
 }  // namespace tutti::ucx

@@ -11,6 +11,11 @@ namespace tutti::ucx {
 // That on which the team's ranks have found each other. On one host it is loopback, unless one is
 // named.
 std::string interface_for(const TeamInfo& team);
+// Follows its name where they have done so by IPv6, to which UCX would prefer any IPv4 address.
+inline constexpr std::string_view kByIpv6 = "/inet6";
+
+// For a team that spans hosts: whether that interface's link is up.
+bool interface_works(const TeamInfo& team);
 
 // UCX does not start on an interface whose link is down, as in an outage. So where `peer`,
 // which may be kSomePeer, is on another host, this waits for the link as if for that rank.

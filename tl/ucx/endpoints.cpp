@@ -201,7 +201,18 @@ void Endpoints::tell(Link& link, PacketHeader::Kind kind, uint64_t number, Bytes
                               frame ? link.outbox : nullptr, kind == PacketHeader::Kind::question);
 }
 
+// A credit does not wait for this, so it may have been lost with an earlier endpoint.
+bool Endpoints::has_contact(Link& link) {
+  const int peer = first_ + static_cast<int>(&link - links_.data());
+  const auto verdict = link.first_contact.poll(team_, peer, *shared_worker_.worker, link.endpoint);
+  if (verdict != FirstContact::ask) return verdict == FirstContact::made;
+  tell(link, PacketHeader::Kind::question, peer);
+  if (link.credited > 0) tell(link, PacketHeader::Kind::credit, link.credited);
+  return false;
+}
+
 void Endpoints::push(Link& link) {
+  if (!has_contact(link)) return;
   Flow& out = link.out;
   while (out.active && link.sent_cost - link.credit < window_ &&
          (!link.outbox || link.outbox->packets < kMaxPacketsInUcp)) {
@@ -244,6 +255,7 @@ void Endpoints::pull(Link& link) {
   }
   if (link.taken_cost - link.credited < window_ / 2) return;
   link.credited = link.taken_cost;
+  has_contact(link);
   tell(link, PacketHeader::Kind::credit, link.credited);
 }
 
@@ -254,6 +266,7 @@ void Endpoints::arrive(const PacketHeader& packet_header, Bytes body) {
   } else if (packet_header.kind == PacketHeader::Kind::answer) {
     from.confirmed = std::max(from.confirmed, packet_header.number);
     from.asking = false;
+    from.endpoint->has_answered = true;
   } else if (!take(from, packet_header, body)) {
     compare_call(packet_header);
     from.early.emplace(packet_header.number, Frame{packet_header, {body.begin(), body.end()}});
@@ -266,6 +279,7 @@ void Endpoints::check(int peer) {
     throw Mismatch(team_.info.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
   }
   if (out_of_memory_) throw std::bad_alloc();
+  if (!has_contact(link(peer))) return;
   const Endpoint& endpoint = *link(peer).endpoint;
   if (!endpoint.failure || Clock::now() - endpoint.failed_at < kTimeForNews) return;
   fail(TUTTI_ERROR_PEER,

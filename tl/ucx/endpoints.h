@@ -8,6 +8,7 @@
 
 #include "core/transport/transport.h"
 #include "support/os.h"
+#include "tl/ucx/first_contact.h"
 #include "tl/ucx/peers.h"
 #include "tl/ucx/worker.h"
 
@@ -65,6 +66,7 @@ class Endpoints {
   struct Link {
     uint64_t endpoints = 0;
     Endpoint* endpoint = nullptr;
+    FirstContact first_contact;
 
     Flow out;
     std::shared_ptr<Outbox> outbox;  // from the first frame on
@@ -97,6 +99,7 @@ class Endpoints {
 
   // These need the shared worker's mutex.
   void tell(Link& link, PacketHeader::Kind kind, uint64_t number, Bytes body = {});
+  bool has_contact(Link& link);
   void push(Link& link);
   void pull(Link& link);
   bool take(Link& link, const PacketHeader& packet_header, Bytes body);

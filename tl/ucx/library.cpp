@@ -208,6 +208,7 @@ Library::Context Library::open_context(const std::string& interface) const {
   };
   // Later releases leave out an interface that is a bridge.
   if (lists_devices) prefer_for_tcp("BRIDGE_ENABLE", "y");
+  if (lists_devices && interface.ends_with(kByIpv6)) prefer_for_tcp("AF_PRIO", "inet6");
   // Its probes would end a connection in an outage. Tutti finds dead ranks by itself.
   prefer_for_tcp("KEEPIDLE", "inf");
   if (!std::getenv("UCX_KEEPALIVE_INTERVAL")) {

@@ -21,6 +21,7 @@ using Bytes = std::span<const std::byte>;
 struct Endpoint {
   std::string address;
   void* handle = nullptr;
+  bool has_answered = false;      // see FirstContact
   const char* failure = nullptr;  // in UCX's words; for good
   Clock::time_point failed_at;
 };
