@@ -21,9 +21,21 @@ bool interface_works(const TeamInfo& team) {
   return has_carrier(membership.addresses[membership.rank].endpoint);
 }
 
-Task await_interface(const TeamView& team, int peer) {
-  if (peer == kSomePeer ? team.oob.hosts() == 1 : !team.oob.is_remote(peer)) co_return;
-  co_await until(peer, [&] { return interface_works(team.info); });
+// The link may have come back already, so any failure gets a second attempt.
+Task attempt_start(const TeamView& team, int peer, const std::function<OobMessage()>& start,
+                   OobMessage& outcome) {
+  const bool spans_hosts = peer == kSomePeer ? team.oob.hosts() > 1 : team.oob.is_remote(peer);
+  for (int attempts = 1;; ++attempts) {
+    co_await until(peer, [&] { return !spans_hosts || interface_works(team.info); });
+    outcome = attempt(start);
+    if (!outcome.failed || !spans_hosts || (attempts > 1 && interface_works(team.info))) co_return;
+  }
+}
+
+void require_link(const std::string& interface) {
+  const std::string name = interface.substr(0, interface.find(kByIpv6));
+  if (!has_carrier(find_candidates(name).addresses.at(0)))
+    fail(TUTTI_ERROR_SYSTEM, "UCX cannot use {}, whose link is down", name);
 }
 
 std::string net_devices(const std::string& interface, const std::string& folder) {

@@ -2,6 +2,7 @@
 // nowhere, such as docker0.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "core/transport/team_view.h"
@@ -17,9 +18,13 @@ inline constexpr std::string_view kByIpv6 = "/inet6";
 // For a team that spans hosts: whether that interface's link is up.
 bool interface_works(const TeamInfo& team);
 
-// UCX does not start on an interface whose link is down, as in an outage. So where `peer`,
-// which may be kSomePeer, is on another host, this waits for the link as if for that rank.
-Task await_interface(const TeamView& team, int peer);
+// Gives `attempt(start)`. UCX does not start on an interface whose link is down. So where `peer`,
+// which may be kSomePeer, is on another host, this waits for the link as if for that rank, and
+// tries again if an outage has come between.
+Task attempt_start(const TeamView& team, int peer, const std::function<OobMessage()>& start,
+                   OobMessage& outcome);
+// Throws if the link is down, since UCX may just have started without the interface.
+void require_link(const std::string& interface);
 
 // As UCX_NET_DEVICES: the interface, and each RDMA port under `folder` that is active.
 std::string net_devices(const std::string& interface,

@@ -230,7 +230,9 @@ Library::Context Library::open_context(const std::string& interface) const {
   constexpr ucs_log_func_t kFilters[2][2] = {{filter_log<false, false>, filter_log<false, true>},
                                              {filter_log<true, false>, filter_log<true, true>}};
   check(quietly(library, kFilters[transports.starts_with('^')][lists_devices], start), "start");
-  return {context, TUTTI_CALL(ucp_cleanup)};
+  Context opened(context, TUTTI_CALL(ucp_cleanup));
+  if (lists_devices) require_link(interface);
+  return opened;
 }
 
 Library::UcpWorker Library::create_worker(ucp_context_h context) const {

@@ -39,12 +39,13 @@ class UcxP2p final : public HostP2p {
 }  // namespace
 
 Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p) {
-  co_await await_interface(pair.team, pair.peer);
   std::unique_ptr<UcxP2p> opened;
-  const OobMessage mine = attempt([&] {
+  const std::function<OobMessage()> start = [&] {
     opened = std::make_unique<UcxP2p>(pair);
     return opened->endpoints().card();
-  });
+  };
+  OobMessage mine;
+  co_await attempt_start(pair.team, pair.peer, start, mine);
   OobMessage theirs;
   co_await pair.swap(mine, theirs);
   opened->endpoints().introduce(pair.peer, theirs);

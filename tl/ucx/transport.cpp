@@ -122,12 +122,13 @@ constexpr auto kUcxAlgorithms = [] {
 // A peer's first frames may come before this rank has all the addresses; they wait in the
 // endpoints.
 Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  co_await await_interface(team, kSomePeer);
   std::unique_ptr<UcxChannel> opened;
-  const OobMessage mine = attempt([&] {
+  const std::function<OobMessage()> start = [&] {
     opened = std::make_unique<UcxChannel>(team);
     return opened->endpoints().card();
-  });
+  };
+  OobMessage mine;
+  co_await attempt_start(team, kSomePeer, start, mine);
   std::vector<OobMessage> all;
   co_await team.oob.gather("UCX", mine, all);
   for (int peer = 0; peer < team.info.size; ++peer) opened->endpoints().introduce(peer, all[peer]);
