@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 
 #include "bootstrap/launcher.h"
 #include "support/os.h"
@@ -97,10 +98,12 @@ class PmiClient {
 };
 
 PmiClient* pmi_client = nullptr;
+bool exits_well = false;
 
-// After all atexit handlers, one of which may call MPI_Finalize. Then mpiexec has hung up.
+// After all atexit handlers, one of which may call MPI_Finalize; then mpiexec has hung up. A rank
+// that fails says nothing, so that its peers are not left waiting in MPI.
 [[gnu::destructor]] void finalize_pmi() try {
-  if (pmi_client) pmi_client->finalize();
+  if (exits_well) pmi_client->finalize();
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
 }
 
@@ -142,7 +145,10 @@ struct PmiGather {
 }  // namespace
 
 tutti_bootstrap_t pmi_bootstrap(int rank, int size, std::shared_ptr<void>& context) {
-  if (!pmi_client) pmi_client = new PmiClient(size);
+  if (!pmi_client) {
+    pmi_client = new PmiClient(size);
+    on_exit([](int status, void* /*unused*/) { exits_well = status == 0; }, nullptr);
+  }
   context = std::make_shared<PmiGather>(PmiGather{rank, size});
   return {[](void* gather, const void* mine, void* all, size_t bytes) {
             return static_cast<PmiGather*>(gather)->start(mine, all, bytes);

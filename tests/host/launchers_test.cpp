@@ -48,6 +48,12 @@ TEST(Launchers, DISABLED_TwoTeams) {
   }
 }
 
+TEST(Launchers, DISABLED_RankOneFails) {
+  const int rank = tutti_team_rank(Rank::join(tutti_team_defaults()).get());
+  if (rank == 1) std::exit(1);
+  sleep_ms(30'000);
+}
+
 // A shell script, in which `$rank` runs one.
 std::vector<std::string> script(const std::string& text) { return {"sh", "-c", text}; }
 
@@ -123,6 +129,17 @@ TEST(Launchers, MpichsMpiexecFormsItsTeamAlsoWhereSrunStartedItsProxy) {
     EXPECT_EQ(outcome.err, "sum 3.\nsum 3.\nsum 3.\n") << wrapper;
     EXPECT_EQ(outcome.status, 0) << outcome.out;
   }
+}
+
+// Its peers might be waiting in MPI.
+TEST(Launchers, MpiexecStillEndsAJobInWhichARankFails) {
+  if (run({"mpiexec.hydra", "--version"}).status != 0) GTEST_SKIP() << "needs MPICH's mpiexec";
+  const Outcome outcome =
+      run(script("exec mpiexec.hydra -launcher fork -hosts 127.0.0.1 -iface lo -n 2 "
+                 "env MPI_LOCALNRANKS=1 $rank --gtest_filter=Launchers.DISABLED_RankOneFails"),
+          job({}), std::chrono::seconds(20));
+  EXPECT_FALSE(outcome.timed_out);
+  EXPECT_NE(outcome.status, 0);
 }
 
 class ThroughPmix : public testing::Test {

@@ -15,10 +15,10 @@ namespace {
 
 using Outage = HostsTest;
 
-// Just long enough to be noticed, unless TUTTI_TEST_SECONDS is set.
+// Long enough to be noticed, unless TUTTI_TEST_SECONDS is set.
 int outage_ms() {
   const char* const seconds = std::getenv("TUTTI_TEST_SECONDS");
-  return seconds ? std::stoi(seconds) * 1000 : 3200;
+  return seconds ? std::stoi(seconds) * 1000 : 4000;
 }
 
 // So that the kernel, left to itself, would end a connection within such an outage.
@@ -41,7 +41,7 @@ std::jthread begin_outage(Rank& rank, Link link) {
 
 TeamPtr patient_world(bool loses_own_link = false) {
   if (!loses_own_link) make_kernel_impatient();
-  setenv("TUTTI_TIMEOUT", std::to_string(outage_ms() / 1000.0 + 0.8).c_str(), 1);
+  setenv("TUTTI_TIMEOUT", std::to_string(outage_ms() / 1000 + 30).c_str(), 1);
   return world();
 }
 
@@ -50,9 +50,11 @@ TEST_F(Outage, ShorterThanTheTimeoutIsWaitedOutAndItsHostIsNamed) {
     const TeamPtr team = patient_world();
     expect_sum(team);
     const TestCase problem({TUTTI_ALLREDUCE, 1'000'000, TUTTI_INT32}, rank.rank, rank.size);
+    tutti_call_t call = problem.call();
+    call.timeout = outage_ms() / 1000.0 + 0.8;  // TCP resumes later than that
     const std::jthread outage = begin_outage(rank, Link::drops_packets);
     testing::internal::CaptureStderr();
-    EXPECT_OK(tutti_call(team.get(), &problem.call(), kNoStream));
+    EXPECT_OK(tutti_call(team.get(), &call, kNoStream));
     EXPECT_THAT(testing::internal::GetCapturedStderr(),
                 testing::ContainsRegex("warning: .*allreduce .* is waiting for rank " +
                                        std::to_string(1 - rank.rank) +
@@ -137,6 +139,7 @@ using Partition = HostsTest;
 
 TEST_F(Partition, OfEqualHalvesLeavesTheOneWithTheLowestRank) {
   on_hosts({0, 0, 1, 1}, [](Rank& rank) {
+    expect_sum(world());  // loading UCX may take longer than the timeout
     setenv("TUTTI_TIMEOUT", "2", 1);
     TeamPtr team = world();
     expect_sum(team);

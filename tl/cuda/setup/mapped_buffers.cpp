@@ -33,7 +33,7 @@ OobMessage MappedBuffers::map_peers(std::span<const OobMessage> offers) {
         fail(error.status(),
              "{} (that of rank {}). Where Slurm hides the other ranks' GPUs, ask for them with "
              "--gpus-per-node in place of --gpus-per-task",
-             error.what(), peer);
+             error.what(), setup_.team.oob.name_of(peer));
       }
       peers[peer] = mappings_[peer].get();
     }
