@@ -47,8 +47,11 @@ std::string describe_node(const Node& node, size_t index) {
     if (!gpu.name.empty()) text += ", " + gpu.name;
     if (gpu.numa >= 0) text += fmt::format(", NUMA {}", gpu.numa);
     if (!gpu.cpus.empty()) text += ", CPUs " + gpu.cpus;
+    for (const size_t nic : node.nics_of(i))
+      text += fmt::format(", NIC {} (P{})", node.nics[nic].name, node.nics[nic].distances[i]);
     text += '\n';
   }
+  for (const NicInfo& nic : node.nics) text += fmt::format("  NIC {}: {}\n", nic.name, nic.pci);
   if (node.gpus.size() > 1) text += describe_links(node);
   for (const std::string& note : node.notes) text += fmt::format("  note: {}\n", note);
   return text;

@@ -1,6 +1,7 @@
 #include "topo/topology.h"
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "support/error.h"
@@ -8,22 +9,6 @@
 
 namespace tutti {
 namespace {
-
-// A GPU of a node; on a node that has none, `gpu` is 0.
-struct GpuIndex {
-  const Node* node = nullptr;
-  size_t gpu = 0;
-};
-
-std::optional<GpuIndex> find_gpu(const Topology& topology, std::string_view uuid) {
-  const std::string wanted = lower(uuid);
-  for (const Node& node : topology.nodes) {
-    for (size_t gpu = 0; gpu < node.gpus.size(); ++gpu) {
-      if (lower(node.gpus[gpu].uuid) == wanted) return GpuIndex{&node, gpu};
-    }
-  }
-  return std::nullopt;
-}
 
 Link link_of(GpuIndex a, GpuIndex b) {
   return a.node == b.node ? a.node->link(a.gpu, b.gpu) : Link{};
@@ -62,6 +47,32 @@ void Node::clear_links() {
   for (size_t gpu = 0; gpu < gpus.size(); ++gpu) set_link(gpu, gpu, {LinkKind::same_gpu});
 }
 
+// GPUs that have the same nearest NICs deal them out, so that none is idle while another is shared.
+std::vector<size_t> Node::nics_of(size_t gpu) const {
+  const auto nearest_to = [&](size_t of) {
+    std::vector<size_t> nearest;
+    for (size_t nic = 0; nic < nics.size(); ++nic) {
+      const int least = nearest.empty() ? INT_MAX : nics[nearest[0]].distances[of];
+      if (nics[nic].distances[of] < least) nearest.clear();
+      if (nics[nic].distances[of] <= least) nearest.push_back(nic);
+    }
+    return nearest;
+  };
+  if (nics.empty() || gpu >= gpus.size()) return {};
+  const std::vector<size_t> nearest = nearest_to(gpu);
+  size_t place = 0;
+  size_t sharers = 1;
+  for (size_t other = 0; other < gpus.size(); ++other) {
+    if (other == gpu || nearest_to(other) != nearest) continue;
+    place += other < gpu;
+    ++sharers;
+  }
+  const size_t first = place * nearest.size() / sharers;
+  const size_t end = std::max(first + 1, (place + 1) * nearest.size() / sharers);
+  const auto share = std::span(nearest).subspan(first, end - first);
+  return {share.begin(), share.end()};
+}
+
 std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function) {
   return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
 }
@@ -69,6 +80,16 @@ std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned
 // Only the domain varies in width.
 bool pci_before(std::string_view a, std::string_view b) {
   return std::pair(a.size(), a) < std::pair(b.size(), b);
+}
+
+std::optional<GpuIndex> find_gpu(const Topology& topology, std::string_view uuid) {
+  const std::string wanted = lower(uuid);
+  for (const Node& node : topology.nodes) {
+    for (size_t gpu = 0; gpu < node.gpus.size(); ++gpu) {
+      if (lower(node.gpus[gpu].uuid) == wanted) return GpuIndex{&node, gpu};
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Link> link_between(const Topology& topology, std::string_view gpu_a,

@@ -19,6 +19,13 @@ struct GpuInfo {
   std::optional<bool> multicast;  // known only to a team, which asks CUDA
 };
 
+// An RDMA port that is up.
+struct NicInfo {
+  std::string name;  // as UCX has it: "mlx5_0:1"
+  std::string pci;
+  std::vector<int> distances;  // to each GPU of its node, as a PcieDistance
+};
+
 struct NumaNode {
   int id = 0;
   std::string cpus;
@@ -31,6 +38,7 @@ struct Node {
   std::vector<NumaNode> numa;
   std::vector<GpuInfo> gpus;       // in PCI order
   std::vector<Link> links;         // by pair of GPUs; symmetric
+  std::vector<NicInfo> nics;       // in PCI order
   std::vector<std::string> notes;  // what could not be found out
 
   const Link& link(size_t a, size_t b) const { return links[a * gpus.size() + b]; }
@@ -39,6 +47,8 @@ struct Node {
   }
   // Sizes `links` for `gpus`, with no peer access between any two.
   void clear_links();
+  // The places in `nics` of those that a GPU takes: its share of the nearest. None without NICs.
+  std::vector<size_t> nics_of(size_t gpu) const;
 };
 
 struct Topology {
@@ -59,9 +69,19 @@ const Topology& this_machine();
 // From hwloc alone; 0 where unknown.
 int count_cores();
 
-// Throws TUTTI_ERROR_SETTING with the file and the cause.
+// Another machine, from what `lstopo FILE.xml` has written. Throws with a cause that calls it "it".
+Topology read_hwloc_xml(const std::string& text);
+
+// That, or a saved topology. Throws TUTTI_ERROR_SETTING with the file and the cause.
 Topology load_topology(const std::string& path);
 std::string to_json(const Topology& topology);
+
+// A GPU of a node; on a node that has none, `gpu` is 0.
+struct GpuIndex {
+  const Node* node = nullptr;
+  size_t gpu = 0;
+};
+std::optional<GpuIndex> find_gpu(const Topology& topology, std::string_view uuid);
 
 // Nothing where either UUID is not in the topology.
 std::optional<Link> link_between(const Topology& topology, std::string_view gpu_a,

@@ -16,6 +16,7 @@ constexpr std::string_view kFormat = "tutti-topology";
 constexpr int kVersion = 1;
 constexpr size_t kMaxTopologyBytes = 16 << 20;
 constexpr size_t kMaxGpusOnANode = 64;
+constexpr size_t kMaxNicsOnANode = 1024;
 constexpr int kLargestCount = 1 << 20;
 
 std::string read_cpus(const Json& owner) {
@@ -83,12 +84,29 @@ void read_link(const Json& value, const std::vector<GpuInfo>& listed, Node& node
   value.note_unknown_keys("gpus kind lanes distance", node.notes);
 }
 
+// Its distances go by the GPUs' positions in the file.
+NicInfo read_nic(const Json& value, const std::vector<GpuInfo>& listed, Node& node) {
+  NicInfo nic{.name = value.at("name").text(), .pci = read_pci(value.at("pci"))};
+  if (nic.name.empty()) value.at("name").refuse(R"(must be a port, as "mlx5_0:1")");
+  if (std::ranges::count(node.nics, nic.name, &NicInfo::name) > 0)
+    value.at("name").refuse("is that of an earlier NIC");
+  const auto& distances = value.list("distances");
+  if (distances.size() != listed.size())
+    value.refuse(fmt::format(R"(must list {} "distances", one for each GPU)", listed.size()));
+  for (const GpuInfo& gpu : node.gpus) {
+    const size_t place = std::ranges::find(listed, gpu.pci, &GpuInfo::pci) - listed.begin();
+    nic.distances.push_back(distances[place].number(0, UINT8_MAX));
+  }
+  value.note_unknown_keys("name pci distances", node.notes);
+  return nic;
+}
+
 Node read_node(const Json& value, std::set<std::string>& uuids) {
   Node node{.name = value.text_or_empty("name"),
             .sockets = value.number_or("sockets", 0, 0, kLargestCount),
             .cores = value.number_or("cores", 0, 0, kLargestCount)};
   for (const Json& each : value.list("notes")) node.notes.push_back(each.text());
-  value.note_unknown_keys("name sockets cores numa gpus links notes", node.notes);
+  value.note_unknown_keys("name sockets cores numa gpus links nics notes", node.notes);
   for (const Json& each : value.list("numa")) {
     node.numa.push_back({each.at("id").number(0, kLargestCount), read_cpus(each)});
     each.note_unknown_keys("id cpus", node.notes);
@@ -105,6 +123,12 @@ Node read_node(const Json& value, std::set<std::string>& uuids) {
   std::ranges::sort(node.gpus, pci_before, &GpuInfo::pci);
   node.clear_links();
   for (const Json& each : value.list("links")) read_link(each, listed, node);
+  for (const Json& each : value.list("nics")) {
+    if (node.nics.size() == kMaxNicsOnANode)
+      each.refuse(fmt::format("is past the limit of {} NICs on a node", kMaxNicsOnANode));
+    node.nics.push_back(read_nic(each, listed, node));
+  }
+  std::ranges::stable_sort(node.nics, pci_before, &NicInfo::pci);
   return node;
 }
 
@@ -130,19 +154,38 @@ Json node_to_json(const Node& node) {
     }
   }
   const auto numa = [](const NumaNode& each) { return Json{{"id", each.id}, {"cpus", each.cpus}}; };
-  return {{"name", node.name},
-          {"sockets", node.sockets},
-          {"cores", node.cores},
-          {"numa", Json::list_of(node.numa, numa)},
-          {"gpus", Json::list_of(node.gpus, gpu_to_json)},
-          {"links", Json::list_of(links)},
-          {"notes", Json::list_of(node.notes)}};
+  const auto nic = [](const NicInfo& each) {
+    return Json{
+        {"name", each.name}, {"pci", each.pci}, {"distances", Json::list_of(each.distances)}};
+  };
+  Json json{{"name", node.name},
+            {"sockets", node.sockets},
+            {"cores", node.cores},
+            {"numa", Json::list_of(node.numa, numa)},
+            {"gpus", Json::list_of(node.gpus, gpu_to_json)},
+            {"links", Json::list_of(links)},
+            {"notes", Json::list_of(node.notes)}};
+  if (!node.nics.empty()) json.add("nics", Json::list_of(node.nics, nic));
+  return json;
+}
+
+// By way of the saved form, so that the same limits hold.
+std::string xml_to_json(const std::string& text) {
+  if (text.find("<topology") != std::string::npos) return to_json(read_hwloc_xml(text));
+  fail(
+      TUTTI_ERROR_SETTING,
+      "it is {}, which Tutti does not read; on that machine, run tutti_info --save FILE, or "
+      "lstopo FILE.xml",
+      text.find("<system") != std::string::npos ? "NCCL's topology XML" : "XML of an unknown kind");
 }
 
 }  // namespace
 
 Topology load_topology(const std::string& path) try {
-  const Json root = Json::parse(read_text_file(path, kMaxTopologyBytes));
+  const std::string text = read_text_file(path, kMaxTopologyBytes);
+  const size_t first = text.find_first_not_of("\xef\xbb\xbf \t\r\n");
+  const bool is_xml = first != std::string::npos && text[first] == '<';
+  const Json root = Json::parse(is_xml ? xml_to_json(text.substr(first)) : text);
   root.expect_format(kFormat, kVersion);
   Topology topology;
   std::set<std::string> uuids;

@@ -27,16 +27,17 @@ tutti_op_t op_in(Phase phase, tutti_op_t op) {
 
 }  // namespace
 
-Plan::Plan(const TeamFacts& facts, int rank, size_t piece)
+Plan::Plan(const TeamFacts& facts, int rank, size_t piece, std::span<const int> nics)
     : nodes_(facts.nodes),
       node_by_rank_(facts.node_by_rank),
       rank_(rank),
       node_(facts.node_of(rank)),
       piece_(piece) {
-  for (int each = 0; each < facts.size; ++each) {
-    if (each == rank) local_ = static_cast<int>(node().size());
-    nodes_[facts.node_of(each)].push_back(each);
+  for (int each = 0; each < facts.size; ++each) nodes_[facts.node_of(each)].push_back(each);
+  for (std::vector<int>& ranks : nodes_) {
+    if (!nics.empty()) std::ranges::stable_sort(ranks, {}, [&](int each) { return nics[each]; });
   }
+  local_ = static_cast<int>(std::ranges::find(node(), rank) - node().begin());
   rails_ = static_cast<int>(std::ranges::min(nodes_, {}, &std::vector<int>::size).size());
   for (int k = 0; k < facts.nodes; ++k) {
     for (Row row{k, 0}; owner(row, 0) >= 0; ++row.layer) rows_.push_back(row);

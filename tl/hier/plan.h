@@ -1,7 +1,8 @@
 // A collective as steps within nodes and steps across them.
 //
 // There are as many rails as the smallest node has ranks, and rail j joins the j-th rank of every
-// node. A larger node's further ranks form further layers, whose blocks travel on the same rails.
+// node, in the order of their NICs. A larger node's further ranks form further layers, whose blocks
+// travel on the same rails.
 #pragma once
 
 #include <vector>
@@ -21,8 +22,9 @@ enum class Phase { inward, across, outward };
 
 class Plan {
  public:
-  // `piece` is how much is worth sending over a rail at a time.
-  Plan(const TeamFacts& facts, int rank, size_t piece);
+  // `piece` is how much is worth sending over a rail at a time. `nics` has the place of each rank's
+  // NIC on its node, or is empty.
+  Plan(const TeamFacts& facts, int rank, size_t piece, std::span<const int> nics = {});
 
   const std::vector<int>& node() const { return nodes_[node_]; }
   std::vector<int> rail() const;  // empty for a rank that is on none

@@ -6,6 +6,7 @@
 
 #include "core/route/sub_team.h"
 #include "core/transport/epilogue.h"
+#include "core/transport/own_nics.h"
 #include "tl/hier/plan.h"
 #include "tl/list.h"
 
@@ -29,12 +30,13 @@ constexpr ReduceSet kDeviceReductions = ReduceSet::of([](tutti_type_t type) {
 
 class Levels final : public Channel {
  public:
-  Levels(const TeamView& team, tutti_memory_t memory)
+  Levels(const TeamView& team, tutti_memory_t memory, std::span<const int> nics)
       : team_(team),
         on_host_(memory == TUTTI_MEMORY_HOST),
-        plan_(team.info.facts, team.info.rank, on_host_ ? kHostPiece : kDevicePiece),
+        plan_(team.info.facts, team.info.rank, on_host_ ? kHostPiece : kDevicePiece, nics),
         node_(team, plan_.node(), "node", memory) {
     if (!plan_.rail().empty()) rail_.emplace(team, plan_.rail(), "rail", memory);
+    team.info.debug("its rail on {} memory is [{}]", name_of(memory), join(plan_.rail(), ", "));
   }
 
   // A sub-team that fails still lets its ranks set up their other one, for which others wait.
@@ -168,7 +170,14 @@ class Levels final : public Channel {
 
 template <tutti_memory_t kMemory>
 Task open_levels(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  channel = std::make_unique<Levels>(team, kMemory);
+  std::vector<int> nics;
+  if (kMemory != TUTTI_MEMORY_HOST) {
+    const OobMessage mine = attempt([&] { return OobMessage::of(own_nics(team).place); });
+    std::vector<OobMessage> all;
+    co_await team.oob.gather("its NIC", mine, all);
+    for (const OobMessage& each : all) nics.push_back(each.as<int>());
+  }
+  channel = std::make_unique<Levels>(team, kMemory, nics);
   co_await static_cast<Levels&>(*channel).open();
 }
 
