@@ -13,7 +13,7 @@ namespace tutti {
   X(cuInit) X(cuGetErrorString) X(cuPointerGetAttributes) X(cuThreadExchangeStreamCaptureMode)     \
   X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetUuid) X(cuDeviceGetAttribute)                    \
   X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                \
-  X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxGetDevice)                                          \
+  X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxGetFlags) X(cuCtxSetFlags)        \
   X(cuStreamIsCapturing) X(cuStreamGetId) X(cuStreamBatchMemOp)                                    \
   X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease)                                  \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)                                \

@@ -93,6 +93,13 @@ class CudaGpu final : public Gpu {
     return std::nullopt;
   }
 
+  uint64_t context_id() const override {
+    const auto scope = context_.enter();
+    unsigned long long id = 0;
+    check(driver().cuCtxGetId(nullptr, &id), "identify a context");
+    return id;
+  }
+
   void with_current(const std::function<void()>& work) const override {
     const auto scope = context_.enter();
     work();
@@ -221,15 +228,34 @@ class CudaRuntime final : public GpuRuntime {
 
   std::unique_ptr<Gpu> open(int ordinal) override { return std::make_unique<CudaGpu>(ordinal); }
 
+  // UCX sets this flag in place of all others, whenever it meets a new buffer.
+  GuestScope guest_scope(int ordinal) override {
+    return [context = std::make_shared<PrimaryContext>(ordinal)](const auto& work) {
+      const auto scope = context->enter();
+      const auto flags = [] {
+        unsigned now = 0;
+        driver().cuCtxGetFlags(&now);
+        return now;
+      };
+      const unsigned before = flags();
+      work();
+      if ((flags() & ~before & CU_CTX_SYNC_MEMOPS) != 0) driver().cuCtxSetFlags(before);
+    };
+  }
+
   std::shared_ptr<void> allocate(int ordinal, size_t bytes) override {
     return allocate_by(Sharing::descriptor, ordinal, bytes);
+  }
+
+  std::shared_ptr<void> allocate_plain(int ordinal, size_t bytes) override {
+    return allocate_by(Sharing::ipc_handle, ordinal, bytes);
   }
 
   // Not every driver has the first kind, and cudaFree waits for the whole GPU.
   std::shared_ptr<void> allocate_scratch(int ordinal, size_t bytes) override try {
     return allocate(ordinal, bytes);
   } catch (const Error&) {
-    return allocate_by(Sharing::ipc_handle, ordinal, bytes);
+    return allocate_plain(ordinal, bytes);
   }
 
  private:

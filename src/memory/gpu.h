@@ -71,6 +71,8 @@ class Gpu {
 
   virtual int ordinal() const = 0;
   virtual std::string uuid() const = 0;
+  // It changes with cudaDeviceReset.
+  virtual uint64_t context_id() const { return ordinal(); }
   virtual bool under_mps() const = 0;
   // Whether it is on a switch that multicasts, and so reduces.
   virtual bool has_multicast() const { return false; }
@@ -103,6 +105,10 @@ class Gpu {
   virtual Capture capture_of(tutti_stream_t stream) = 0;
 };
 
+// Runs `work`, a library's calls, with one GPU current, and undoes what they do to the context's
+// flags. It may outlive all teams.
+using GuestScope = std::function<void(const std::function<void()>& work)>;
+
 class GpuRuntime {
  public:
   virtual ~GpuRuntime() = default;
@@ -121,8 +127,15 @@ class GpuRuntime {
   }
 
   virtual std::unique_ptr<Gpu> open(int ordinal) = 0;
+  virtual GuestScope guest_scope(int /*ordinal*/) {
+    return [](const auto& work) { work(); };
+  }
   // Device memory that other processes can map.
   virtual std::shared_ptr<void> allocate(int ordinal, size_t bytes) = 0;
+  // The same by cudaMalloc, which every library knows how to share.
+  virtual std::shared_ptr<void> allocate_plain(int ordinal, size_t bytes) {
+    return allocate(ordinal, bytes);
+  }
   // Any device memory.
   virtual std::shared_ptr<void> allocate_scratch(int ordinal, size_t bytes) {
     return allocate(ordinal, bytes);

@@ -219,9 +219,13 @@ class Branch {
   void rethrow() const {
     if (error_) std::rethrow_exception(error_);
   }
+  // It still has to be advanced until it is done.
+  void ask_to_cancel() {
+    if (!done_ && !std::exchange(cancelled_, true)) task_.cancel();
+  }
   // The cleanup of the task that steps it.
   Task cancel() {
-    if (!done_ && !std::exchange(cancelled_, true)) task_.cancel();
+    ask_to_cancel();
     while (!done_) {
       co_await until(kOwnWork, [&] { return advance(); });
     }

@@ -171,8 +171,12 @@ TEST(UcxDevices, AreTheInterfaceAndTheActiveRdmaPorts) {
     std::filesystem::create_directories(std::filesystem::path(folder.path()) / port);
     std::ofstream(std::filesystem::path(folder.path()) / port / "state") << state << "\n";
   }
-  EXPECT_EQ(ucx::net_devices("eth0", folder.path()), "eth0,mlx5_0:2,mlx5_1:1");
-  EXPECT_EQ(ucx::net_devices("eth0", folder.path() + "/none"), "eth0");
+  EXPECT_EQ(ucx::net_devices("eth0", {}, folder.path()), "eth0,mlx5_0:2,mlx5_1:1");
+  EXPECT_EQ(ucx::net_devices("eth0", {}, folder.path() + "/none"), "eth0");
+  const std::string nearest[] = {"mlx5_1:1", "mlx5_9:1"};
+  EXPECT_EQ(ucx::net_devices("eth0", nearest, folder.path()), "eth0,mlx5_1:1");
+  EXPECT_EQ(ucx::net_devices("eth0", std::span(nearest).last(1), folder.path()),
+            "eth0,mlx5_0:2,mlx5_1:1");
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "tests/harness/mail.h"
 #include "tests/harness/paths.h"
 #include "tests/ucx/ucx.h"
-#include "tl/list.h"
 
 namespace tutti::test {
 namespace {
@@ -14,25 +13,6 @@ namespace {
 class Ucx : public UcxTest {
   ScopedVariable transports_{"TUTTI_TLS", "ucx"};
 };
-
-void force_each_algorithm(Rank& rank) {
-  std::mt19937 random(rank.size);
-  for (const Algorithm& algorithm : ucx_transport().algorithms) {
-    if (algorithm.traits.memories != kHostMemory) continue;
-    const std::string name(algorithm.traits.name);
-    SCOPED_TRACE(name);
-    const TeamPtr team = rank.team(("ucx=@" + name).c_str());
-    for (size_t each = 0; each < 3 * kCollectiveCount; ++each) {
-      const auto collective = static_cast<tutti_collective_t>(each / 3);
-      if (!contains(algorithm.traits.collectives, collective)) continue;
-      Spec spec =
-          random_spec(random, collective, rank.rank, rank.size, each % 3 == 2 ? 150'000 : 3000);
-      if (each % 3 < 2) spec.in_place = each % 3 == 0;
-      solve_once(team, rank, spec);
-      ASSERT_EQ(tutti_team_last_choice(team.get()), "ucx/" + name);
-    }
-  }
-}
 
 TEST_F(Ucx, EachAlgorithmSolvesRandomCallsOfTwoProcesses) { on_processes(2, force_each_algorithm); }
 TEST_F(Ucx, EachAlgorithmSolvesRandomCallsOfSixProcesses) { on_processes(6, force_each_algorithm); }
@@ -87,6 +67,20 @@ TEST_F(Ucx, ASenderMayExitBeforeItsDataIsTaken) {
   });
 }
 
+TEST_F(Ucx, TheWindowToANeighbourDoesNotShrinkWithTheTeam) {
+  const auto body = [](Rank& rank) {
+    const TeamPtr team = rank.team();
+    const Mail first({{0, 1, 8}}, rank.rank);
+    const Mail ahead({{0, 1, 1'900'000}}, rank.rank);
+    if (rank.rank < 2) EXPECT_OK(tutti_call(team.get(), first.calls().data(), kNoStream));
+    if (rank.rank == 0) EXPECT_OK(tutti_call(team.get(), ahead.calls().data(), kNoStream));
+    rank.meet();
+    if (rank.rank == 1) EXPECT_OK(tutti_call(team.get(), ahead.calls().data(), kNoStream));
+    EXPECT_TRUE(ahead.delivered());
+  };
+  on_processes(1, [&](Rank&) { on_threads(20, body); });
+}
+
 TEST_F(Ucx, AMismatchIsNamedWhicheverAlgorithmsTheRanksChose) {
   const std::tuple<Spec, Spec, const char*> cases[] = {
       {{.count = 100}, {.count = 0}, "count is .*0 on rank 1"},
@@ -120,24 +114,7 @@ TEST_F(Ucx, AMessageOfAnotherCountIsNamedAndNothingIsWritten) {
 }
 
 TEST_F(Ucx, DataThatComesAfterACallHasFailedLeavesItsBufferAndOtherTeamsAlone) {
-  on_processes(2, [](Rank& rank) {
-    const TeamPtr team = rank.team();
-    const TeamPtr other = rank.team();
-    solve_once(team, rank, {TUTTI_BARRIER});
-    TestCase problem({TUTTI_ALLGATHER, 900'000}, rank.rank, rank.size);
-    tutti_call_t call = problem.call();
-    call.timeout = 0.05;
-    if (rank.rank == 0) {
-      EXPECT_ERROR(tutti_call(team.get(), &call, kNoStream), TUTTI_ERROR_TIMEOUT, "for rank 1");
-      problem.refill();
-    }
-    rank.meet();
-    if (rank.rank == 1 && tutti_call(team.get(), &call, kNoStream) == TUTTI_OK) {
-      EXPECT_TRUE(problem.solved());
-    }
-    solve_once(other, rank, {TUTTI_ALLREDUCE, 100'000});
-    if (rank.rank == 0) EXPECT_TRUE(problem.untouched());
-  });
+  on_processes(2, come_after_the_call_has_failed);
 }
 
 TEST_F(Ucx, TheSurvivorsOfAKilledRankNameItAndGoOnWithoutIt) {

@@ -39,6 +39,26 @@ class Rotated {
   std::byte* data_;
 };
 
+// Whether each block begins where the one before it ends.
+bool lie_end_to_end(Blocks blocks) {
+  const std::byte* next = bounds(blocks).data;
+  for (const Extent each : blocks) {
+    if (each.bytes > 0 && each.data != next) return false;
+    next += each.bytes;
+  }
+  return true;
+}
+
+size_t bytes_in(Blocks blocks) {
+  size_t sum = 0;
+  for (const Extent each : blocks) sum += each.bytes;
+  return sum;
+}
+
+bool is_hypercube(const Peers& peers) {
+  return std::has_single_bit(static_cast<unsigned>(peers.size()));
+}
+
 // The allgathers begin with this rank's block in place.
 
 // Each step passes on the block that the step before received.
@@ -49,8 +69,28 @@ Task ring_allgather(Peers& peers, Blocks out) {
   }
 }
 
-// Each step doubles the run of blocks that a rank holds.
-Task bruck_allgather(Peers& peers, Blocks out) {
+// Each step swaps all that a rank holds for as much again. That run never wraps round, so it can
+// stay where the caller has it.
+Task hypercube_allgather(Peers& peers, Blocks out) {
+  const int rank = peers.rank();
+  const bool in_place = lie_end_to_end(out);
+  std::byte* const all =
+      (in_place ? bounds(out) : peers.scratch(Scratch::work, bytes_in(out))).data;
+  Extent held{all + bytes_in(out.first(rank)), out[rank].bytes};
+  copy(held, out[rank].data);
+  for (int bit = 1; bit < peers.size(); bit *= 2) {
+    const int partner = rank ^ bit;
+    const size_t bytes = bytes_in(out.subspan(partner & -bit, bit));
+    const Extent theirs{partner < rank ? held.data - bytes : held.data + held.bytes, bytes};
+    co_await peers.swap(partner, held, partner, theirs);
+    held = {std::min(held.data, theirs.data), held.bytes + bytes};
+  }
+  if (in_place) co_return;
+  for (const Extent each : out) copy(each, std::exchange(held.data, held.data + each.bytes));
+}
+
+// The same for any number of ranks: each step doubles the run of blocks from a rank's own onwards.
+Task rotating_allgather(Peers& peers, Blocks out) {
   const Rotated held(peers, [&](int rank) { return out[rank].bytes; });
   copy(held.run(0), out[peers.rank()].data);
   for (int have = 1; have < peers.size(); have *= 2) {
@@ -59,6 +99,10 @@ Task bruck_allgather(Peers& peers, Blocks out) {
                         held.run(have, more));
   }
   for (int i = 1; i < peers.size(); ++i) copy(out[peers.ahead(i)], held.run(i).data);
+}
+
+Task bruck_allgather(Peers& peers, Blocks out) {
+  return (is_hypercube(peers) ? hypercube_allgather : rotating_allgather)(peers, out);
 }
 
 Task direct_allgather(Peers& peers, Blocks out) {
@@ -82,15 +126,43 @@ Task ring_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, E
     const Extent block = in[peers.behind(step)];
     const Extent theirs{incoming, partials.widened(block.bytes)};
     co_await peers.swap(peers.ahead(1), sum, peers.behind(1), theirs);
-    sum = {work, theirs.bytes};
+    const bool ends_here = step == peers.size() && partials.are_elements();
+    sum = ends_here ? own : Extent{work, theirs.bytes};
     partials.combine(theirs.data, partials.widen(block, work).data, sum);
   }
   partials.finish(sum.data, own);
 }
 
-// Each step hands on the far half of the blocks that are left. Partners lie round the ring, and not
-// across a hypercube, so a size that is no power of two costs nothing extra.
-Task halving_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, Extent own) {
+// Each step hands on the half of the blocks that the partner's side keeps. The first reads the
+// caller's input and the last writes its output, where those are partial results as they stand.
+Task hypercube_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, Extent own) {
+  const Partials partials(reduction, peers.size());
+  const size_t whole = partials.widened(bytes_in(in));
+  std::byte* const work = peers.scratch(Scratch::work, whole).data;
+  const bool in_place = partials.are_elements() && lie_end_to_end(in);
+  std::byte* const first = in_place ? bounds(in).data : work;
+  for (size_t i = 0, at = 0; !in_place && i < in.size(); at += partials.widened(in[i++].bytes)) {
+    const Extent widened = partials.widen(in[i], work + at);
+    copy({work + at, widened.bytes}, widened.data);
+  }
+  Extent sums{first, whole};
+  for (int bit = peers.size() / 2; bit > 0; bit /= 2) {
+    const int partner = peers.rank() ^ bit;
+    const size_t cut = partials.widened(bytes_in(in.subspan(partner & -2 * bit, bit)));
+    Extent kept{sums.data, cut};
+    Extent given{sums.data + cut, sums.bytes - cut};
+    if (partner < peers.rank()) std::swap(kept, given);
+    const Extent theirs = peers.scratch(Scratch::incoming, kept.bytes);
+    co_await peers.swap(partner, given, partner, theirs);
+    const bool is_input = in_place && bit == peers.size() / 2;
+    sums = bit == 1 && partials.are_elements() ? own : is_input ? Extent{work, kept.bytes} : kept;
+    partials.combine(theirs.data, kept.data, sums);
+  }
+  partials.finish(sums.data, own);
+}
+
+// The same with partners round the ring, so that a size which is no power of two costs no step.
+Task rotating_reduce_scatter(Peers& peers, const ReduceSpec& reduction, Blocks in, Extent own) {
   const Partials partials(reduction, peers.size());
   const Rotated sums(peers, [&](int rank) { return partials.widened(in[rank].bytes); });
   for (int i = 0; i < peers.size(); ++i) {
@@ -220,7 +292,9 @@ Task recursive_doubling(Peers& peers, const Exchange& exchange) {
 }
 
 Task recursive_halving(Peers& peers, const Exchange& exchange) {
-  return reduce_by_shares(peers, exchange, halving_reduce_scatter, bruck_allgather);
+  return reduce_by_shares(peers, exchange,
+                          is_hypercube(peers) ? hypercube_reduce_scatter : rotating_reduce_scatter,
+                          bruck_allgather);
 }
 
 // A barrier is an allgather of nothing.

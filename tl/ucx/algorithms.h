@@ -10,6 +10,9 @@ inline constexpr EnumSet kIntoRoot = set_of(TUTTI_GATHER, TUTTI_GATHERV, TUTTI_R
 
 using Method = Task (*)(Peers&, const Exchange&);
 
+// Lists in `peers` the messages that carry the piece from `at` on of every extent.
+void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece);
+
 // Runs any Exchange, and reduces in rank order.
 Task pairwise(Peers& peers, const Exchange& exchange);
 

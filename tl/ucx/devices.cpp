@@ -5,8 +5,10 @@
 #include <set>
 
 #include "bootstrap/interfaces.h"
+#include "core/transport/own_nics.h"
 
 namespace tutti::ucx {
+namespace {
 
 std::string interface_for(const TeamInfo& team) {
   const Membership& membership = team.whole->membership;
@@ -14,6 +16,15 @@ std::string interface_for(const TeamInfo& team) {
     return team.settings.interface.empty() ? "lo" : team.settings.interface;
   const IpAddress& own = membership.addresses[membership.rank].endpoint;
   return fmt::format("{}{}", interface_of(own), own.family() == AF_INET6 ? kByIpv6 : "");
+}
+
+}  // namespace
+
+// Without RDMA there is no choice, and no need to look at the machine.
+WorkerOptions worker_options(const TeamView& team) {
+  WorkerOptions options{.interface = interface_for(team.info), .endpoints = team.info.whole->size};
+  if (!net_devices("").empty()) options.nics = own_nics(team).names;
+  return options;
 }
 
 bool interface_works(const TeamInfo& team) {
@@ -38,7 +49,8 @@ void require_link(const std::string& interface) {
     fail(TUTTI_ERROR_SYSTEM, "UCX cannot use {}, whose link is down", name);
 }
 
-std::string net_devices(const std::string& interface, const std::string& folder) {
+std::string net_devices(const std::string& interface, std::span<const std::string> nearest,
+                        const std::string& folder) {
   std::set<std::string> ports;
   std::error_code none_there;
   for (const auto& card : std::filesystem::directory_iterator(folder, none_there)) {
@@ -47,11 +59,16 @@ std::string net_devices(const std::string& interface, const std::string& folder)
       std::string state;  // "4: ACTIVE"
       std::getline(std::ifstream(port.path() / "state"), state);
       if (state.ends_with(": ACTIVE"))
-        ports.insert(fmt::format(",{}:{}", card.path().filename().string(),
-                                 port.path().filename().string()));
+        ports.insert(
+            fmt::format("{}:{}", card.path().filename().string(), port.path().filename().string()));
     }
   }
-  return interface.substr(0, interface.find(kByIpv6)) + join(ports, "");
+  const auto is_far = [&](const std::string& port) {
+    return std::ranges::count(nearest, port) == 0;
+  };
+  if (!std::ranges::all_of(ports, is_far)) std::erase_if(ports, is_far);
+  return interface.substr(0, interface.find(kByIpv6)) +
+         join(ports, "", [](const std::string& port) { return "," + port; });
 }
 
 }  // namespace tutti::ucx

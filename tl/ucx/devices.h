@@ -6,13 +6,14 @@
 #include <string>
 
 #include "core/transport/team_view.h"
+#include "tl/ucx/worker.h"
 
 namespace tutti::ucx {
 
-// That on which the team's ranks have found each other. On one host it is loopback, unless one is
-// named.
-std::string interface_for(const TeamInfo& team);
-// Follows its name where they have done so by IPv6, to which UCX would prefer any IPv4 address.
+// Its interface is that on which the team's ranks have found each other. On one host that is
+// loopback, unless one is named.
+WorkerOptions worker_options(const TeamView& team);
+// Follows that name where they have done so by IPv6, to which UCX would prefer any IPv4 address.
 inline constexpr std::string_view kByIpv6 = "/inet6";
 
 // For a team that spans hosts: whether that interface's link is up.
@@ -26,8 +27,9 @@ Task attempt_start(const TeamView& team, int peer, const std::function<OobMessag
 // Throws if the link is down, since UCX may just have started without the interface.
 void require_link(const std::string& interface);
 
-// As UCX_NET_DEVICES: the interface, and each RDMA port under `folder` that is active.
-std::string net_devices(const std::string& interface,
+// As UCX_NET_DEVICES: the interface, and each RDMA port under `folder` that is active. Where
+// any of the `nearest` is, it has only those.
+std::string net_devices(const std::string& interface, std::span<const std::string> nearest = {},
                         const std::string& folder = "/sys/class/infiniband");
 
 }  // namespace tutti::ucx

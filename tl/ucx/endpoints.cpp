@@ -1,375 +1,416 @@
 #include "tl/ucx/endpoints.h"
 
-#include <unistd.h>
-
-#include <unordered_map>
-
 #include "core/ops/mismatch.h"
-#include "tl/ucx/devices.h"
 
 namespace tutti::ucx {
 namespace {
 
-// What a frame counts for against the window beside its body, so that empty ones are bounded too.
-constexpr uint64_t kFrameCost = 256;
+// What a frame counts for against the window beside a copied body, so that all are bounded.
+constexpr uint32_t kFrameCost = 256;
+constexpr size_t kWidestWindow = 2 * kMiB;
 // Enough to keep a connection busy, and few enough to stay in the cache.
-constexpr int kMaxPacketsInUcp = 4;
+constexpr int kMaxFramesInUcp = 4;
+// Below this, two copies cost less than a loan's three further packets.
+constexpr size_t kLendFrom = 32 * kKiB;
+constexpr size_t kMaxLoanBytes = 16 * kMiB;
+// A peer that runs gives loans back within its thread's interval.
+constexpr std::chrono::seconds kTimeToRecall{1};
 // The control channel gets this long to give a better reason for a broken connection.
 constexpr std::chrono::seconds kTimeForNews{2};
-// With the id of its Endpoints, it has to fit a message.
-constexpr size_t kMaxAddressBytes = 15'000;
 
-template <class T>
-Bytes bytes_of(const T& value) {
-  return std::as_bytes(std::span(&value, 1));
+uint32_t later_of(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) > 0 ? a : b; }
+
+const Worker::Counter& made(Worker::Counter& counter) {
+  if (!counter) counter = std::make_shared<Pending>();
+  return counter;
+}
+
+Task throwing(std::exception_ptr error) {
+  std::rethrow_exception(error);
+  co_return;
 }
 
 }  // namespace
 
-// The process's worker for an interface, and the Endpoints that use it. It is never freed: a peer
-// may still have a question for it.
-class Endpoints::SharedWorker {
- public:
-  static SharedWorker& of(const std::string& interface) {
-    static std::mutex opening;
-    const std::scoped_lock lock(opening);
-    static auto* const all = new std::map<std::string, SharedWorker*>;
-    // A child has no use for workers that its parent could not open.
-    std::erase_if(
-        *all, [](auto& each) { return !each.second->worker && each.second->process_ != getpid(); });
-    if (!all->empty() && all->begin()->second->process_ != getpid()) {
-      fail(TUTTI_ERROR_SYSTEM, "UCX does not survive a fork; fork before its first use, or exec");
-    }
-    SharedWorker*& instance = (*all)[interface];
-    if (!instance) instance = new SharedWorker;
-    if (!instance->worker) instance->open(interface);
-    return *instance;
-  }
-
-  void progress() {
-    attended_ = true;
-    worker->progress();
-  }
-
-  std::mutex mutex;  // for the worker, and for the state of all its users
-  std::unordered_map<uint64_t, Endpoints*> users;
-  Worker* worker = nullptr;
-
- private:
-  SharedWorker() {
-    thread_.add(this, [this] { return poll(); });
-    // The thread has to be out of UCX before that library's destructors run. A signal's handler may
-    // call exit on a thread that holds `mutex`, so this does not take that.
-    const auto stop = [](int /*status*/, void* shared_worker) {
-      SharedWorker& self = *static_cast<SharedWorker*>(shared_worker);
-      if (self.process_ != getpid()) return;
-      const std::scoped_lock lock(self.serving_);
-      self.exiting_ = true;
-    };
-    on_exit(stop, this);
-  }
-
-  // If it fails, a later team may try again.
-  void open(const std::string& interface) {
-    thread_.start();
-    Worker* const opened = open_worker(interface, on_packet, this);
-    const std::scoped_lock lock(mutex);
-    worker = opened;
-    thread_.wake(Urgency::watch);
-  }
-
-  // Peers connect and drain while this process is in no call.
-  Urgency poll() {
-    const std::scoped_lock serving(serving_);
-    const std::unique_lock lock(mutex, std::try_to_lock);
-    if (!lock || exiting_ || std::exchange(attended_, false)) return Urgency::watch;
-    if (!worker) return Urgency::nothing;
-    return worker->progress() ? Urgency::poll : Urgency::watch;
-  }
-
-  static void on_packet(void* context, Bytes packet, Endpoint* sender) {
-    static_assert(sizeof(PacketHeader) <= Worker::kMaxHeadBytes);
-    SharedWorker& shared_worker = *static_cast<SharedWorker*>(context);
-    PacketHeader packet_header;
-    if (packet.size() < sizeof packet_header) return;
-    std::memcpy(&packet_header, packet.data(), sizeof packet_header);
-    const auto found = shared_worker.users.find(packet_header.to_id);
-    Endpoints* endpoints = found == shared_worker.users.end() ? nullptr : found->second;
-    if (endpoints && (packet_header.from < endpoints->first_ ||
-                      packet_header.from >= endpoints->first_ + std::ssize(endpoints->links_))) {
-      return;
-    }
-    try {
-      if (packet_header.kind != PacketHeader::Kind::question) {
-        if (endpoints) endpoints->arrive(packet_header, packet.subspan(sizeof packet_header));
-      } else if (sender) {
-        // Endpoints that are gone need nothing more. The question says whom it was meant for.
-        const Link* link = endpoints ? &endpoints->link(packet_header.from) : nullptr;
-        const PacketHeader answer{.kind = PacketHeader::Kind::answer,
-                                  .from = static_cast<int32_t>(packet_header.number),
-                                  .to_id = packet_header.from_id,
-                                  .number = link ? link->taken + link->early.size() : UINT64_MAX};
-        shared_worker.worker->send(*sender, bytes_of(answer), {}, nullptr, false);
-      }
-    } catch (const std::bad_alloc&) {  // it cannot pass through UCP
-      if (endpoints) endpoints->out_of_memory_ = true;
-    }
-  }
-
-  pid_t process_ = getpid();
-  bool attended_ = false;
-  std::mutex serving_;  // for `exiting_`; its thread takes no signal
-  bool exiting_ = false;
-  // Not one of the core's: either may be the thread that gets here, and a duty cannot add another.
-  ProgressThread thread_{"tutti-ucx"};
-};
-
-// While it lives, whichever thread drives the worker may fill the step's receives.
-class Endpoints::Posting {
- public:
-  Posting(Endpoints& endpoints, const Signature& signature, Transfers sends, Transfers receives)
-      : endpoints_(endpoints), receives_(receives) {
-    const std::scoped_lock lock(endpoints.shared_worker_.mutex);
-    for (const Transfer& each : sends) {
-      endpoints.link(each.peer).out = {true, {signature, each.whole}, each.extent};
-    }
-    for (const Transfer& each : receives) {
-      endpoints.link(each.peer).in = {true, {signature, each.whole}, each.extent};
-    }
-  }
-  Posting(Posting&&) = delete;
-  ~Posting() {
-    const std::scoped_lock lock(endpoints_.shared_worker_.mutex);
-    for (const Transfer& each : receives_) endpoints_.link(each.peer).in.active = false;
-  }
-
- private:
-  Endpoints& endpoints_;
-  Transfers receives_;
-};
-
-Endpoints::Endpoints(const TeamView& team, int first, int peers)
-    : team_(team),
-      shared_worker_(SharedWorker::of(interface_for(team.info))),
-      first_(first),
-      links_(peers),
-      window_(std::clamp(32 * kMiB / team.info.size, 128 * kKiB, 2 * kMiB)) {
-  if (shared_worker_.worker->address().size() > kMaxAddressBytes) {
+Endpoints::Endpoints(const WorkerOptions& options, Members members)
+    : members_(members),
+      on_gpu_(options.gpu != nullptr),
+      shared_(SharedWorker::of(options)),
+      first_(std::max(members.only, 0)),
+      links_(members.only < 0 ? members.size : 1) {
+  if (card().body.size() > kMaxCardBytes) {
     fail(TUTTI_ERROR_SYSTEM, "UCX's address is too long; name fewer devices in UCX_NET_DEVICES");
   }
-  const std::scoped_lock lock(shared_worker_.mutex);
-  shared_worker_.users[id_] = this;
+  const std::scoped_lock lock(shared_.lock);
+  shared_.users[id_] = this;
 }
 
 Endpoints::~Endpoints() {
-  const std::scoped_lock lock(shared_worker_.mutex);
-  shared_worker_.users.erase(id_);
+  const std::scoped_lock lock(shared_.lock);
+  shared_.users.erase(id_);
+  for (Link& each : links_) decline_offers(each);
 }
 
 OobMessage Endpoints::card() const {
-  return {OobMessage::of(id_).body + shared_worker_.worker->address()};
+  return {OobMessage::of(id_).body + shared_.worker->address()};
 }
 
 void Endpoints::introduce(int peer, const OobMessage& card) {
-  const std::scoped_lock lock(shared_worker_.mutex);
-  link(peer).endpoints = card.as<uint64_t>();
-  link(peer).endpoint = &shared_worker_.worker->endpoint(card.body.substr(sizeof id_));
+  const std::scoped_lock lock(shared_.lock);
+  link(peer).id = card.as<uint64_t>();
+  link(peer).endpoint = &shared_.worker->endpoint(card.body.substr(sizeof id_));
+}
+
+Lanes Endpoints::lanes_to(int peer) {
+  const std::scoped_lock lock(shared_.lock);
+  shared_.worker->connect(*link(peer).endpoint);
+  return link(peer).endpoint->lanes;
+}
+
+// All may send to one rank at once, so they share its memory. A ring has only neighbours, however
+// long it is.
+uint32_t Endpoints::window(int peer) const {
+  const int distance = std::abs(peer - members_.rank);
+  if (distance == 1 || distance == members_.size - 1) return kWidestWindow;
+  return std::clamp(32 * kMiB / members_.size, 128 * kKiB, kWidestWindow);
 }
 
 void Endpoints::begin_call(const Signature& signature) {
-  const std::scoped_lock lock(shared_worker_.mutex);
+  const std::scoped_lock lock(shared_.lock);
   ++call_;
   signature_ = signature;
+  if (early_frames_ == 0) return;
   for (const Link& each : links_) {
-    if (!each.early.empty()) compare_call(each.early.begin()->second.packet_header);
+    const auto next = each.early.find(each.taken);
+    if (next != each.early.end()) compare_call(next->second.head);
   }
 }
 
 // Ranks that differ may have chosen different algorithms, and so never look at each other's frames.
-void Endpoints::compare_call(const PacketHeader& packet_header) {
-  if (call_ == 0 || packet_header.call != call_ || packet_header.header.signature == signature_)
-    return;
-  if (!mismatch_) mismatch_ = {packet_header.from, {signature_}, packet_header.header};
+void Endpoints::compare_call(const PacketHeader& head) {
+  if (call_ == 0 || head.call != static_cast<uint32_t>(call_)) return;
+  if (head.header.signature != signature_ && !mismatch_)
+    mismatch_ = {head.from, {signature_}, head.header};
 }
 
-void Endpoints::tell(Link& link, PacketHeader::Kind kind, uint64_t number, Bytes body) {
-  const bool frame = kind == PacketHeader::Kind::frame;
-  if (frame && !link.outbox) link.outbox = std::make_shared<Outbox>();
-  const PacketHeader packet_header{kind,  team_.info.rank, id_, link.endpoints, number,
-                                   call_, link.out.header};
-  shared_worker_.worker->send(*link.endpoint, bytes_of(packet_header), body,
-                              frame ? link.outbox : nullptr, kind == PacketHeader::Kind::question);
+PacketHeader Endpoints::head_for(const Link& link, Kind kind, uint32_t number) const {
+  return {kind, 0, members_.rank, link.id, number, static_cast<uint32_t>(call_), link.out.header};
+}
+
+void Endpoints::tell(Link& link, Kind kind, uint32_t number, const Worker::Counter& pending) {
+  const bool asks = kind == Kind::question;
+  shared_.worker->send(*link.endpoint, bytes_of(head_for(link, kind, number)),
+                       asks ? bytes_of(id_) : Bytes(), pending, asks);
+}
+
+// A pair's message that fits the window is copied, so that its send ends without the receive.
+void Endpoints::post(const Signature& signature, Transfers sends, Transfers receives) {
+  const auto begin = [&](Flow& flow, const Transfer& transfer) {
+    flow.active = true;
+    flow.header = {signature, transfer.whole};
+    flow.rest = transfer.extent;
+  };
+  for (const Transfer& each : receives) begin(link(each.peer).in, each);
+  for (const Transfer& each : sends) {
+    Link& to = link(each.peer);
+    begin(to.out, each);
+    const size_t least = on_gpu_ ? 1 : members_.only < 0 ? kLendFrom : window(each.peer) + 1;
+    to.may_lend = each.extent.bytes >= least;
+  }
 }
 
 // A credit does not wait for this, so it may have been lost with an earlier endpoint.
-bool Endpoints::has_contact(Link& link) {
-  const int peer = first_ + static_cast<int>(&link - links_.data());
-  const auto verdict = link.first_contact.poll(team_, peer, *shared_worker_.worker, link.endpoint);
+bool Endpoints::has_contact(int peer) {
+  Link& with = link(peer);
+  if (!members_.team) return true;
+  const auto verdict =
+      with.first_contact.poll(*members_.team, peer, *shared_.worker, with.endpoint);
   if (verdict != FirstContact::ask) return verdict == FirstContact::made;
-  tell(link, PacketHeader::Kind::question, peer);
-  if (link.credited > 0) tell(link, PacketHeader::Kind::credit, link.credited);
+  tell(with, Kind::question, peer);
+  if (with.credited > 0) tell(with, Kind::credit, with.credited);
   return false;
 }
 
-void Endpoints::push(Link& link) {
-  if (!has_contact(link)) return;
-  Flow& out = link.out;
-  while (out.active && link.sent_cost - link.credit < window_ &&
-         (!link.outbox || link.outbox->packets < kMaxPacketsInUcp)) {
-    const Extent body = out.rest.slice(0, Worker::kMaxBodyBytes);
-    tell(link, PacketHeader::Kind::frame, link.sent++, {body.data, body.bytes});
-    link.sent_cost += body.bytes + kFrameCost;
+void Endpoints::push(int peer) {
+  Link& to = link(peer);
+  Flow& out = to.out;
+  if ((!out.active && !out.needs_receipt) || !has_contact(peer)) return;
+  if (!to.endpoint->handle) shared_.worker->connect(*to.endpoint);
+  const bool lends = to.may_lend && (on_gpu_ || to.endpoint->lanes.one_sided);
+  const size_t most = lends                         ? kMaxLoanBytes
+                      : to.endpoint->lanes.over_tcp ? Worker::kMaxBodyBytes
+                                                    : Worker::kSegmentBytes;
+  const Worker::Counter& pending = made(out.pending);
+  while (out.active && to.sent_cost - to.credit < window(peer) &&
+         pending->count < kMaxFramesInUcp) {
+    const Extent body = out.rest.slice(0, most);
     out.rest = out.rest.slice(body.bytes, SIZE_MAX);
     out.active = out.rest.bytes > 0;
+    out.needs_receipt = lends;
+    to.sent_cost += kFrameCost + (lends ? 0 : body.bytes);
+    PacketHeader head = head_for(to, Kind::frame, to.sent++);
+    head.last = !out.active;
+    lends ? shared_.worker->lend(*to.endpoint, bytes_of(head), body, pending)
+          : shared_.worker->send(*to.endpoint, bytes_of(head), {body.data, body.bytes}, pending,
+                                 false);
+  }
+  if (out.needs_receipt && !out.active && pending->count == 0 && !pending->failure) {
+    out.needs_receipt = false;
+    tell(to, Kind::receipt, to.sent, pending);
   }
 }
 
-// False unless it is this frame's turn. Lengths come from this rank's own call, so a peer cannot
-// cause a write past a buffer.
-bool Endpoints::take(Link& link, const PacketHeader& packet_header, Bytes body) {
+// False unless it is this frame's turn. No frame is longer than what is left of this rank's own
+// extent, so a peer cannot cause a write past a buffer.
+bool Endpoints::take(Link& link, const PacketHeader& head, Bytes body, Offer offer) {
   Flow& in = link.in;
-  if (!in.active || packet_header.number != link.taken || mismatch_) return false;
-  const Extent place = in.rest.slice(0, Worker::kMaxBodyBytes);
-  if (packet_header.header != in.header || packet_header.call != call_ ||
-      body.size() != place.bytes) {
-    mismatch_ = {packet_header.from, in.header, packet_header.header};
+  if (!in.active || head.number != link.taken || mismatch_) return false;
+  const size_t bytes = offer.handle ? offer.bytes : body.size();
+  const bool same_call = head.call == static_cast<uint32_t>(call_);
+  if (head.header != in.header || !same_call || bytes > in.rest.bytes ||
+      (bytes == in.rest.bytes) != (head.last != 0)) {
+    mismatch_ = {head.from, in.header, head.header};
     // That makes the error message point to the call before, which left the frame or went without
     // it.
-    if (packet_header.call != call_) mismatch_->sent.signature.protocol = 1;
+    if (!same_call) mismatch_->sent.signature.protocol = 1;
     return false;
   }
-  copy(place, body.data());
-  in.rest = in.rest.slice(place.bytes, SIZE_MAX);
+  const Extent place = in.rest.slice(0, bytes);
+  if (offer.handle) {
+    shared_.worker->pull(*link.endpoint, offer, place, made(in.pending));
+    in.needs_receipt = true;
+  } else {
+    copy(place, body.data());
+  }
+  in.rest = in.rest.slice(bytes, SIZE_MAX);
   in.active = in.rest.bytes > 0;
   ++link.taken;
-  link.taken_cost += place.bytes + kFrameCost;
+  link.taken_cost += kFrameCost + body.size();
   return true;
 }
 
 // What stays uncredited is less than a window, so a sender whose frames are all taken has room.
-void Endpoints::pull(Link& link) {
-  while (!link.early.empty()) {
-    const Frame& first = link.early.begin()->second;
-    if (!take(link, first.packet_header, first.body)) break;
-    link.early.erase(link.early.begin());
+void Endpoints::take_early(int peer) {
+  Link& from = link(peer);
+  while (from.in.active && !from.early.empty()) {
+    const auto next = from.early.find(from.taken);
+    if (next == from.early.end() || (next->second.offer.handle && !has_contact(peer))) break;
+    if (!take(from, next->second.head, next->second.body, next->second.offer)) break;
+    from.early.erase(next);
+    --early_frames_;
   }
-  if (link.taken_cost - link.credited < window_ / 2) return;
-  link.credited = link.taken_cost;
-  has_contact(link);
-  tell(link, PacketHeader::Kind::credit, link.credited);
+  if (from.taken_cost - from.credited < window(peer) / 2) return;
+  from.credited = from.taken_cost;
+  has_contact(peer);
+  tell(from, Kind::credit, from.credited);
 }
 
-void Endpoints::arrive(const PacketHeader& packet_header, Bytes body) {
-  Link& from = link(packet_header.from);
-  if (packet_header.kind == PacketHeader::Kind::credit) {
-    from.credit = std::max(from.credit, packet_header.number);
-  } else if (packet_header.kind == PacketHeader::Kind::answer) {
-    from.confirmed = std::max(from.confirmed, packet_header.number);
+void Endpoints::decline_offers(Link& link) {
+  link.withdrawn = true;
+  early_frames_ -= std::erase_if(link.early, [&](const auto& entry) {
+    if (entry.second.offer.handle) shared_.worker->decline(entry.second.offer);
+    return entry.second.offer.handle != nullptr;
+  });
+}
+
+// A loan is pulled by the thread whose step it is, after the packets that have come with it: one
+// of them may withdraw it.
+bool Endpoints::arrive(const PacketHeader& head, Bytes body, Offer offer) noexcept try {
+  if (!is_peer(head.from)) return false;
+  Link& from = link(head.from);
+  if (head.kind == Kind::frame) {
+    if (offer.handle ? from.withdrawn : take(from, head, body, {})) return false;
+    compare_call(head);
+    const bool is_new =
+        from.early.emplace(head.number, Frame{head, {body.begin(), body.end()}, offer}).second;
+    early_frames_ += is_new;
+    return is_new && offer.handle;
+  }
+  if (head.kind == Kind::credit) {
+    from.credit = later_of(from.credit, head.number);
+  } else if (head.kind == Kind::receipt) {
+    if (!from.in.active && head.number == from.taken) from.in.needs_receipt = false;
+  } else if (head.kind == Kind::withdrawal) {
+    decline_offers(from);
+    if (from.endpoint) from.endpoint->is_suspect = true;
+  } else if (head.kind == Kind::answer) {
+    from.confirmed = head.last ? from.sent : later_of(from.confirmed, head.number);
     from.asking = false;
     from.endpoint->has_answered = true;
-  } else if (!take(from, packet_header, body)) {
-    compare_call(packet_header);
-    from.early.emplace(packet_header.number, Frame{packet_header, {body.begin(), body.end()}});
   }
+  return false;
+} catch (const std::bad_alloc&) {
+  out_of_memory_ = true;
+  return false;
+}
+
+uint32_t Endpoints::frames_from(int peer) const {
+  return is_peer(peer) ? links_[peer - first_].taken + links_[peer - first_].early.size() : 0;
 }
 
 // Throws if there is no point in waiting for `peer`.
 void Endpoints::check(int peer) {
   if (mismatch_) {
-    throw Mismatch(team_.info.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
+    throw Mismatch(members_.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
   }
   if (out_of_memory_) throw std::bad_alloc();
-  if (!has_contact(link(peer))) return;
-  const Endpoint& endpoint = *link(peer).endpoint;
-  if (!endpoint.failure || Clock::now() - endpoint.failed_at < kTimeForNews) return;
-  fail(TUTTI_ERROR_PEER,
-       "rank {} cannot reach rank {} through UCX ({}); if that rank lives, check TUTTI_INTERFACE, "
-       "the UCX_ variables and the firewall",
-       team_.oob.name_of(team_.info.rank), team_.oob.name_of(peer), endpoint.failure);
+  if (!has_contact(peer)) return;
+  const auto name_of = [&](int rank) {
+    return members_.team ? members_.team->oob.name_of(rank) : rank;
+  };
+  const Link& to = link(peer);
+  for (const Failure failure : {to.endpoint->failure, to.out.failure(), to.in.failure()}) {
+    if (!failure || Clock::now() - failure.since < kTimeForNews) continue;
+    fail(TUTTI_ERROR_PEER,
+         "rank {} cannot reach rank {} through UCX ({}); if that rank lives, check "
+         "TUTTI_INTERFACE, the UCX_ variables and the firewall",
+         name_of(members_.rank), name_of(peer), failure.why);
+  }
 }
 
 // A send ends once UCP is rid of it, because after the call nobody may drive the worker for a
 // while.
-Endpoints::TransferState Endpoints::advance(Transfers sends, Transfers receives) {
-  const std::scoped_lock lock(shared_worker_.mutex);
-  for (const Transfer& each : sends) push(link(each.peer));
-  for (const Transfer& each : receives) pull(link(each.peer));
-  const auto look = [&] {
-    TransferState state;
-    const auto waits = [&](int peer, uint64_t left) {
-      if (state.awaited < 0) state.awaited = peer;
-      state.left += left;
-    };
-    for (const Transfer& each : receives) {
-      if (const Flow& in = link(each.peer).in; in.active) waits(each.peer, in.rest.bytes + 1);
-    }
-    for (const Transfer& each : sends) {
-      const Link& to = link(each.peer);
-      if (to.out.active || to.outbox->packets > 0 || to.outbox->lost) {
-        waits(each.peer, to.out.rest.bytes + 1);
-      }
-    }
-    return state;
+Endpoints::TransferState Endpoints::state_of(Transfers sends, Transfers receives) {
+  TransferState state;
+  const auto look_at = [&](int peer, const Flow& flow) {
+    if (flow.is_done()) return;
+    if (state.awaited < 0) state.awaited = peer;
+    state.left += flow.rest.bytes + (flow.pending ? flow.pending->count : 0) + 1;
   };
-  if (look().awaited < 0) return {};
-  shared_worker_.progress();
-  for (const Transfer& each : receives) pull(link(each.peer));
-  const TransferState state = look();
+  for (const Transfer& each : receives) look_at(each.peer, link(each.peer).in);
+  for (const Transfer& each : sends) look_at(each.peer, link(each.peer).out);
+  return state;
+}
+
+Endpoints::TransferState Endpoints::advance(Transfers sends, Transfers receives) {
+  const auto move = [&] {
+    for (const Transfer& each : sends) push(each.peer);
+    for (const Transfer& each : receives) take_early(each.peer);
+    return state_of(sends, receives);
+  };
+  if (move().awaited < 0) return {};
+  shared_.progress();
+  const TransferState state = move();
   if (state.awaited >= 0) check(state.awaited);
   return state;
 }
 
 // The deadline starts again whenever something moves.
 Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
-  const Posting posting(*this, signature, sends, receives);
-  for (TransferState now = advance(sends, receives); now.awaited >= 0;) {
-    const TransferState before = now;
-    co_await until(before.awaited, [&] {
+  TransferState now{.awaited = members_.rank};
+  std::exception_ptr error;
+  try {
+    // While this lives, whichever thread drives the worker may fill the receives.
+    const auto unpost = [&](Endpoints* /*self*/) {
+      if (now.awaited < 0) return;
+      const std::scoped_lock lock(shared_.lock);
+      for (const Transfer& each : receives) link(each.peer).in.active = false;
+    };
+    const std::unique_ptr<Endpoints, decltype(unpost)> posted(this, unpost);
+    {
+      const std::scoped_lock lock(shared_.lock);
+      post(signature, sends, receives);
       now = advance(sends, receives);
-      return now != before;
-    });
+    }
+    while (now.awaited >= 0) {
+      const TransferState before = now;
+      co_await until(before.awaited, [&] {
+        const std::scoped_lock lock(shared_.lock);
+        now = advance(sends, receives);
+        return now != before;
+      });
+    }
+    co_return;
+  } catch (...) {
+    error = std::current_exception();
   }
+  Task failed = with_cleanup(throwing(error), [&] { return recall(sends, receives); });
+  co_await failed;
+}
+
+// Gets a failed step's buffers back from UCP. Pulls end by themselves, and loans as their receivers
+// decline them, unless a peer has stopped altogether.
+Task Endpoints::recall(Transfers sends, Transfers receives) {
+  const auto is_lent = [&](const Transfer& each) {
+    return link(each.peer).out.needs_receipt && link(each.peer).out.is_pending();
+  };
+  const auto is_pulled = [&](const Transfer& each) { return link(each.peer).in.is_pending(); };
+  Clock::time_point limit = Clock::now() + kTimeToRecall;
+  const auto has_ended = [&] {
+    const std::scoped_lock lock(shared_.lock);
+    if (std::ranges::none_of(sends, is_lent) && std::ranges::none_of(receives, is_pulled))
+      return true;
+    shared_.progress();
+    return Clock::now() > limit;
+  };
+  {
+    const std::scoped_lock lock(shared_.lock);
+    for (Link& each : links_) decline_offers(each);
+    for (const Transfer& each : sends) {
+      if (is_lent(each)) tell(link(each.peer), Kind::withdrawal, 0);
+    }
+  }
+  co_await until(kOwnWork, has_ended);
+  {
+    // Only with RDMA does a loan hold on to the caller's memory in this process.
+    const std::scoped_lock lock(shared_.lock);
+    for (const Transfer& each : sends) {
+      if (!is_lent(each)) continue;
+      Endpoint& to = *link(each.peer).endpoint;
+      to.is_suspect = true;
+      if (to.lanes.over_rdma && !on_gpu_) {
+        shared_.worker->close(to);
+      } else {
+        link(each.peer).out.needs_receipt = false;
+      }
+    }
+    for (const Transfer& each : receives) {
+      if (is_pulled(each)) shared_.worker->close(*link(each.peer).endpoint);
+    }
+  }
+  limit = Clock::now() + kTimeToRecall;
+  co_await until(kOwnWork, has_ended);
 }
 
 bool Endpoints::has_message(int peer) {
-  const std::scoped_lock lock(shared_worker_.mutex);
-  shared_worker_.progress();
+  const std::scoped_lock lock(shared_.lock);
+  shared_.progress();
   return link(peer).early.contains(link(peer).taken);
 }
 
 Task Endpoints::peek(int peer, Header& header) {
   co_await until(peer, [&] {
-    const std::scoped_lock lock(shared_worker_.mutex);
+    const std::scoped_lock lock(shared_.lock);
     const Link& from = link(peer);
-    if (!from.early.contains(from.taken)) shared_worker_.progress();
+    if (!from.early.contains(from.taken)) shared_.progress();
     const auto next = from.early.find(from.taken);
     if (next == from.early.end()) {
       check(peer);
       return false;
     }
-    header = next->second.packet_header.header;
+    header = next->second.head.header;
     return true;
   });
 }
 
 // UCP's flush promises nothing about the far end of an active message, so this asks.
 bool Endpoints::has_drained(int peer) {
-  const std::scoped_lock lock(shared_worker_.mutex);
+  const std::scoped_lock lock(shared_.lock);
   Link& to = link(peer);
-  if (to.confirmed >= to.sent || to.endpoint->failure) return true;
-  if (!std::exchange(to.asking, true)) tell(to, PacketHeader::Kind::question, peer);
-  shared_worker_.progress();
+  if (to.confirmed == to.sent || to.endpoint->failure) return true;
+  if (!std::exchange(to.asking, true)) tell(to, Kind::question, peer);
+  shared_.progress();
   return false;
 }
 
-Task Endpoints::drain() {
+Task Endpoints::drain(Oob& oob) {
   const int end = first_ + static_cast<int>(links_.size());
   for (int peer = first_; peer < end; ++peer) has_drained(peer);  // all are asked at once
   for (int peer = first_; peer < end; ++peer) {
     WaitTimer wait_timer;
-    co_await until(
-        peer, [&] { return has_drained(peer) || (wait_timer.due() && team_.oob.has_left(peer)); });
-    const std::scoped_lock lock(shared_worker_.mutex);
+    co_await until(peer,
+                   [&] { return has_drained(peer) || (wait_timer.due() && oob.has_left(peer)); });
+    const std::scoped_lock lock(shared_.lock);
     link(peer).confirmed = link(peer).sent;
   }
 }

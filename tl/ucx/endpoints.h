@@ -1,5 +1,10 @@
-// One channel's or pair's share of the process's worker: ordered messages of any size to and from
-// each of its peers, with their headers checked and a bound on what waits to be received.
+// One channel's or pair's share of a worker: ordered messages of any size to and from each of its
+// peers, with their headers checked and a bound on what waits to be received.
+//
+// A message goes in frames. Short ones are copied. Where the network reads by itself, long ones are
+// lent, and the receiver pulls them into place once it has checked their headers. A lender whose
+// call fails gives its buffer back to its caller, so a receiver believes what it has pulled only
+// when it has a receipt, which the lender sends from within the call.
 #pragma once
 
 #include <map>
@@ -10,77 +15,82 @@
 #include "support/os.h"
 #include "tl/ucx/first_contact.h"
 #include "tl/ucx/peers.h"
-#include "tl/ucx/worker.h"
+#include "tl/ucx/shared_worker.h"
 
 namespace tutti::ucx {
 
 // Steps that share no peer and direction may run on different threads at once.
-class Endpoints {
+class Endpoints final : SharedWorker::User {
  public:
-  // For the `peers` ranks from `first` on. Throws where UCX cannot be used.
-  Endpoints(const TeamView& team, int first, int peers);
+  struct Members {
+    int rank;
+    int size;                        // of the team
+    const TeamView* team = nullptr;  // unless this may outlive it
+    int only = -1;                   // the peer of a pair
+  };
+
+  // Throws where UCX cannot be used. With a GPU in `options`, all data is on that, and is lent.
+  Endpoints(const WorkerOptions& options, Members members);
   Endpoints(Endpoints&&) = delete;
   ~Endpoints();
 
-  // What a peer has to be introduced to.
+  // What a peer has to be introduced to. It fits an OobMessage, and may be padded.
+  static constexpr size_t kMaxCardBytes = 15'000;
   OobMessage card() const;
   void introduce(int peer, const OobMessage& card);
+  // Connects.
+  Lanes lanes_to(int peer);
 
   // From now on a step also fails where any peer is seen to make this call differently.
   void begin_call(const Signature& signature);
-  // As in Peers. The memory is not touched once the task has ended or is destroyed.
+  // As in Peers. The memory is not touched once the task has ended.
   Task step(Signature signature, Transfers sends, Transfers receives);
   bool has_message(int peer);
   // Gives the header of the peer's next message, and leaves the message.
   Task peek(int peer, Header& header);
   // Waits until all that was sent has reached the peers' processes, so that this one may exit.
-  Task drain();
+  Task drain(Oob& oob);
 
  private:
-  class SharedWorker;
-  class Posting;
+  using Kind = PacketHeader::Kind;
 
-  struct PacketHeader {
-    // In this order, `number` is the frame's place, the cost of all frames taken, the rank that is
-    // asked, and how many frames have arrived.
-    enum class Kind : uint32_t { frame, credit, question, answer };
-    Kind kind;
-    int32_t from;
-    uint64_t from_id;
-    uint64_t to_id;
-    uint64_t number;
-    uint64_t call;
-    Header header;
-  };
-  // A piece of a message that has come before its turn.
+  // One that has come before its turn, or a loan.
   struct Frame {
-    PacketHeader packet_header;
+    PacketHeader head;
     std::vector<std::byte> body;
+    Offer offer;
   };
   // A message under way.
   struct Flow {
     bool active = false;
     Header header;
     Extent rest;
+    Worker::Counter pending;  // from the first frame, or pull, on
+    bool needs_receipt = false;
+
+    bool is_pending() const { return pending && pending->count > 0; }
+    bool is_done() const { return !active && !needs_receipt && !is_pending() && !failure(); }
+    Failure failure() const { return pending ? pending->failure : Failure(); }
   };
   struct Link {
-    uint64_t endpoints = 0;
+    uint64_t id = 0;  // of the peer's Endpoints
     Endpoint* endpoint = nullptr;
     FirstContact first_contact;
 
     Flow out;
-    std::shared_ptr<Outbox> outbox;  // from the first frame on
-    uint64_t sent = 0;               // frames
-    uint64_t confirmed = 0;
+    bool may_lend = false;  // this message
+    uint32_t sent = 0;      // frames
+    uint32_t confirmed = 0;
     bool asking = false;
-    uint64_t sent_cost = 0;
-    uint64_t credit = 0;
+    uint32_t sent_cost = 0;
+    uint32_t credit = 0;
 
     Flow in;
-    std::map<uint64_t, Frame> early;
-    uint64_t taken = 0;  // frames
-    uint64_t taken_cost = 0;
-    uint64_t credited = 0;
+    std::map<uint32_t, Frame> early;
+    uint32_t taken = 0;  // frames
+    uint32_t taken_cost = 0;
+    uint32_t credited = 0;
+    bool withdrawn = false;  // no loan of the peer's is pulled any more
   };
   struct Conflict {
     int peer;
@@ -94,27 +104,36 @@ class Endpoints {
   };
 
   Link& link(int peer) { return links_[peer - first_]; }
-  TransferState advance(Transfers sends, Transfers receives);
+  bool is_peer(int rank) const { return rank >= first_ && rank - first_ < std::ssize(links_); }
+  uint32_t window(int peer) const;
+  Task recall(Transfers sends, Transfers receives);
   bool has_drained(int peer);
 
-  // These need the shared worker's mutex.
-  void tell(Link& link, PacketHeader::Kind kind, uint64_t number, Bytes body = {});
-  bool has_contact(Link& link);
-  void push(Link& link);
-  void pull(Link& link);
-  bool take(Link& link, const PacketHeader& packet_header, Bytes body);
-  void compare_call(const PacketHeader& packet_header);
-  void arrive(const PacketHeader& packet_header, Bytes body);
+  // These need the shared worker's lock.
+  PacketHeader head_for(const Link& link, Kind kind, uint32_t number) const;
+  void tell(Link& link, Kind kind, uint32_t number, const Worker::Counter& pending = nullptr);
+  void post(const Signature& signature, Transfers sends, Transfers receives);
+  TransferState advance(Transfers sends, Transfers receives);
+  TransferState state_of(Transfers sends, Transfers receives);
+  bool has_contact(int peer);
+  void push(int peer);
+  void take_early(int peer);
+  bool take(Link& link, const PacketHeader& head, Bytes body, Offer offer);
+  void decline_offers(Link& link);
+  void compare_call(const PacketHeader& head);
+  bool arrive(const PacketHeader& head, Bytes body, Offer offer) noexcept override;
+  uint32_t frames_from(int peer) const override;
   void check(int peer);
 
-  const TeamView& team_;
-  SharedWorker& shared_worker_;
+  Members members_;
+  bool on_gpu_;
+  SharedWorker& shared_;
   uint64_t id_ = random_word();
   int first_;
   std::vector<Link> links_;
-  uint64_t window_;
   uint64_t call_ = 0;  // stays 0 for send/recv
   Signature signature_;
+  size_t early_frames_ = 0;
   std::optional<Conflict> mismatch_;
   bool out_of_memory_ = false;
 };

@@ -129,12 +129,9 @@ bool can_use_shared_memory() {
          std::getenv("UCX_SYSV_ERROR_HANDLING");
 }
 
-std::string host_transports(std::string_view given) {
-  std::string list = without(given, kGpuTransports);
-  if (list.empty()) {
-    fail(TUTTI_ERROR_SYSTEM,
-         "UCX_TLS names no transport for host memory, which is all that Tutti gives UCX; add one");
-  }
+std::string usable_transports(std::string_view given, bool for_gpu) {
+  std::string list = without(given, for_gpu ? "rc_gda" : kGpuTransports);
+  if (list.empty()) fail(TUTTI_ERROR_SYSTEM, "UCX_TLS names no transport for host memory; add one");
   return list.starts_with('^') && !can_use_shared_memory() ? without(list, "sm") : list;
 }
 
@@ -148,16 +145,23 @@ void limit_modules(const SharedLibrary& library) {
   if (list.starts_with('^')) TUTTI_CALL(ucs_global_opts_set_value)("MODULES", list.c_str());
 }
 
+// What `print` writes to a stream.
+std::string printed(const auto& print) {
+  std::string text(64 * kKiB, '\0');
+  std::FILE* const stream = fmemopen(text.data(), text.size(), "w");
+  if (!stream) fail_with_errno("read what UCX says of itself");
+  print(stream);
+  std::fclose(stream);
+  text.resize(std::strlen(text.c_str()));
+  return text;
+}
+
 // Only UCX's print-out tells what a ucx.conf has set, and that cuts a long value short.
 std::string given_list(const SharedLibrary& library, const ucp_config_t* config, const char* name) {
   if (const char* const variable = std::getenv(name)) return variable;
   TUTTI_IMPORT(print, ucp_config_print);
-  std::string text(64 * kKiB, '\0');
-  std::FILE* const stream = fmemopen(text.data(), text.size(), "w");
-  if (!stream) fail_with_errno("read UCX's settings");
-  print(config, stream, "", UCS_CONFIG_PRINT_CONFIG);
-  std::fclose(stream);
-  text.resize(std::strlen(text.c_str()));
+  const std::string text =
+      printed([&](std::FILE* stream) { print(config, stream, "", UCS_CONFIG_PRINT_CONFIG); });
   const std::string key = fmt::format("{}=", name);
   for (const std::string_view line : tutti::split(text, "\n")) {
     if (line.starts_with(key)) return std::string(line.substr(key.size()));
@@ -187,7 +191,12 @@ void Library::check(ucs_status_t status, std::string_view action) const {
        action, ucs_status_string(status));
 }
 
-Library::Context Library::open_context(const std::string& interface) const {
+std::string Library::describe(ucp_ep_h endpoint) const {
+  TUTTI_IMPORT(print, ucp_ep_print_info);
+  return printed([&](std::FILE* stream) { print(endpoint, stream); });
+}
+
+Library::Context Library::open_context(const WorkerOptions& options) const {
   limit_modules(library);
   TUTTI_IMPORT(modify, ucp_config_modify);
   ucp_config_t* config = nullptr;
@@ -195,22 +204,24 @@ Library::Context Library::open_context(const std::string& interface) const {
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(
       config, TUTTI_CALL(ucp_config_release));
 
-  const std::string transports = host_transports(given_list(library, config, "UCX_TLS"));
+  const std::string transports =
+      usable_transports(given_list(library, config, "UCX_TLS"), options.gpu != nullptr);
   check(modify(config, "TLS", transports.c_str()), "take its transports");
   const bool lists_devices = given_list(library, config, "UCX_NET_DEVICES") == "all";
   if (lists_devices) {
-    check(modify(config, "NET_DEVICES", net_devices(interface).c_str()), "take the interface");
+    const std::string devices = net_devices(options.interface, options.nics);
+    check(modify(config, "NET_DEVICES", devices.c_str()), "take the interface");
   }
   // A transport's setting has its prefix from UCX 1.17 on, and each release takes one of the two.
-  const auto prefer_for_tcp = [&](const std::string& name, const char* value) {
-    if (std::getenv(("UCX_TCP_" + name).c_str())) return;
-    for (const std::string& each : {name, "TCP_" + name}) modify(config, each.c_str(), value);
+  const auto prefer = [&](const std::string& prefix, const std::string& name, const char* value) {
+    if (std::getenv(("UCX_" + prefix + name).c_str())) return;
+    for (const std::string& each : {name, prefix + name}) modify(config, each.c_str(), value);
   };
   // Later releases leave out an interface that is a bridge.
-  if (lists_devices) prefer_for_tcp("BRIDGE_ENABLE", "y");
-  if (lists_devices && interface.ends_with(kByIpv6)) prefer_for_tcp("AF_PRIO", "inet6");
+  if (lists_devices) prefer("TCP_", "BRIDGE_ENABLE", "y");
+  if (lists_devices && options.interface.ends_with(kByIpv6)) prefer("TCP_", "AF_PRIO", "inet6");
   // Its probes would end a connection in an outage. Tutti finds dead ranks by itself.
-  prefer_for_tcp("KEEPIDLE", "inf");
+  prefer("TCP_", "KEEPIDLE", "inf");
   if (!std::getenv("UCX_KEEPALIVE_INTERVAL")) {
     check(modify(config, "KEEPALIVE_INTERVAL", "inf"), "do without keepalive");
   }
@@ -221,9 +232,22 @@ Library::Context Library::open_context(const std::string& interface) const {
   }
   // If a peer dies between a blocking connect and the first byte, UCX frees an endpoint that is
   // in use.
-  prefer_for_tcp("CONN_NB", "y");
+  prefer("TCP_", "CONN_NB", "y");
+  // Endpoints that report failures take only transports that claim to. This is moot unless shared
+  // memory is named; see `can_use_shared_memory`.
+  prefer("MM_", "ERROR_HANDLING", "y");
+  prefer("CMA_", "MEMORY_INVALIDATE", "y");
+  // Without NVLink, UCX would have the sender write.
+  prefer("CUDA_IPC_", "ENABLE_GET_ZCOPY", "on");
+  // With "cuda", it allocates and frees GPU memory as it chooses protocols.
+  prefer("", "RNDV_FRAG_MEM_TYPES", "host");
+  // In any other scheme the sender may write to the receiver's buffer, which nothing can stop.
+  check(modify(config, "RNDV_SCHEME", "get_zcopy"), "take a rendezvous scheme");
 
-  const ucp_params_t wanted{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
+  const ucp_params_t wanted{
+      .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
+      .features = UCP_FEATURE_AM,
+      .estimated_num_eps = static_cast<size_t>(options.endpoints)};
   ucp_context_h context = nullptr;
   TUTTI_IMPORT(init, ucp_init_version);
   const auto start = [&] { return init(1, kOldestMinor, &wanted, config, &context); };
@@ -231,7 +255,12 @@ Library::Context Library::open_context(const std::string& interface) const {
                                              {filter_log<true, false>, filter_log<true, true>}};
   check(quietly(library, kFilters[transports.starts_with('^')][lists_devices], start), "start");
   Context opened(context, TUTTI_CALL(ucp_cleanup));
-  if (lists_devices) require_link(interface);
+  if (lists_devices) require_link(options.interface);
+  ucp_context_attr_t has{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+  check(TUTTI_CALL(ucp_context_query)(context, &has), "describe itself");
+  if (options.gpu && (has.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) == 0) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "this UCX has no CUDA support, or UCX_TLS leaves out cuda_copy");
+  }
   return opened;
 }
 

@@ -1,11 +1,12 @@
 // Loads libucp, and starts a UCP context that leaves the process alone: it takes none of the
-// program's signals, and has no transport that calls a GPU's driver. For worker.cpp alone.
+// program's signals, and unless asked has no transport that calls a GPU's driver. For worker.cpp.
 #pragma once
 
 #include <ucp/api/ucp.h>
 #include <ucs/async/async_fwd.h>
 
 #include "support/os.h"
+#include "tl/ucx/worker.h"
 
 namespace tutti::ucx {
 
@@ -16,8 +17,9 @@ struct Library {
   // All throw TUTTI_ERROR_SYSTEM.
   Library();
   ~Library();
-  Context open_context(const std::string& interface) const;
+  Context open_context(const WorkerOptions& options) const;
   UcpWorker create_worker(ucp_context_h context) const;
+  std::string describe(ucp_ep_h endpoint) const;
   void check(ucs_status_t status, std::string_view action) const;
 
   const SharedLibrary library;
@@ -31,6 +33,8 @@ struct Library {
   TUTTI_UCX(ucp_ep_create);
   TUTTI_UCX(ucp_ep_close_nbx);
   TUTTI_UCX(ucp_am_send_nbx);
+  TUTTI_UCX(ucp_am_recv_data_nbx);
+  TUTTI_UCX(ucp_am_data_release);
   TUTTI_UCX(ucp_request_free);
 
   Descriptor keeps_async_thread;  // an event that never comes

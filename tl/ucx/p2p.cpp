@@ -9,7 +9,11 @@ namespace {
 
 class UcxP2p final : public HostP2p {
  public:
-  explicit UcxP2p(const Pair& pair) : peer_(pair.peer), endpoints_(pair.team, pair.peer, 1) {}
+  explicit UcxP2p(const Pair& pair)
+      : oob_(pair.team.oob),
+        peer_(pair.peer),
+        endpoints_(worker_options(pair.team),
+                   {pair.team.info.rank, pair.team.info.size, &pair.team, pair.peer}) {}
 
   Endpoints& endpoints() { return endpoints_; }
 
@@ -29,9 +33,10 @@ class UcxP2p final : public HostP2p {
     co_await endpoints_.step(next.signature, Transfers(), Transfers(&transfer, 1));
   }
 
-  Task close() override { return endpoints_.drain(); }
+  Task close() override { return endpoints_.drain(oob_); }
 
  private:
+  Oob& oob_;
   int peer_;
   Endpoints endpoints_;
 };

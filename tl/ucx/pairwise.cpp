@@ -7,9 +7,12 @@
 namespace tutti::ucx {
 namespace {
 
-// The most of one rank's block that is worked on at a time.
-size_t block_piece(int ranks) {
-  return std::max(32 * kKiB, round_down(2 * kMiB / ranks, kCacheLine));
+// The most of one rank's block that is worked on at a time. What is reduced should stay in the
+// cache. A ring holds one block at a time, and the others may hold all.
+size_t block_piece(Method method, const Exchange& exchange, int ranks) {
+  if (method == ring) return exchange.reduction ? 512 * kKiB : 4 * kMiB;
+  const size_t for_all = exchange.reduction ? 2 * kMiB : 8 * kMiB;
+  return std::max(32 * kKiB, round_down(for_all / ranks, kCacheLine));
 }
 
 // Whether the collective has a message from one rank to the other, even where that is empty.
@@ -22,35 +25,41 @@ bool has_message(const Exchange& exchange, int from, int to) {
 
 }  // namespace
 
+void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece) {
+  auto& [sends, receives, inputs] = peers.lists();
+  sends.clear();
+  receives.clear();
+  for (int distance = 1; distance < peers.size(); ++distance) {
+    const int to = peers.ahead(distance);
+    const Extent out = exchange.sends[to];
+    if (at < out.bytes || (at == 0 && has_message(exchange, peers.rank(), to)))
+      sends.push_back({to, out.slice(at, piece), out.bytes});
+    const int from = peers.behind(distance);
+    const Extent in = exchange.receives[from];
+    if (at < in.bytes || (at == 0 && has_message(exchange, from, peers.rank())))
+      receives.push_back({from, in.slice(at, piece), in.bytes});
+  }
+}
+
 // Each step swaps the next piece of every extent. A piece that is to be reduced, or whose place is
 // still being sent from, lands in scratch memory first.
 Task pairwise(Peers& peers, const Exchange& exchange) {
   const int rank = peers.rank();
   const size_t longest = exchange.longest();
-  const size_t piece = std::min(longest, block_piece(peers.size()));
-  std::vector<Transfer> sends;
-  std::vector<Transfer> receives;
-  std::vector<const std::byte*> inputs(exchange.reduction ? peers.size() : 0);
+  const size_t piece = std::min(longest, block_piece(pairwise, exchange, peers.size()));
+  std::vector<Transfer>& receives = peers.lists().receives;
+  std::vector<const std::byte*>& inputs = peers.lists().inputs;
+  inputs.resize(peers.size());
   for (size_t at = 0; at == 0 || at < longest; at += std::max<size_t>(piece, 1)) {
-    sends.clear();
-    receives.clear();
-    for (int distance = 1; distance < peers.size(); ++distance) {
-      const int to = peers.ahead(distance);
-      const Extent out = exchange.sends[to];
-      if (at < out.bytes || (at == 0 && has_message(exchange, rank, to))) {
-        sends.push_back({to, out.slice(at, piece), out.bytes});
+    list_pieces(peers, exchange, at, piece);
+    for (Transfer& each : receives) {
+      if (exchange.reduction ||
+          exchange.receives[each.peer].data == exchange.sends[each.peer].data) {
+        const Extent room = peers.scratch(Peers::Scratch::incoming, peers.size() * piece);
+        each.extent.data = room.data + each.peer * piece;
       }
-      const int from = peers.behind(distance);
-      const Extent in = exchange.receives[from];
-      if (at >= in.bytes && (at > 0 || !has_message(exchange, from, rank))) continue;
-      Extent place = in.slice(at, piece);
-      if (exchange.reduction || in.data == exchange.sends[from].data) {
-        place.data =
-            peers.scratch(Peers::Scratch::incoming, peers.size() * piece).data + from * piece;
-      }
-      receives.push_back({from, place, in.bytes});
     }
-    co_await peers.step(sends, receives);
+    co_await peers.step(peers.lists().sends, receives);
 
     const Extent own = exchange.receives[rank].slice(at, piece);
     const std::byte* const mine = exchange.sends[rank].slice(at, piece).data;
@@ -67,34 +76,41 @@ Task pairwise(Peers& peers, const Exchange& exchange) {
   }
 }
 
-Task solve(Method method, Peers& peers, const Exchange& exchange) {
-  const int collective = exchange.signature.collective;
-  // Ranks that disagree on the root might all only send, or all only wait. Round the ring, some
-  // two neighbours differ.
-  if (contains(kOutOfRoot | kIntoRoot, collective) && !exchange.continues && peers.size() > 1) {
-    co_await peers.swap(peers.ahead(1), Extent(), peers.behind(1), Extent());
-  }
-  if (method == pairwise || peers.size() == 1) {
-    co_await pairwise(peers, exchange);
-    co_return;
-  }
+namespace {
 
-  // In the collectives that come this far, the longest extent is the same on all ranks.
-  const size_t longest = exchange.longest();
-  const size_t piece =
-      block_piece(peers.size()) * (contains(kOneVector, collective) ? peers.size() : 1);
-  if (longest <= piece) {
-    co_await method(peers, exchange);
-    co_return;
-  }
+// In the collectives that other algorithms take, the longest extent is the same on all ranks.
+Task run_in_pieces(Method method, Peers& peers, const Exchange& exchange, size_t piece) {
   Exchange part = exchange;
-  for (size_t at = 0; at < longest; at += piece) {
+  for (size_t at = 0, longest = exchange.longest(); at < longest; at += piece) {
     for (int peer = 0; peer < peers.size(); ++peer) {
       part.sends[peer] = exchange.sends[peer].slice(at, piece);
       part.receives[peer] = exchange.receives[peer].slice(at, piece);
     }
     co_await method(peers, part);
   }
+}
+
+Task run_bounded(Method method, Peers& peers, const Exchange& exchange) {
+  if (method == pairwise || peers.size() == 1) return pairwise(peers, exchange);
+  const size_t piece = block_piece(method, exchange, peers.size()) *
+                       (contains(kOneVector, exchange.signature.collective) ? peers.size() : 1);
+  return exchange.longest() <= piece ? method(peers, exchange)
+                                     : run_in_pieces(method, peers, exchange, piece);
+}
+
+// Ranks that disagree on the root might all only send, or all only wait. Round the ring, some two
+// neighbours differ.
+Task compare_roots_and_run(Method method, Peers& peers, const Exchange& exchange) {
+  co_await peers.swap(peers.ahead(1), Extent(), peers.behind(1), Extent());
+  co_await run_bounded(method, peers, exchange);
+}
+
+}  // namespace
+
+Task solve(Method method, Peers& peers, const Exchange& exchange) {
+  const bool compares = contains(kOutOfRoot | kIntoRoot, exchange.signature.collective) &&
+                        !exchange.continues && peers.size() > 1;
+  return (compares ? compare_roots_and_run : run_bounded)(method, peers, exchange);
 }
 
 }  // namespace tutti::ucx

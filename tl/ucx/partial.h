@@ -10,6 +10,8 @@ class Partials {
  public:
   Partials(const ReduceSpec& reduction, int ranks);
 
+  // Whether elements serve as partial results, and those as results.
+  bool are_elements() const { return widen_ == nullptr; }
   // The size of the partial results for so many bytes of elements.
   size_t widened(size_t bytes) const {
     return bytes / kTypeSizes[reduction_.type] * kTypeSizes[sum_.type];

@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "core/ops/exchange.h"
 #include "support/task.h"
@@ -26,8 +27,8 @@ class Peers {
   int rank() const { return rank_; }
   int size() const { return size_; }
   // Round the ring of ranks, by at most its length.
-  int ahead(int distance) const { return (rank_ + distance) % size_; }
-  int behind(int distance) const { return (rank_ + size_ - distance) % size_; }
+  int ahead(int distance) const { return wrapped(rank_ + distance); }
+  int behind(int distance) const { return wrapped(rank_ + size_ - distance); }
 
   // Moves all at once: at most one message for each peer and direction, none of them to this rank.
   // No receive overlaps another extent. A send may wait for its receive.
@@ -47,6 +48,14 @@ class Peers {
     co_await step(Transfers(), Transfers(&receive, 1));
   }
 
+  // For one step's lists, kept so that a call allocates nothing.
+  struct Lists {
+    std::vector<Transfer> sends;
+    std::vector<Transfer> receives;
+    std::vector<const std::byte*> inputs;
+  };
+  Lists& lists() { return lists_; }
+
   // Memory that lasts until the same room is asked for again.
   enum class Scratch { work, incoming, share };
   Extent scratch(Scratch room, size_t bytes) {
@@ -61,8 +70,11 @@ class Peers {
     size_t bytes = 0;
   };
 
+  int wrapped(int rank) const { return rank < size_ ? rank : rank - size_; }
+
   int rank_;
   int size_;
+  Lists lists_;
   std::array<Block, 3> rooms_;
 };
 

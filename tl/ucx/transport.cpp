@@ -1,39 +1,15 @@
-// Host memory on any number of nodes through UCX, and device memory by way of the host.
+// Any number of nodes through UCX. Device memory goes by way of the host, or of gpu_direct.h.
 #include "core/transport/host_staging.h"
 #include "core/transport/host_staging_p2p.h"
 #include "tl/list.h"
 #include "tl/ucx/algorithms.h"
 #include "tl/ucx/channel.h"
 #include "tl/ucx/devices.h"
-#include "tl/ucx/endpoints.h"
+#include "tl/ucx/gpu_direct.h"
 
 namespace tutti {
 namespace ucx {
 namespace {
-
-class UcxChannel final : public HostChannel, private Peers {
- public:
-  explicit UcxChannel(const TeamView& team)
-      : Peers(team.info.rank, team.info.size), endpoints_(team, 0, team.info.size) {}
-
-  Endpoints& endpoints() { return endpoints_; }
-
-  Task run_by(Method method, const Exchange& exchange) {
-    signature_ = exchange.signature;
-    if (!exchange.continues) endpoints_.begin_call(signature_);
-    return solve(method, *this, exchange);
-  }
-  Task run(const Exchange& exchange) override { return run_by(pairwise, exchange); }
-  Task close() override { return endpoints_.drain(); }
-
- private:
-  Task step(Transfers sends, Transfers receives) override {
-    return endpoints_.step(signature_, sends, receives);
-  }
-
-  Endpoints endpoints_;
-  Signature signature_;
-};
 
 template <Method kMethod>
 Task run_method(Channel& channel, const Exchange& exchange) {
@@ -41,7 +17,24 @@ Task run_method(Channel& channel, const Exchange& exchange) {
 }
 
 Task open_staged(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  return open_staging_over(open_channel, team, channel);
+  return open_staging_over(open_channel, team, channel, /*overlaps=*/true);
+}
+
+template <Method kMethod>
+Task run_on_device(Channel& channel, const Exchange& exchange) {
+  bool has_run = false;
+  co_await static_cast<UcxChannel&>(staged_over(channel)).gpu_direct().try_run(exchange, has_run);
+  if (has_run) co_return;
+  co_await run_staged<run_method<kMethod>>(channel, exchange);
+}
+
+// The peers may be making the call as a blocking one.
+template <Method kMethod>
+Task stage_round(Channel& channel, const Exchange& exchange) {
+  if (!exchange.continues) {
+    co_await static_cast<UcxChannel&>(channel).gpu_direct().decline(exchange.signature);
+  }
+  co_await run_method<kMethod>(channel, exchange);
 }
 
 std::unique_ptr<P2pTransport> make_staged_ucx_p2p(const TeamView& team) {
@@ -52,7 +45,7 @@ constexpr EnumSet kAllgathers = set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV);
 
 struct HostAndDevice {
   Algorithm on_host;
-  Algorithm on_device;  // the same, by way of pinned memory
+  Algorithm on_device;  // the same by way of pinned memory, unless the call goes from GPU to GPU
 };
 
 template <Method kMethod>
@@ -65,8 +58,9 @@ constexpr HostAndDevice both_memories(AlgorithmTraits traits) {
   return {on_host,
           {.traits = traits,
            .open = open_staged,
-           .run = run_staged<run_method<kMethod>>,
-           .enqueue = enqueue_staged<run_method<kMethod>>,
+           .run = run_staged<stage_round<kMethod>>,
+           .run_blocking = run_on_device<kMethod>,
+           .enqueue = enqueue_staged<stage_round<kMethod>>,
            .make_p2p = on_host.make_p2p,
            .mixes_memory = true}};
 }
@@ -119,19 +113,34 @@ constexpr auto kUcxAlgorithms = [] {
 
 }  // namespace
 
+UcxChannel::UcxChannel(const TeamView& team)
+    : team_(team),
+      peers_(worker_options(team), {team.info.rank, team.info.size, &team}),
+      gpu_direct_(std::make_unique<GpuDirect>(team, peers_)) {}
+
+UcxChannel::~UcxChannel() = default;
+
+Task UcxChannel::close() {
+  co_await peers_.endpoints.drain(team_.oob);
+  co_await gpu_direct_->close();
+}
+
+std::string UcxChannel::statistics() const { return gpu_direct_->statistics(); }
+
 // A peer's first frames may come before this rank has all the addresses; they wait in the
 // endpoints.
 Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
   std::unique_ptr<UcxChannel> opened;
   const std::function<OobMessage()> start = [&] {
     opened = std::make_unique<UcxChannel>(team);
-    return opened->endpoints().card();
+    return opened->peers().endpoints.card();
   };
   OobMessage mine;
   co_await attempt_start(team, kSomePeer, start, mine);
   std::vector<OobMessage> all;
   co_await team.oob.gather("UCX", mine, all);
-  for (int peer = 0; peer < team.info.size; ++peer) opened->endpoints().introduce(peer, all[peer]);
+  for (int peer = 0; peer < team.info.size; ++peer)
+    opened->peers().endpoints.introduce(peer, all[peer]);
   channel = std::move(opened);
 }
 

@@ -11,7 +11,6 @@
 #include "support/float_mode.h"
 #include "support/resources.h"
 #include "tl/ucx/library.h"
-#include "tl/ucx/peers.h"
 
 namespace tutti::ucx {
 namespace {
@@ -26,10 +25,11 @@ void make_room(std::vector<T>& list, size_t count) {
 
 class UcpWorker final : public Worker {
  public:
-  UcpWorker(const std::string& interface, Listener listener, void* context)
-      : listener_(listener),
+  UcpWorker(const WorkerOptions& options, Listener listener, void* context)
+      : gpu_(options.gpu),
+        listener_(listener),
         listener_context_(context),
-        context_(ucp_.open_context(interface)),
+        context_(ucp_.open_context(options)),
         worker_(ucp_.create_worker(context_.get())) {
     ucp_worker* const worker = worker_.get();
     const ucp_am_handler_param_t handler{
@@ -52,117 +52,181 @@ class UcpWorker final : public Worker {
   // A failure stays with the teams that have met it. A new one tries afresh.
   Endpoint& endpoint(const std::string& address) override {
     Endpoint*& latest = by_address_[address];
-    make_room(failed_, endpoints_.size() + 1);
-    if (!latest || latest->failure) latest = &endpoints_.emplace_back(Owned{{address}, this});
+    make_room(closing_, endpoints_.size() + 1);
+    if (!latest || latest->failure || latest->is_suspect)
+      latest = &endpoints_.emplace_back(Owned{{address}, this});
     return *latest;
   }
 
-  void send(Endpoint& to, Bytes head, Bytes body, const std::shared_ptr<Outbox>& outbox,
-            bool wants_reply) override {
-    const IeeeFloatMode ieee;  // UCP's choice of protocols computes with infinities
-    if (!to.handle && !to.failure) connect(static_cast<Owned&>(to));
-    if (to.failure) {
-      if (outbox) outbox->lost = true;
-      return;
-    }
-    Packet& packet = take_packet(body.size());
-    packet.outbox = outbox;
-    packet.to = outbox ? &to : nullptr;
-    if (outbox) ++outbox->packets;
-    copy({packet.data.get(), head.size()}, head.data());
-    copy({packet.data.get() + head.size(), body.size()}, body.data());
-
-    ucp_request_param_t how{};
-    how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                       UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    how.memory_type = UCS_MEMORY_TYPE_HOST;
-    how.flags = UCP_AM_SEND_FLAG_EAGER | (wants_reply ? UCP_AM_SEND_FLAG_REPLY : 0);
-    how.cb.send = on_sent;
-    how.user_data = &packet;
-    void* const request =
-        ucp_.ucp_am_send_nbx(static_cast<ucp_ep_h>(to.handle), kPacketId, nullptr, 0,
-                             packet.data.get(), head.size() + body.size(), &how);
-    if (!UCS_PTR_IS_PTR(request)) retire(packet, UCS_PTR_STATUS(request));
-  }
-
-  bool progress() override {
-    const IeeeFloatMode ieee;
-    const bool moved = ucp_.ucp_worker_progress(worker_.get()) > 0;
-    // Not within a callback, where UCP is still using the endpoint.
-    while (!failed_.empty()) {
-      auto* const handle = static_cast<ucp_ep_h>(std::exchange(failed_.back()->handle, nullptr));
-      failed_.pop_back();
-      ucp_request_param_t how{};
-      how.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-      how.flags = UCP_EP_CLOSE_FLAG_FORCE;
-      void* const request = ucp_.ucp_ep_close_nbx(handle, &how);
-      if (UCS_PTR_IS_PTR(request)) ucp_.ucp_request_free(request);
-    }
-    return moved;
-  }
-
- private:
-  static constexpr size_t kSmallBodyBytes = kKiB;
-
-  struct Owned : Endpoint {
-    UcpWorker* worker;
-  };
-  struct Packet {
-    UcpWorker* worker;
-    bool small;
-    std::unique_ptr<std::byte[]> data;
-    std::shared_ptr<Outbox> outbox;
-    Endpoint* to = nullptr;
-  };
-
   // With UCP's default handling of errors, a peer's death may abort this process.
-  void connect(Owned& to) {
+  void connect(Endpoint& to) override {
+    if (to.handle || to.failure) return;
     ucp_ep_params_t how{};
     how.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                      UCP_EP_PARAM_FIELD_ERR_HANDLER;
     how.address = reinterpret_cast<const ucp_address_t*>(to.address.data());
     how.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    how.err_handler = {on_failure, &to};
+    how.err_handler = {on_failure, static_cast<Owned*>(&to)};
     ucp_ep_h handle = nullptr;
-    const ucs_status_t status = ucp_.ucp_ep_create(worker_.get(), &how, &handle);
+    const ucs_status_t status =
+        in_ucp([&] { return ucp_.ucp_ep_create(worker_.get(), &how, &handle); });
     if (status != UCS_OK) return give_up(to, status);
     to.handle = handle;
+    to.lanes = read_lanes(ucp_.describe(handle), gpu_ != nullptr);
+  }
+
+  void send(Endpoint& to, Bytes head, Bytes body, const Counter& pending,
+            bool wants_reply) override {
+    if (!is_usable(to, pending)) return;
+    Request& request = take_request(head, body.size());
+    copy({request.data.get() + head.size(), body.size()}, body.data());
+    ucp_request_param_t how = parameters_of(request, false);
+    how.flags = UCP_AM_SEND_FLAG_EAGER | (wants_reply ? UCP_AM_SEND_FLAG_REPLY : 0);
+    post(request, pending, [&] {
+      return ucp_.ucp_am_send_nbx(static_cast<ucp_ep_h>(to.handle), kPacketId, nullptr, 0,
+                                  request.data.get(), head.size() + body.size(), &how);
+    });
+  }
+
+  void lend(Endpoint& to, Bytes head, Extent body, const Counter& pending) override {
+    if (!is_usable(to, pending)) return;
+    Request& request = take_request(head, 0);
+    ucp_request_param_t how = parameters_of(request, gpu_ != nullptr);
+    how.flags = UCP_AM_SEND_FLAG_RNDV;
+    post(request, pending, [&] {
+      return ucp_.ucp_am_send_nbx(static_cast<ucp_ep_h>(to.handle), kPacketId, request.data.get(),
+                                  head.size(), body.data, body.bytes, &how);
+    });
+  }
+
+  void pull(Endpoint& from, Offer offer, Extent place, const Counter& pending) override {
+    if (!is_usable(from, pending)) return decline(offer);
+    Request& request = take_request({}, 0);
+    ucp_request_param_t how = parameters_of(request, gpu_ != nullptr);
+    how.cb.recv_am = [](void* handle, ucs_status_t status, size_t /*bytes*/, void* ended) {
+      on_end(handle, status, ended);
+    };
+    post(request, pending, [&] {
+      return ucp_.ucp_am_recv_data_nbx(worker_.get(), offer.handle, place.data, place.bytes, &how);
+    });
+  }
+
+  void decline(Offer offer) override {
+    in_ucp([&] {
+      ucp_.ucp_am_data_release(worker_.get(), offer.handle);
+      return true;
+    });
+  }
+
+  void close(Endpoint& endpoint) override {
+    give_up(endpoint, UCS_ERR_CANCELED);
+    progress();
+  }
+
+  bool progress() override {
+    return in_ucp([&] {
+      const bool moved = ucp_.ucp_worker_progress(worker_.get()) > 0;
+      // Not within a callback, where UCP is still using the endpoint.
+      while (!closing_.empty()) {
+        ucp_ep* const handle = closing_.back();
+        closing_.pop_back();
+        ucp_request_param_t how{};
+        how.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+        how.flags = UCP_EP_CLOSE_FLAG_FORCE;
+        void* const request = ucp_.ucp_ep_close_nbx(handle, &how);
+        if (UCS_PTR_IS_PTR(request)) ucp_.ucp_request_free(request);
+      }
+      return moved;
+    });
+  }
+
+ private:
+  static constexpr std::array kRoomsForBodies = {kKiB, kSegmentBytes, kMaxBodyBytes};
+
+  struct Owned : Endpoint {
+    UcpWorker* worker;
+  };
+  struct Request {
+    UcpWorker* worker;
+    size_t size_class;
+    std::unique_ptr<std::byte[]> data;
+    Counter pending;
+  };
+
+  // UCP's choice of protocols computes with infinities.
+  template <class Call>
+  std::invoke_result_t<Call> in_ucp(Call call) const {
+    const IeeeFloatMode ieee;
+    if (!gpu_) return call();
+    std::invoke_result_t<Call> result{};
+    gpu_([&] { result = call(); });
+    return result;
+  }
+
+  bool is_usable(Endpoint& peer, const Counter& pending) {
+    connect(peer);
+    if (peer.failure && pending) pending->failure = peer.failure;
+    return !peer.failure;
+  }
+
+  void note(Failure& failure, ucs_status_t status) const {
+    if (!failure) failure = {ucp_.ucs_status_string(status), Clock::now()};
   }
 
   void give_up(Endpoint& endpoint, ucs_status_t status) {
-    if (endpoint.failure) return;
-    endpoint.failure = ucp_.ucs_status_string(status);
-    endpoint.failed_at = Clock::now();
-    if (endpoint.handle) failed_.push_back(&endpoint);
+    note(endpoint.failure, status);
+    if (void* const handle = std::exchange(endpoint.handle, nullptr))
+      closing_.push_back(static_cast<ucp_ep_h>(handle));
   }
 
-  Packet& take_packet(size_t body_bytes) {
-    const bool small = body_bytes <= kSmallBodyBytes;
-    std::vector<Packet*>& spare = spare_[small];
+  Request& take_request(Bytes head, size_t body_bytes) {
+    const size_t size_class =
+        std::ranges::lower_bound(kRoomsForBodies, body_bytes) - kRoomsForBodies.begin();
+    std::vector<Request*>& spare = spare_[size_class];
     if (spare.empty()) {
-      make_room(spare, packets_.size() + 1);
-      const size_t bytes = kMaxHeadBytes + (small ? kSmallBodyBytes : kMaxBodyBytes);
-      return packets_.emplace_back(
-          Packet{this, small, std::make_unique_for_overwrite<std::byte[]>(bytes)});
+      make_room(spare, requests_.size() + 1);
+      const size_t bytes = kMaxHeadBytes + kRoomsForBodies[size_class];
+      spare.push_back(&requests_.emplace_back(
+          Request{this, size_class, std::make_unique_for_overwrite<std::byte[]>(bytes)}));
     }
-    Packet& packet = *spare.back();
+    Request& request = *spare.back();
     spare.pop_back();
-    return packet;
+    copy({request.data.get(), head.size()}, head.data());
+    return request;
   }
 
-  void retire(Packet& packet, ucs_status_t status) {
-    if (const std::shared_ptr<Outbox> outbox = std::move(packet.outbox)) {
-      --outbox->packets;
-      outbox->lost |= status != UCS_OK;
-      if (status != UCS_OK) give_up(*packet.to, status);
+  // UCP finds out by itself where on a GPU a loan lies, and so which NICs are near.
+  ucp_request_param_t parameters_of(Request& request, bool on_gpu) const {
+    ucp_request_param_t how{};
+    how.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
+    if (!on_gpu) how.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    how.memory_type = UCS_MEMORY_TYPE_HOST;
+    how.cb.send = on_end;
+    how.user_data = &request;
+    return how;
+  }
+
+  template <class Call>
+  void post(Request& request, const Counter& pending, Call call) {
+    request.pending = pending;
+    if (pending) ++pending->count;
+    void* const handle = in_ucp(call);
+    if (!UCS_PTR_IS_PTR(handle)) retire(request, UCS_PTR_STATUS(handle));
+  }
+
+  void retire(Request& request, ucs_status_t status) {
+    if (const Counter pending = std::move(request.pending)) {
+      --pending->count;
+      if (status != UCS_OK) note(pending->failure, status);
     }
-    spare_[packet.small].push_back(&packet);
+    spare_[request.size_class].push_back(&request);
   }
 
-  static void on_sent(void* request, ucs_status_t status, void* sent) {
-    Packet& packet = *static_cast<Packet*>(sent);
-    packet.worker->retire(packet, status);
-    packet.worker->ucp_.ucp_request_free(request);
+  static void on_end(void* handle, ucs_status_t status, void* ended) {
+    Request& request = *static_cast<Request*>(ended);
+    request.worker->retire(request, status);
+    request.worker->ucp_.ucp_request_free(handle);
   }
 
   static void on_failure(void* failed, ucp_ep_h /*handle*/, ucs_status_t status) {
@@ -170,17 +234,21 @@ class UcpWorker final : public Worker {
     endpoint.worker->give_up(endpoint, status);
   }
 
-  static ucs_status_t on_packet(void* worker, const void* /*header*/, size_t /*header_bytes*/,
-                                void* data, size_t bytes, const ucp_am_recv_param_t* about) {
-    if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) return UCS_OK;  // no peer sends these
+  static ucs_status_t on_packet(void* worker, const void* head, size_t head_bytes, void* data,
+                                size_t bytes, const ucp_am_recv_param_t* about) {
     const auto& self = *static_cast<UcpWorker*>(worker);
+    Arrival arrival{{static_cast<const std::byte*>(data), bytes}};
     Endpoint sender;
-    if ((about->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0) sender.handle = about->reply_ep;
-    self.listener_(self.listener_context_, {static_cast<const std::byte*>(data), bytes},
-                   sender.handle ? &sender : nullptr);
-    return UCS_OK;
+    if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
+      arrival = {{static_cast<const std::byte*>(head), head_bytes}, {data, bytes}};
+    } else if ((about->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0 && about->reply_ep) {
+      sender.handle = about->reply_ep;
+      arrival.sender = &sender;
+    }
+    return self.listener_(self.listener_context_, arrival) ? UCS_INPROGRESS : UCS_OK;
   }
 
+  GuestScope gpu_;
   const Library ucp_;
   Listener listener_;
   void* listener_context_;
@@ -189,9 +257,9 @@ class UcpWorker final : public Worker {
   std::string address_;
   std::deque<Owned> endpoints_;
   std::map<std::string, Endpoint*> by_address_;
-  std::vector<Endpoint*> failed_;  // and still open
-  std::deque<Packet> packets_;
-  std::array<std::vector<Packet*>, 2> spare_;  // large and small
+  std::vector<ucp_ep_h> closing_;
+  std::deque<Request> requests_;
+  std::array<std::vector<Request*>, kRoomsForBodies.size()> spare_;
 };
 
 }  // namespace
@@ -199,14 +267,15 @@ class UcpWorker final : public Worker {
 // UCX starts on a thread that then ends, so that the caller's keeps its signal stack. Nor has that
 // thread a CUDA context, whose flags UCX would change, and UCX's own inherits its name and blocked
 // signals.
-Worker* open_worker(const std::string& interface, Worker::Listener listener, void* context) {
+Worker* open_worker(const WorkerOptions& options, Worker::Listener listener, void* context) {
   Worker* worker = nullptr;
   std::exception_ptr failure;
   start_thread([&] {
     pthread_setname_np(pthread_self(), "tutti-ucx-async");
     try {
       const IeeeFloatMode ieee;
-      worker = new UcpWorker(interface, listener, context);
+      const auto open = [&] { worker = new UcpWorker(options, listener, context); };
+      options.gpu ? options.gpu(open) : open();
     } catch (...) {
       failure = std::current_exception();
     }
@@ -221,7 +290,7 @@ Worker* open_worker(const std::string& interface, Worker::Listener listener, voi
 
 namespace tutti::ucx {
 
-Worker* open_worker(const std::string& /*interface*/, Worker::Listener /*listener*/,
+Worker* open_worker(const WorkerOptions& /*options*/, Worker::Listener /*listener*/,
                     void* /*context*/) {
   fail(TUTTI_ERROR_UNSUPPORTED, "this build lacks UCX; install its headers and build Tutti again");
 }

@@ -53,7 +53,10 @@ class HostQueue {
   }
 
   static Task run_collective(const CollOp& coll) {
-    return coll.route->algorithm->run(*coll.route->channel, coll.call.exchange);
+    const Algorithm& algorithm = *coll.route->algorithm;
+    const bool blocks = algorithm.run_blocking && coll.request->mode == CallMode::blocking;
+    return (blocks ? algorithm.run_blocking : algorithm.run)(*coll.route->channel,
+                                                             coll.call.exchange);
   }
   // On host memory.
   static Task run_fused(const CollOp& coll) {

@@ -26,11 +26,13 @@ inline Task wait_for_stream(const Gpu& gpu) {
   co_await until(kOwnWork, [&] { return gpu.idle(); });
 }
 
-// Once a cancelled task has ended, the memory that the GPU is using may be freed. So this wait then
-// lets the stream drain first.
-inline Task until_idle(const Gpu& gpu) {
-  return with_cleanup(wait_for_stream(gpu),
+// Once a failed task has ended, the memory that the GPU is using may be freed. So this then lets
+// the stream drain first.
+inline Task draining(const Gpu& gpu, Task task) {
+  return with_cleanup(std::move(task),
                       [&gpu] { return drain_stream(gpu, Clock::now() + kDrainTime); });
 }
+
+inline Task until_idle(const Gpu& gpu) { return draining(gpu, wait_for_stream(gpu)); }
 
 }  // namespace tutti

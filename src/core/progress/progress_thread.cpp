@@ -147,6 +147,7 @@ Urgency ProgressThread::run_duties() {
 void ProgressThread::run() {
   const IeeeFloatMode ieee;  // not that of the thread which happened to start this one
   pthread_setname_np(pthread_self(), name_);
+  current = this;
 
   const bool naps = shares_its_only_core();
   if (naps) ask_for_prompt_wake_ups();

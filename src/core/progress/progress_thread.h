@@ -33,6 +33,8 @@ class ProgressThread {
   // For work just published by a sequentially consistent store or under a lock. Costs one load
   // while the thread is that alert already.
   void wake(Urgency urgency);
+  // Whether this is the calling thread.
+  bool is_current() const { return current == this; }
   // Odd while the thread is at its duties. It changes with each round of them.
   uint64_t heartbeat() const { return heartbeat_.load(std::memory_order_relaxed); }
 
@@ -41,6 +43,7 @@ class ProgressThread {
   void run();
   Urgency run_duties();
 
+  static inline thread_local const ProgressThread* current = nullptr;
   const char* name_;
   std::atomic<uint64_t> heartbeat_ = 0;
   std::mutex duties_mutex_;

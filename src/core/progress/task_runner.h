@@ -1,12 +1,37 @@
 // Drives one task at a time, under its deadline, with frames that it reuses.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <memory_resource>
 
 #include "core/fault/status.h"
 #include "support/task.h"
 
 namespace tutti {
+
+// Keeps freed frames in a list for each power of two. The standard's pools search at each free,
+// which takes a fifth of a short call's instructions.
+class FramePool final : public std::pmr::memory_resource {
+  struct Free {
+    Free* next;
+  };
+
+  Free*& list_of(size_t bytes) { return free_[std::bit_width(bytes - 1)]; }
+
+  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
+    Free*& first = list_of(bytes);
+    return first ? std::exchange(first, first->next) : memory_.allocate(std::bit_ceil(bytes));
+  }
+  void do_deallocate(void* frame, size_t bytes, size_t /*alignment*/) override {
+    Free*& first = list_of(bytes);
+    first = new (frame) Free{first};
+  }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  std::array<Free*, 64> free_{};
+  std::pmr::monotonic_buffer_resource memory_;
+};
 
 class TaskRunner {
  public:
@@ -70,7 +95,7 @@ class TaskRunner {
   }
 
   Status& status_;
-  std::pmr::unsynchronized_pool_resource frames_{{.largest_required_pool_block = 1 << 16}};
+  FramePool frames_;
   Task task_;
   Label label_;
   WaitTimer wait_timer_;

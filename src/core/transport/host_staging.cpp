@@ -14,6 +14,11 @@ constexpr size_t kRoundBytes = 4 * kMiB;
 // From blocks of this size on, the copies that a SharedStage saves outweigh its second barrier.
 constexpr size_t kSharedFrom = 16 * kKiB;
 
+// Four of these are pinned. They grow with the team, so that a ring's pieces do not shrink.
+size_t overlapped_round_bytes(int ranks) {
+  return std::clamp(std::bit_ceil(ranks * 256 * kKiB), 2 * kMiB, 16 * kMiB);
+}
+
 // Calls `copy(user, staged)` once for each run of pieces that is contiguous on both sides.
 template <class Copy>
 void for_each_run(std::span<const Extent> user, size_t at, size_t most,
@@ -38,27 +43,21 @@ void for_each_run(std::span<const Extent> user, size_t at, size_t most,
 
 class Staging final : public Channel {
  public:
-  Staging(const TeamView& team, std::unique_ptr<Channel> inner)
+  Staging(const TeamView& team, std::unique_ptr<Channel> inner, bool overlaps)
       : gpu_(team.device.gpu()),
         rank_(team.info.rank),
         inner_(std::move(inner)),
-        block_piece_(staged_at_once(team.info.size)),
+        overlaps_(overlaps),
+        round_bytes_(overlaps ? overlapped_round_bytes(team.info.size) : kRoundBytes),
+        block_piece_(round_down(round_bytes_ / team.info.size, kCacheLine)),
         stage_(team.status),
-        down_(stage_.reserve(gpu_, 2 * kRoundBytes)),
+        down_(stage_.reserve(gpu_, (overlaps ? 4 : 2) * round_bytes_)),
         shared_(team, kRoundBytes) {
     stage_.pin(gpu_);
   }
 
-  // The stream keeps a round's download behind the upload before it, so one wait covers both.
   Task run(RunOnHost on_host, Channel& inner, const Exchange& exchange) {
-    for (size_t round = 0; round < rounds(exchange); ++round) {
-      pack_round(exchange, round, running_);
-      download(gpu_.stream(), exchange, round, running_);
-      co_await until_idle(gpu_);
-      co_await run_round(on_host, inner, exchange, running_);
-      upload(gpu_.stream(), exchange, round, running_);
-    }
-    co_await until_idle(gpu_);
+    return draining(gpu_, run_rounds(on_host, inner, exchange));
   }
 
   void enqueue(RunOnHost on_host, const Exchange& exchange, const Launch& launch) {
@@ -67,13 +66,15 @@ class Staging final : public Channel {
     const bool captured = launch.ticket == 0;
     const uint64_t first = stage_.keep(latest_, launch.label, rounds(exchange), captured);
     proxy_thread().wake(Urgency::spin);
-    for (size_t round = 0; round < rounds(exchange); ++round) {
-      pack_round(exchange, round, enqueued_);
-      download(launch.stream, exchange, round, enqueued_);
+    const Copies copies{*this, launch.stream, exchange, enqueued_};
+    for (size_t round = 0; round < copies.rounds; ++round) {
+      copies.before(round);
       const StreamMemOp handoff[] = {stage_.post(captured, first + round), stage_.await(captured),
                                      stage_.clear(captured)};
-      gpu_.signal(launch.stream, handoff);
-      upload(launch.stream, exchange, round, enqueued_);
+      if (copies.overlap) gpu_.signal(launch.stream, std::span(handoff).first(1));
+      copies.during(round);
+      gpu_.signal(launch.stream, std::span(handoff).subspan(copies.overlap ? 1 : 0));
+      copies.after(round);
     }
   }
 
@@ -89,6 +90,7 @@ class Staging final : public Channel {
   Task share_stage() { return shared_.open(); }
   Channel& inner() const { return *inner_; }
   Task close() override { return inner_->close(); }
+  std::string statistics() const override { return inner_->statistics(); }
 
  private:
   struct Kept {
@@ -96,13 +98,48 @@ class Staging final : public Channel {
     Exchange exchange;
   };
 
+  // What a stream does around each round on the host.
+  struct Copies {
+    Staging& staging;
+    tutti_stream_t stream;
+    const Exchange& whole;
+    Exchange& part;
+    size_t rounds = staging.rounds(whole);
+    bool overlap = staging.overlaps_ && rounds > 1;
+
+    void before(size_t round) const {
+      if (!overlap || round == 0) staging.download(stream, whole, round, part);
+    }
+    void during(size_t round) const {
+      if (overlap && round > 0) staging.upload(stream, whole, round - 1, part);
+      if (overlap && round + 1 < rounds) staging.download(stream, whole, round + 1, part);
+    }
+    void after(size_t round) const {
+      if (!overlap || round + 1 == rounds) staging.upload(stream, whole, round, part);
+    }
+  };
+
+  // The stream keeps a round's download behind the upload before it, so one wait covers both.
+  Task run_rounds(RunOnHost on_host, Channel& inner, const Exchange& exchange) {
+    const Copies copies{*this, gpu_.stream(), exchange, running_};
+    for (size_t round = 0; round < copies.rounds; ++round) {
+      copies.before(round);
+      co_await wait_for_stream(gpu_);
+      copies.during(round);
+      pack_round(exchange, round, running_);
+      co_await run_round(on_host, inner, exchange, running_);
+      copies.after(round);
+    }
+    co_await wait_for_stream(gpu_);
+  }
+
   // In an open-ended call only a pair's headers compare its counts, and they have the piece's. So a
   // piece that has more behind it is padded to a size which no last one has.
   static size_t padding(const Exchange& exchange) {
     return contains(kOpenEnded, exchange.signature.collective) ? kCacheLine : 0;
   }
   size_t piece(const Exchange& exchange) const {
-    if (contains(kOneVector, exchange.signature.collective)) return kRoundBytes;
+    if (contains(kOneVector, exchange.signature.collective)) return round_bytes_;
     return is_shared(exchange) ? shared_.block_bytes() : block_piece_ - padding(exchange);
   }
   size_t rounds(const Exchange& exchange) const {
@@ -137,9 +174,10 @@ class Staging final : public Channel {
         }
       }
     };
-    pack(exchange.sends, part.sends, down_);
+    std::byte* const down = down_ + (overlaps_ ? round % 2 * 2 * round_bytes_ : 0);
+    pack(exchange.sends, part.sends, down);
     pack(exchange.receives, part.receives,
-         is_shared(exchange) ? shared_.data() : down_ + kRoundBytes);
+         is_shared(exchange) ? shared_.data() : down + round_bytes_);
   }
 
   // The stream uploads a failed round like any other.
@@ -153,13 +191,15 @@ class Staging final : public Channel {
       copy(part.receives[rank_], part.sends[rank_].data);
   }
 
-  void download(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
+  void download(tutti_stream_t stream, const Exchange& whole, size_t round, Exchange& part) {
+    pack_round(whole, round, part);
     for_each_run(
         whole.sends, round * piece(whole), piece(whole), part.sends, -1,
         [&](Extent user, std::byte* staged) { stage_.copy(gpu_, stream, true, user, staged); });
   }
 
-  void upload(tutti_stream_t stream, const Exchange& whole, size_t round, const Exchange& part) {
+  void upload(tutti_stream_t stream, const Exchange& whole, size_t round, Exchange& part) {
+    pack_round(whole, round, part);
     // A root's input may be read-only, and a failed peer may poison a shared stage.
     const bool spreads =
         contains(set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV), whole.signature.collective);
@@ -176,9 +216,11 @@ class Staging final : public Channel {
   Gpu& gpu_;
   int rank_;
   std::unique_ptr<Channel> inner_;
+  bool overlaps_;
+  size_t round_bytes_;
   size_t block_piece_;
   HostStage<Kept> stage_;
-  std::byte* down_;  // the uploads lie behind
+  std::byte* down_;  // the uploads lie behind, and then both again for odd rounds that overlap
   SharedStage shared_;
 
   // The current round of each of the three threads that may be at work.
@@ -192,21 +234,23 @@ class Staging final : public Channel {
 }  // namespace
 
 Task open_staging_over(OpenChannel open_inner, const TeamView& team,
-                       std::unique_ptr<Channel>& channel) {
+                       std::unique_ptr<Channel>& channel, bool overlaps) {
   std::unique_ptr<Channel> inner;
   co_await open_inner(team, inner);
   const OobMessage pinned =
-      attempt([&] { channel = std::make_unique<Staging>(team, std::move(inner)); });
+      attempt([&] { channel = std::make_unique<Staging>(team, std::move(inner), overlaps); });
   co_await team.oob.agree("pinned memory", pinned);
   team.device.abort_polling().expect_steps();
 }
 
 Task open_staging(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  co_await open_staging_over(team.info.platform.open_host, team, channel);
+  co_await open_staging_over(team.info.platform.open_host, team, channel, /*overlaps=*/false);
   // A SubTeam could pass its poison on to ranks that its alarm does not reach.
   if (team.info.whole != &team.info || team.info.facts.nodes > 1) co_return;
   co_await static_cast<Staging&>(*channel).share_stage();
 }
+
+Channel& staged_over(Channel& channel) { return static_cast<Staging&>(channel).inner(); }
 
 Task run_any(Channel& inner, const Exchange& exchange) {
   return static_cast<HostChannel&>(inner).run(exchange);
@@ -218,7 +262,7 @@ Task run_staged_by(RunOnHost run, Channel& channel, const Exchange& exchange) {
 }
 
 std::unique_ptr<Channel> make_lone_stage(const TeamView& team) {
-  return std::make_unique<Staging>(team, nullptr);
+  return std::make_unique<Staging>(team, nullptr, /*overlaps=*/false);
 }
 
 Task run_on_lone_stage(Channel& stage, RunOnHost run, Channel& inner, const Exchange& exchange) {

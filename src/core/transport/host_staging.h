@@ -6,9 +6,11 @@
 
 namespace tutti {
 
-// `open_inner` opens a HostChannel.
+// `open_inner` opens a HostChannel. If it `overlaps`, which is worth it over a network, a round
+// travels while the one before is uploaded and the next downloaded.
 Task open_staging_over(OpenChannel open_inner, const TeamView& team,
-                       std::unique_ptr<Channel>& channel);
+                       std::unique_ptr<Channel>& channel, bool overlaps);
+Channel& staged_over(Channel& channel);
 // Over the platform's host channel.
 Task open_staging(const TeamView& team, std::unique_ptr<Channel>& channel);
 

@@ -90,6 +90,8 @@ struct Algorithm {
   OpenChannel open;  // algorithms that name the same function share a channel
   // Runs a call to its end from the host.
   Task (*run)(Channel&, const Exchange&) = nullptr;
+  // Takes its place where the caller waits in the call, and so can run what no progress thread may.
+  Task (*run_blocking)(Channel&, const Exchange&) = nullptr;
   // Queues a call on a stream without waiting. One that fails leaves ones in its outputs. Unless it
   // also has `run`, it then stops the team's later kernels too.
   void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
