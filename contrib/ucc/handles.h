@@ -44,6 +44,11 @@ inline ucc_status_t status_of(tutti_status_t status) {
                                            : UCC_ERR_INVALID_PARAM;
 }
 
+// For a query of the attributes in `mask`.
+inline ucc_status_t answered(uint64_t mask, uint64_t known) {
+  return (mask & ~known) == 0 ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+}
+
 // For a function that allocates.
 template <class Body>
 ucc_status_t guarded(Body body) noexcept {

@@ -70,8 +70,9 @@ ucc_status_t ucc_lib_get_attr(ucc_lib_h /*lib_p*/, ucc_lib_attr_t* lib_attr) {
     lib_attr->coll_types =
         (2 * UCC_COLL_TYPE_SCATTERV - 1) & ~(UCC_COLL_TYPE_FANIN | UCC_COLL_TYPE_FANOUT);
   }
-  constexpr uint64_t kKnown = UCC_LIB_ATTR_FIELD_THREAD_MODE | UCC_LIB_ATTR_FIELD_COLL_TYPES;
-  return (mask & ~kKnown) == 0 ? UCC_OK : UCC_ERR_NOT_SUPPORTED;
+  if (mask & UCC_LIB_ATTR_FIELD_SYNC_TYPE) lib_attr->sync_type = UCC_SYNC_COLLECTIVES;
+  return answered(mask, UCC_LIB_ATTR_FIELD_THREAD_MODE | UCC_LIB_ATTR_FIELD_COLL_TYPES |
+                            UCC_LIB_ATTR_FIELD_SYNC_TYPE);
 }
 
 ucc_status_t ucc_context_config_read(ucc_lib_h /*lib_handle*/, const char* filename,

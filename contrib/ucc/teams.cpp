@@ -32,6 +32,13 @@ uint64_t rank_at(const ucc_ep_map_t& map, uint64_t place) {
   }
 }
 
+// Tutti matches calls by the order of their posts, and would mix up their data.
+bool posts_in_any_order(const ucc_team_params_t& params) {
+  return (params.mask & UCC_TEAM_PARAM_FIELD_ORDERING) != 0 &&
+         (params.ordering == UCC_COLLECTIVE_POST_UNORDERED ||
+          params.ordering == UCC_COLLECTIVE_INIT_AND_POST_UNORDERED);
+}
+
 }  // namespace
 
 tutti_bootstrap_t OutOfBand::bootstrap() {
@@ -71,6 +78,17 @@ ucc_status_t ucc_context_create(ucc_lib_h lib_handle, const ucc_context_params_t
   });
 }
 
+// Tutti uses no work buffer, but OpenSHMEM allocates one of the size that it is told.
+ucc_status_t ucc_context_get_attr(ucc_context_h /*context*/, ucc_context_attr_t* context_attr) {
+  const uint64_t mask = context_attr->mask;
+  if (mask & UCC_CONTEXT_ATTR_FIELD_TYPE) context_attr->type = UCC_CONTEXT_SHARED;
+  if (mask & UCC_CONTEXT_ATTR_FIELD_SYNC_TYPE) context_attr->sync_type = UCC_SYNC_COLLECTIVES;
+  if (mask & UCC_CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE)
+    context_attr->global_work_buffer_size = sizeof(uint64_t);
+  return answered(mask, UCC_CONTEXT_ATTR_FIELD_TYPE | UCC_CONTEXT_ATTR_FIELD_SYNC_TYPE |
+                            UCC_CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE);
+}
+
 ucc_status_t ucc_context_destroy(ucc_context_h context) {
   delete context;
   return UCC_OK;
@@ -79,6 +97,10 @@ ucc_status_t ucc_context_destroy(ucc_context_h context) {
 ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts,
                                   const ucc_team_params_t* team_params, ucc_team_h* new_team) {
   if (num_contexts != 1) return UCC_ERR_NOT_SUPPORTED;
+  if (posts_in_any_order(*team_params)) {
+    std::fputs("tutti: error: a UCC team with unordered posts is not supported\n", stderr);
+    return UCC_ERR_NOT_SUPPORTED;
+  }
   return guarded([&] {
     const uint64_t mask = team_params->mask;
     auto made = std::make_unique<ucc_team>();
@@ -111,8 +133,11 @@ ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts
   });
 }
 
+// In UCC a team from a map needs no word from its peers. Open MPI counts on that: its threads make
+// their teams one at a time, in an order that differs between ranks. Calls wait for such a team.
 ucc_status_t ucc_team_create_test(ucc_team_h team) {
-  return status_of(tutti_test(team->formed.get()));
+  const ucc_status_t status = status_of(tutti_test(team->formed.get()));
+  return status == UCC_INPROGRESS && !team->out_of_band.oob.allgather ? UCC_OK : status;
 }
 
 // A failure was reported by the calls that it struck. While some still run, the caller has to go on
@@ -128,7 +153,10 @@ ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* team_attr) {
   const uint64_t mask = team_attr->mask;
   if (mask & UCC_TEAM_ATTR_FIELD_EP) team_attr->ep = tutti_team_rank(team->team.get());
   if (mask & UCC_TEAM_ATTR_FIELD_SIZE) team_attr->size = tutti_team_size(team->team.get());
-  return (mask & ~uint64_t{UCC_TEAM_ATTR_FIELD_EP | UCC_TEAM_ATTR_FIELD_SIZE}) == 0
-             ? UCC_OK
-             : UCC_ERR_NOT_SUPPORTED;
+  if (mask & UCC_TEAM_ATTR_FIELD_POST_ORDERING) team_attr->ordering = UCC_COLLECTIVE_POST_ORDERED;
+  if (mask & UCC_TEAM_ATTR_FIELD_EP_RANGE) team_attr->ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;
+  if (mask & UCC_TEAM_ATTR_FIELD_SYNC_TYPE) team_attr->sync_type = UCC_SYNC_COLLECTIVES;
+  return answered(mask, UCC_TEAM_ATTR_FIELD_EP | UCC_TEAM_ATTR_FIELD_SIZE |
+                            UCC_TEAM_ATTR_FIELD_POST_ORDERING | UCC_TEAM_ATTR_FIELD_EP_RANGE |
+                            UCC_TEAM_ATTR_FIELD_SYNC_TYPE);
 }

@@ -8,9 +8,6 @@ void ucc_dt_destroy(ucc_datatype_t) {}
 ucc_status_t ucc_dt_create_generic(const ucc_generic_dt_ops_t*, void*, ucc_datatype_t*) {
   return UCC_ERR_NOT_SUPPORTED;
 }
-ucc_status_t ucc_context_get_attr(ucc_context_h, ucc_context_attr_t*) {
-  return UCC_ERR_NOT_SUPPORTED;
-}
 ucc_status_t ucc_team_create_from_parent(uint64_t, uint32_t, ucc_team_h, ucc_team_h*) {
   return UCC_ERR_NOT_SUPPORTED;
 }

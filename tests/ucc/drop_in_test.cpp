@@ -287,6 +287,43 @@ TEST(DropInUnderMpi, AFailedNonBlockingCallEndsTheProcess) {
   on_processes(2, body, 1);
 }
 
+TEST_F(DropIn, TeamsFromMapsAreMadeInAnyOrder) {
+  on_devices(2, [](Rank& rank) {
+    Client client(rank, "OMPI");
+    ucc_team_h teams[2] = {};
+    for (const int id : {rank.rank, 1 - rank.rank}) {
+      auto members =
+          with_mask<ucc_team_params_t>(UCC_TEAM_PARAM_FIELD_EP_MAP | UCC_TEAM_PARAM_FIELD_ID);
+      members.ep_map = {UCC_EP_MAP_FULL, 2};
+      members.id = 5 + id;
+      teams[id] = client.form(members);
+    }
+    for (ucc_team_h& team : teams) {
+      int sum = 1;
+      std::swap(client.team, team);
+      ASSERT_UCC(client.run(sum_of(sum)));
+      EXPECT_EQ(sum, 2);
+    }
+    for (ucc_team_h team : teams) ucc_team_destroy(team);
+  });
+}
+
+TEST_F(DropIn, UnorderedPostsAreRefusedAndAttributesAnswered) {
+  on_devices(1, [](Rank& rank) {
+    Client client(rank, "OMPI");
+    auto members =
+        with_mask<ucc_team_params_t>(UCC_TEAM_PARAM_FIELD_EP_MAP | UCC_TEAM_PARAM_FIELD_ORDERING);
+    members.ep_map = {UCC_EP_MAP_FULL, 1};
+    members.ordering = UCC_COLLECTIVE_POST_UNORDERED;
+    ucc_team_h team = nullptr;
+    EXPECT_EQ(ucc_team_create_post(&client.context, 1, &members, &team), UCC_ERR_NOT_SUPPORTED);
+
+    auto attributes = with_mask<ucc_context_attr_t>(UCC_CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE);
+    ASSERT_UCC(ucc_context_get_attr(client.context, &attributes));
+    EXPECT_EQ(attributes.global_work_buffer_size, 8);
+  });
+}
+
 TEST_F(DropIn, ATimeoutEndsACallAndWhatItLacksIsRefused) {
   on_devices(2, [](Rank& rank) {
     Client client(rank, "TORCH");
