@@ -22,8 +22,10 @@ target_include_directories(ompi_internals SYSTEM INTERFACE ${TUTTI_OMPI_INTERNAL
 target_compile_options(ompi_internals INTERFACE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/shim)
 target_link_libraries(ompi_internals INTERFACE PkgConfig::ompi)
 
-add_library(mca_coll_tutti MODULE bootstrap.c buffer.c call.c collectives.c component.c fold.c)
-target_link_libraries(mca_coll_tutti PRIVATE tutti ompi_internals Threads::Threads)
+add_library(mca_coll_tutti MODULE bootstrap.c buffer.c call.c collectives.c component.c fold.c
+  kinds.c previous.c request.c team.c)
+target_link_libraries(mca_coll_tutti PRIVATE tutti ompi_internals Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(mca_coll_tutti PRIVATE _GNU_SOURCE) # for dladdr
 # A link to it from ~/.openmpi/components has another $ORIGIN.
 set_target_properties(mca_coll_tutti PROPERTIES
   PREFIX "" C_STANDARD 11 C_VISIBILITY_PRESET hidden UNITY_BUILD OFF

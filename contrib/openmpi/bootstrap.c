@@ -38,8 +38,9 @@ void advance_bootstrap(bootstrap_t* state) {
 
 static tutti_status_t start(void* context, const void* mine, void* all, size_t bytes) {
   bootstrap_t* state = context;
+  if (state->status < TUTTI_OK) return state->status;
   state->held = malloc(bytes * ompi_comm_size(state->comm));
-  if (!state->held) return TUTTI_ERROR_SYSTEM;
+  if (!state->held) return state->status = TUTTI_ERROR_SYSTEM;
   memcpy(state->held, mine, bytes);
   state->all = all;
   state->bytes = bytes;
@@ -59,6 +60,11 @@ static tutti_status_t test(void* context) {
   memcpy(state->all, state->held + after, before);
   free(state->held);
   return TUTTI_OK;
+}
+
+void cancel_bootstrap(bootstrap_t* state) {
+  if (state->status == TUTTI_IN_PROGRESS && state->have == 1) free(state->held);
+  __atomic_store_n(&state->status, TUTTI_ERROR_PEER, __ATOMIC_RELEASE);
 }
 
 tutti_bootstrap_t bootstrap_over(bootstrap_t* state) {

@@ -1,5 +1,5 @@
-/* The allgather by which a team forms. It goes by the PML: a collective of the previous component
- * would have no fixed place among that component's other calls. */
+/* The allgather by which a team forms, and its ranks vote on it. It goes by the PML: a collective
+ * of the previous component would have no fixed place among that component's other calls. */
 #pragma once
 
 #include <ompi_config.h>
@@ -20,6 +20,9 @@ typedef struct {
 } bootstrap_t;
 
 tutti_bootstrap_t bootstrap_over(bootstrap_t* state);
+
+/* Fails an allgather that has yet to send anything, and any later one. */
+void cancel_bootstrap(bootstrap_t* state);
 
 /* For one thread at a time. Tutti's callbacks cannot do this: a send may enter Open MPI's progress,
  * and that may start a call on the same team. */

@@ -27,8 +27,12 @@ size_t bytes_before(const buffer_t* buffer, int end) {
 
 size_t bytes_in(const buffer_t* buffer) { return bytes_before(buffer, buffer->blocks); }
 
+static ptrdiff_t extent_of(const buffer_t* buffer) {
+  return buffer->type->super.ub - buffer->type->super.lb;
+}
+
 static char* element_at(const buffer_t* buffer, ptrdiff_t index) {
-  return offset_by(buffer->data, index * (buffer->type->super.ub - buffer->type->super.lb));
+  return offset_by(buffer->data, index * extent_of(buffer));
 }
 
 static bool is_on_host(const buffer_t* buffer, const char* element) {
@@ -81,24 +85,47 @@ static int copy_elements(const buffer_t* buffer, char* first, size_t count, char
   return error;
 }
 
+/* The elements from the first of any block to the last. MPI's displacements may be negative. */
+typedef struct {
+  ptrdiff_t first;
+  size_t count;
+} range_t;
+
+static range_t range_of(const buffer_t* buffer) {
+  if (!buffer->displacements) return (range_t){0, elements_before(buffer, buffer->blocks)};
+  ptrdiff_t first = PTRDIFF_MAX;
+  ptrdiff_t end = PTRDIFF_MIN;
+  for (int block = 0; block < buffer->blocks; ++block) {
+    const ptrdiff_t at = buffer->displacements[block];
+    if (buffer->counts[block] == 0) continue;
+    if (at < first) first = at;
+    if (at + buffer->counts[block] > end) end = at + buffer->counts[block];
+  }
+  return end < first ? (range_t){0, 0} : (range_t){first, end - first};
+}
+
 /* In a shadow: what stands for the buffer's address. */
 static char* shadow_origin(const buffer_t* buffer) {
+  const range_t range = range_of(buffer);
   ptrdiff_t gap = 0;
-  opal_datatype_span(&buffer->type->super, elements_before(buffer, buffer->blocks), &gap);
-  return offset_by(buffer->copy, -gap);
+  opal_datatype_span(&buffer->type->super, range.count, &gap);
+  return offset_by(buffer->copy, -gap - range.first * extent_of(buffer));
 }
 
 static int copy_blocks(const buffer_t* buffer, direction_t direction) {
-  char* next = buffer->is_shadow ? shadow_origin(buffer) : buffer->copy;
+  char* const start = buffer->is_shadow ? shadow_origin(buffer) : buffer->copy;
   if (!buffer->displacements) {
     return copy_elements(buffer, element_at(buffer, 0), elements_before(buffer, buffer->blocks),
-                         next, direction);
+                         start, direction);
   }
   int error = MPI_SUCCESS;
+  size_t packed = 0;
   for (int block = 0; block < buffer->blocks && error == MPI_SUCCESS; ++block) {
-    error = copy_elements(buffer, element_at(buffer, buffer->displacements[block]),
-                          count_of(buffer, block), next, direction);
-    next += count_of(buffer, block) * buffer->type->super.size;
+    const ptrdiff_t at = buffer->displacements[block];
+    char* const copy =
+        buffer->is_shadow ? offset_by(start, at * extent_of(buffer)) : start + packed;
+    error = copy_elements(buffer, element_at(buffer, at), count_of(buffer, block), copy, direction);
+    packed += count_of(buffer, block) * buffer->type->super.size;
   }
   return error;
 }
@@ -107,16 +134,6 @@ static int make_copy(buffer_t* buffer, size_t bytes) {
   buffer->copy = malloc(bytes);
   if (!buffer->copy) return MPI_ERR_NO_MEM;
   return buffer->is_read ? copy_blocks(buffer, TO_COPY) : MPI_SUCCESS;
-}
-
-/* MPI's displacements may be negative, and Tutti's may not. */
-static int least_displacement(const buffer_t* buffer) {
-  int least = INT_MAX;
-  for (int block = 0; buffer->displacements && block < buffer->blocks; ++block) {
-    if (buffer->counts[block] > 0 && buffer->displacements[block] < least)
-      least = buffer->displacements[block];
-  }
-  return least == INT_MAX ? 0 : least;
 }
 
 int keep_arrays(buffer_t* buffer) {
@@ -135,8 +152,9 @@ int describe_odd_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* des
   const int64_t each = buffer->type->super.size / tutti_type_size(type);
   const bool is_one = !buffer->counts && buffer->blocks == 1 && buffer->count == 1;
   const bool packs =
-      bytes > 0 && !ompi_datatype_is_contiguous_memory_layout(buffer->type, is_one ? 1 : 2);
-  const int least = least_displacement(buffer);
+      bytes > 0 && (buffer->always_packs ||
+                    !ompi_datatype_is_contiguous_memory_layout(buffer->type, is_one ? 1 : 2));
+  const ptrdiff_t least = range_of(buffer).first; /* as Tutti takes no negative displacement */
 
   if (buffer->counts) {
     int64_t* numbers = buffer->numbers = malloc(2 * sizeof(int64_t) * buffer->blocks);
@@ -157,14 +175,17 @@ int describe_odd_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* des
   return error;
 }
 
+bool is_on_device(const buffer_t* buffer) {
+  return bytes_in(buffer) > 0 && !is_on_host(buffer, element_at(buffer, range_of(buffer).first));
+}
+
 int shadow_buffer(buffer_t* buffer, void** data) {
   *data = (void*)buffer->data;
-  if (bytes_in(buffer) == 0 || is_on_host(buffer, buffer->data)) return MPI_SUCCESS;
+  if (!is_on_device(buffer)) return MPI_SUCCESS;
   ptrdiff_t gap = 0;
   buffer->is_shadow = true;
-  const int error = make_copy(
-      buffer,
-      opal_datatype_span(&buffer->type->super, elements_before(buffer, buffer->blocks), &gap));
+  const int error =
+      make_copy(buffer, opal_datatype_span(&buffer->type->super, range_of(buffer).count, &gap));
   *data = shadow_origin(buffer);
   return error;
 }
@@ -173,8 +194,14 @@ int restore_buffer(const buffer_t* buffer) {
   return buffer->copy && buffer->is_written ? copy_blocks(buffer, FROM_COPY) : MPI_SUCCESS;
 }
 
-void release_buffer(buffer_t* buffer) {
-  free(buffer->kept);
+void forget_description(buffer_t* buffer) {
   free(buffer->numbers);
   free(buffer->copy);
+  buffer->numbers = NULL;
+  buffer->copy = NULL;
+}
+
+void release_buffer(buffer_t* buffer) {
+  forget_description(buffer);
+  free(buffer->kept);
 }

@@ -16,6 +16,7 @@ typedef struct {
   const int* displacements; /* NULL for blocks that lie end to end */
   bool is_read;
   bool is_written;
+  bool always_packs; /* as it may overlap itself or the other buffer */
 
   int* kept;        /* `counts` and `displacements`, for a call that ends later */
   int64_t* numbers; /* Tutti's counts and displacements */
@@ -32,10 +33,12 @@ static inline char* offset_by(const void* data, ptrdiff_t bytes) {
 size_t bytes_in(const buffer_t* buffer);
 size_t bytes_before(const buffer_t* buffer, int end);
 
+bool is_on_device(const buffer_t* buffer);
+
 /* The common kind, which needs no arrays and no copy, and so nothing to be restored or released. */
 static inline bool is_plain(const buffer_t* buffer) {
-  return buffer->blocks == 0 ||
-         (!buffer->counts && ompi_datatype_is_contiguous_memory_layout(buffer->type, 2));
+  return buffer->blocks == 0 || (!buffer->counts && !buffer->always_packs &&
+                                 ompi_datatype_is_contiguous_memory_layout(buffer->type, 2));
 }
 
 /* These give MPI's error codes. */
@@ -54,8 +57,10 @@ static inline int describe_buffer(buffer_t* buffer, tutti_type_t type, tutti_buf
                      (type == TUTTI_UINT8 ? each->size : each->size / tutti_type_size(type));
   return MPI_SUCCESS;
 }
-/* For blocks that lie end to end: `*data` is on the host, and has the same layout. */
+/* `*data` is on the host, and has the same layout. */
 int shadow_buffer(buffer_t* buffer, void** data);
 /* After either, and a call that went well: writes back a copy. */
 int restore_buffer(const buffer_t* buffer);
+/* Undoes describe_buffer. */
+void forget_description(buffer_t* buffer);
 void release_buffer(buffer_t* buffer);

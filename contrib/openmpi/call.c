@@ -1,37 +1,15 @@
 #include "call.h"
 
-#include <ompi/mca/coll/base/coll_base_util.h>
 #include <opal/runtime/opal_progress.h>
-#include <pthread.h>
 
 #include "errors.h"
 #include "fold.h"
+#include "previous.h"
+#include "request.h"
 
 enum { CALLS_BETWEEN_PROGRESS = 8 };
-
-/* The bindings write into the base's fields. */
-typedef struct request {
-  ompi_coll_base_nbc_request_t super;
-  call_t call;
-  tutti_request_t* in_tutti; /* one of these two */
-  ompi_request_t* handed_back;
-  struct request* next;
-} request_t;
-
-static OBJ_CLASS_INSTANCE(request_t, ompi_coll_base_nbc_request_t, NULL, NULL);
-
-typedef struct {
-  request_t* oldest;
-  request_t** end;
-} queue_t;
-
-/* A test may enter Open MPI's progress, which may start a call. So a start has its own mutex. */
-static pthread_mutex_t started_mutex = PTHREAD_MUTEX_INITIALIZER;
-static queue_t started = {NULL, &started.oldest};
-static pthread_mutex_t running_mutex = PTHREAD_MUTEX_INITIALIZER;
-static queue_t running = {NULL, &running.oldest};
-static int running_count = 0; /* in both; read without a mutex */
-static bool is_registered = false;
+/* A call of so many bytes takes about as long as making a team. */
+static const size_t bytes_of_a_team = (size_t)1 << 20;
 
 static bool scatters_in_place(const call_t* call) {
   return call->in_place &&
@@ -72,7 +50,7 @@ static int move_result_to_start(call_t* call) {
   return mpi_error(tutti_copy(pieces, 2));
 }
 
-static int finish(call_t* call, int error, bool was_in_tutti) {
+int finish_call(call_t* call, int error, bool was_in_tutti) {
   if (error == MPI_SUCCESS) error = restore_buffer(&call->input);
   if (error == MPI_SUCCESS) error = restore_buffer(&call->output);
   if (error == MPI_SUCCESS && was_in_tutti && scatters_in_place(call))
@@ -82,179 +60,6 @@ static int finish(call_t* call, int error, bool was_in_tutti) {
   release_buffer(&call->output);
   return error;
 }
-
-/* ---- Requests ---- */
-
-static bool has_ended(request_t* request) {
-  int* const error = &request->super.super.req_status.MPI_ERROR;
-  if (request->in_tutti) {
-    advance_bootstrap(&request->call.module->nonblocking.bootstrap);
-    const tutti_status_t status = tutti_test(request->in_tutti);
-    if (status == TUTTI_IN_PROGRESS) return false;
-    *error = mpi_error(status);
-  } else {
-    if (!REQUEST_COMPLETE(request->handed_back)) return false;
-    *error = request->handed_back->req_status.MPI_ERROR;
-  }
-  return true;
-}
-
-static void complete(request_t* request) {
-  int* const error = &request->super.super.req_status.MPI_ERROR;
-  *error = finish(&request->call, *error, request->in_tutti != NULL);
-  /* Open MPI 4.1 gives a collective's error to MPI_COMM_WORLD, and a message's to its communicator.
-   */
-  if (*error != MPI_SUCCESS) request->super.super.req_type = OMPI_REQUEST_PML;
-  tutti_request_free(request->in_tutti);
-  if (request->handed_back) ompi_request_free(&request->handed_back);
-  ompi_request_complete(&request->super.super, true);
-}
-
-/* A completion may start another call, so it runs outside the mutex. */
-static int progress(void) {
-  if (__atomic_load_n(&running_count, __ATOMIC_RELAXED) == 0) return 0;
-  if (pthread_mutex_trylock(&running_mutex) != 0) return 0;
-  pthread_mutex_lock(&started_mutex);
-  *running.end = started.oldest;
-  started = (queue_t){NULL, &started.oldest};
-  pthread_mutex_unlock(&started_mutex);
-  request_t* ended = NULL;
-  request_t** ended_end = &ended;
-  int count = 0;
-  for (running.end = &running.oldest; *running.end;) {
-    request_t* const each = *running.end;
-    if (has_ended(each)) {
-      *running.end = each->next;
-      *ended_end = each;
-      ended_end = &each->next;
-      ++count;
-    } else {
-      running.end = &each->next;
-    }
-  }
-  *ended_end = NULL;
-  __atomic_fetch_sub(&running_count, count, __ATOMIC_RELAXED);
-  pthread_mutex_unlock(&running_mutex);
-  while (ended) {
-    request_t* const each = ended;
-    ended = each->next;
-    complete(each);
-  }
-  return count;
-}
-
-void stop_progress(void) {
-  if (is_registered) opal_progress_unregister(progress);
-  is_registered = false;
-}
-
-/* The program may free the communicator and the datatypes before the request. */
-static int free_request(ompi_request_t** handle) {
-  request_t* request = (request_t*)*handle;
-  if (!REQUEST_COMPLETE(*handle)) return MPI_ERR_REQUEST;
-  ompi_communicator_t* comm = request->call.module->comm;
-  if (request->call.input.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.input.type);
-  if (request->call.output.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.output.type);
-  OMPI_REQUEST_FINI(*handle);
-  OBJ_RELEASE(request);
-  OBJ_RELEASE(comm);
-  *handle = MPI_REQUEST_NULL;
-  return OMPI_SUCCESS;
-}
-
-static ompi_request_t* watch(const call_t* call, tutti_request_t* in_tutti,
-                             ompi_request_t* handed_back) {
-  request_t* const request = OBJ_NEW(request_t);
-  ompi_request_t* const base = &request->super.super;
-  OMPI_REQUEST_INIT(base, false);
-  base->req_type = OMPI_REQUEST_COLL;
-  base->req_state = OMPI_REQUEST_ACTIVE;
-  base->req_status = ompi_status_empty;
-  base->req_mpi_object.comm = call->module->comm;
-  base->req_free = free_request;
-  request->call = *call;
-  request->in_tutti = in_tutti;
-  request->handed_back = handed_back;
-  request->next = NULL;
-  OBJ_RETAIN(call->module->comm);
-  if (call->input.blocks > 0) OMPI_DATATYPE_RETAIN(call->input.type);
-  if (call->output.blocks > 0) OMPI_DATATYPE_RETAIN(call->output.type);
-
-  pthread_mutex_lock(&started_mutex);
-  if (!is_registered) opal_progress_register(progress);
-  is_registered = true;
-  *started.end = request;
-  started.end = &request->next;
-  __atomic_fetch_add(&running_count, 1, __ATOMIC_RELAXED);
-  pthread_mutex_unlock(&started_mutex);
-  return base;
-}
-
-/* ---- Handing back ---- */
-
-static int call_previous(const call_t* call, const void* in, void* out, ompi_request_t** request) {
-  const mca_coll_base_comm_coll_t* previous = &call->module->previous;
-  const buffer_t* shape = &call->input;
-  ompi_communicator_t* comm = call->module->comm;
-#define PREVIOUS(name, ...)                                              \
-  (request ? previous->coll_i##name(in, out, __VA_ARGS__, comm, request, \
-                                    previous->coll_i##name##_module)     \
-           : previous->coll_##name(in, out, __VA_ARGS__, comm, previous->coll_##name##_module))
-  switch (call->reduction) {
-    case ALLREDUCE: return PREVIOUS(allreduce, shape->count, shape->type, call->op);
-    case REDUCE: return PREVIOUS(reduce, shape->count, shape->type, call->op, call->root);
-    case SCAN: return PREVIOUS(scan, shape->count, shape->type, call->op);
-    case EXSCAN: return PREVIOUS(exscan, shape->count, shape->type, call->op);
-    case REDUCE_SCATTER: return PREVIOUS(reduce_scatter, shape->counts, shape->type, call->op);
-    default: return PREVIOUS(reduce_scatter_block, shape->count, shape->type, call->op);
-  }
-}
-
-/* Where han gives up on a communicator, it mends the slots that it owns and calls what is in them.
- * If that were still Tutti, the call would come back for ever. */
-static int call_previous_in_its_slots(const call_t* call, const void* in, void* out) {
-  mca_coll_base_comm_coll_t* const slots = call->module->comm->c_coll;
-  const mca_coll_base_comm_coll_t ours = *slots;
-#define LEND(name)                                                           \
-  slots->coll_##name = call->module->previous.coll_##name;                   \
-  slots->coll_##name##_module = call->module->previous.coll_##name##_module; \
-  OBJ_RETAIN(slots->coll_##name##_module)
-#define TAKE_BACK(name)                     \
-  OBJ_RELEASE(slots->coll_##name##_module); \
-  slots->coll_##name = ours.coll_##name;    \
-  slots->coll_##name##_module = ours.coll_##name##_module
-  LEND(allreduce);
-  LEND(reduce);
-  const int error = call_previous(call, in, out, NULL);
-  TAKE_BACK(allreduce);
-  TAKE_BACK(reduce);
-  return error;
-}
-
-/* The previous component may know nothing of GPUs. */
-static int hand_back(call_t* call, ompi_request_t** request) {
-  module_t* const module = call->module;
-  ++module->handed_back[call->reduction];
-  if (module->name[0] == '\0' && ompi_comm_rank(module->comm) == 0)
-    snprintf(module->name, sizeof module->name, "%s", name_of(module->comm));
-
-  void* in = NULL;
-  void* out = NULL;
-  int error = shadow_buffer(&call->input, &in);
-  if (error == MPI_SUCCESS) error = shadow_buffer(&call->output, &out);
-  if (call->in_place) {
-    out = in;
-    in = MPI_IN_PLACE;
-  }
-  if (error == MPI_SUCCESS)
-    error =
-        request ? call_previous(call, in, out, request) : call_previous_in_its_slots(call, in, out);
-  if (error != MPI_SUCCESS || !request) return finish(call, error, false);
-  *request = watch(call, NULL, *request);
-  return MPI_SUCCESS;
-}
-
-/* ---- In Tutti ---- */
 
 /* The bindings skip such a call by its counts, which differ where ranks describe nothing in
  * different ways. In the open-ended collectives no rank knows that all have nothing. */
@@ -275,8 +80,17 @@ static int outcome_of(tutti_team_t* team, tutti_status_t status) {
   return error;
 }
 
-static int start_in_tutti(call_t* call, tutti_call_t* described, tutti_type_t type,
-                          ompi_request_t** request) {
+/* False for a call that always goes to Open MPI, which all ranks find alike. */
+static bool translate(const call_t* call, tutti_call_t* described, tutti_type_t* type) {
+  if (call->is_internal || (call->module->policy.served & 1U << call->kind) == 0) return false;
+  *described = tutti_call_of(call->collective);
+  described->root = call->root;
+  /* Ranks may describe the same data by different datatypes, so it moves as bytes. */
+  *type = TUTTI_UINT8;
+  return !call->op || find_fold(call->op, call->input.type, &described->op, type);
+}
+
+static int describe_buffers(call_t* call, tutti_call_t* described, tutti_type_t type) {
   int error = describe_buffer(&call->input, type, &described->input);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->output, type, &described->output);
   if (error != MPI_SUCCESS) return error;
@@ -284,50 +98,162 @@ static int start_in_tutti(call_t* call, tutti_call_t* described, tutti_type_t ty
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     (call->input.blocks == 0 ? &described->input : &described->output)->data = TUTTI_IN_PLACE;
   }
-  if (scatters_in_place(call)) error = place_result(call, &described->output);
-  if (error != MPI_SUCCESS) return error;
+  return scatters_in_place(call) ? place_result(call, &described->output) : MPI_SUCCESS;
+}
 
-  lazy_team_t* const lazy = request ? &call->module->nonblocking : &call->module->blocking;
-  tutti_stream_t const no_stream = TUTTI_NO_STREAM; /* NOLINT(*-int-to-ptr, *-misplaced-const) */
-  tutti_status_t status = lazy->team ? TUTTI_OK : make_team(call->module, lazy);
-  if (status != TUTTI_OK) return mpi_error(status);
-  tutti_team_t* const team = lazy->team;
-  if (!request) {
-    lazy->polls = 0;
-    status = tutti_call(team, described, no_stream);
-    /* A rank that never has to wait would otherwise starve its messages. */
-    if (status == TUTTI_OK && ++lazy->calls % CALLS_BETWEEN_PROGRESS == 0) opal_progress();
-    return outcome_of(team, status);
+static void forget_descriptions(call_t* call, tutti_call_t* described) {
+  forget_description(&call->input);
+  forget_description(&call->output);
+  free(call->aside);
+  call->aside = NULL;
+  described->input = described->output = (tutti_buffer_t){0};
+}
+
+/* Runs the call or, with a `request`, prepares it. `*status` is Tutti's, and the result is MPI's
+ * error in getting that far.
+ *
+ * MPI forbids buffers and blocks that overlap, and Tutti refuses them, but Open MPI runs such
+ * programs. So a call that is refused is tried once more, on copies. */
+static int submit(call_t* call, tutti_team_t* team, tutti_call_t* described, tutti_type_t type,
+                  tutti_request_t** request, tutti_status_t* status) {
+  for (;;) {
+    const int error = describe_buffers(call, described, type);
+    if (error != MPI_SUCCESS) return error;
+    *status = request ? tutti_prepare(team, described, 1, request)
+                      : tutti_call(team, described, TUTTI_NO_STREAM); /* NOLINT(*-int-to-ptr) */
+    if (*status != TUTTI_ERROR_ARGUMENT || call->input.always_packs) return MPI_SUCCESS;
+    forget_descriptions(call, described);
+    call->input.always_packs = call->output.always_packs = true;
   }
-  tutti_request_t* in_tutti = NULL;
-  status = tutti_prepare(team, described, 1, &in_tutti);
-  if (status == TUTTI_OK) status = tutti_start(in_tutti, no_stream);
+}
+
+/* ---- Blocking calls ---- */
+
+/* In the whole of a call, as every rank knows it. 0 where none does. */
+static size_t common_bytes(const call_t* call) {
+  const buffer_t* const used = call->input.blocks > 0 ? &call->input : &call->output;
+  switch (call->collective) {
+    case TUTTI_ALLTOALLV:
+    case TUTTI_GATHERV:
+    case TUTTI_SCATTERV: return 0;
+    case TUTTI_ALLGATHERV: return bytes_in(&call->output);
+    case TUTTI_REDUCE_SCATTERV: return bytes_in(&call->input);
+    default: return bytes_before(used, used->blocks > 0 ? 1 : 0);
+  }
+}
+
+/* Most communicators make too few calls to repay a team, so their first short ones on the host go
+ * to Open MPI. The ranks vote on each, because any may have device memory. Where their calls differ
+ * they make the team too, which then names the difference. */
+static int vote_for_team(const call_t* call, const tutti_call_t* described, tutti_type_t type,
+                         bool* wants_team) {
+  module_t* const module = call->module;
+  *wants_team = module->calls_before_team++ >= module->policy.team_after;
+  if (*wants_team) return MPI_SUCCESS;
+  const int64_t shape = call->kind | described->op << 8 | type << 16 | (int64_t)call->root << 32;
+  const int64_t bytes = (int64_t)common_bytes(call);
+  const bool is_long = bytes_in(&call->input) + bytes_in(&call->output) >= bytes_of_a_team;
+  int64_t most[] = {shape, -shape, bytes, -bytes,
+                    is_long || is_on_device(&call->input) || is_on_device(&call->output)};
+  call_t vote = {.module = module,
+                 .kind = KIND_allreduce,
+                 .is_internal = true,
+                 .op = MPI_MAX,
+                 .input = {.data = most,
+                           .type = MPI_INT64_T,
+                           .blocks = 1,
+                           .count = sizeof most / sizeof *most},
+                 .in_place = true};
+  const int error = hand_back(&vote, NULL);
+  *wants_team = most[0] != -most[1] || most[2] != -most[3] || most[4] != 0;
+  return error;
+}
+
+static int settle_team(const call_t* call, const tutti_call_t* described, tutti_type_t type) {
+  lazy_team_t* const lazy = &call->module->blocking;
+  bool wants_team = false;
+  int error = vote_for_team(call, described, type, &wants_team);
+  if (error != MPI_SUCCESS || !wants_team) return error;
+  error = begin_team(lazy, "", call->module->policy.max_teams);
+  while (error == MPI_SUCCESS && !advance_team(lazy)) opal_progress();
+  return error;
+}
+
+static int run_blocking(call_t* call) {
+  lazy_team_t* const lazy = &call->module->blocking;
+  tutti_call_t described;
+  tutti_type_t type = TUTTI_UINT8;
+  const bool is_served = translate(call, &described, &type);
+  int error =
+      is_served && lazy->state == TEAM_UNMADE ? settle_team(call, &described, type) : MPI_SUCCESS;
+  if (error != MPI_SUCCESS) return error;
+  if (!is_served || lazy->state != TEAM_READY)
+    return finish_call(call, hand_back(call, NULL), false);
+
+  lazy->polls = 0;
+  tutti_status_t status = TUTTI_OK;
+  error = submit(call, lazy->team, &described, type, NULL, &status);
+  if (error != MPI_SUCCESS) return finish_call(call, error, true);
+  if (status == TUTTI_ERROR_UNSUPPORTED) { /* on all ranks, with nothing touched */
+    if (ompi_comm_rank(call->module->comm) == 0)
+      warn_of_open_mpi(call->module->comm, tutti_last_error());
+    forget_descriptions(call, &described);
+    return finish_call(call, hand_back(call, NULL), false);
+  }
+  /* A rank that never has to wait would otherwise starve its messages. */
+  if (status == TUTTI_OK && ++lazy->calls % CALLS_BETWEEN_PROGRESS == 0) opal_progress();
+  error = outcome_of(lazy->team, status);
+  const bool is_done =
+      is_plain(&call->input) && is_plain(&call->output) && !scatters_in_place(call);
+  return is_done ? error : finish_call(call, error, true);
+}
+
+/* ---- Non-blocking calls ---- */
+
+int start_call(call_t* call, started_t* started) {
+  const lazy_team_t* const lazy = &call->module->nonblocking;
+  tutti_call_t described;
+  tutti_type_t type = TUTTI_UINT8;
+  if (!translate(call, &described, &type) || state_of(lazy) != TEAM_READY)
+    return hand_back(call, &started->handed_back);
+  tutti_request_t* request = NULL;
+  tutti_status_t status = TUTTI_OK;
+  const int error = submit(call, lazy->team, &described, type, &request, &status);
+  if (error != MPI_SUCCESS) return error;
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+  if (status == TUTTI_OK) status = tutti_start(request, TUTTI_NO_STREAM);
   if (status == TUTTI_OK) {
-    *request = watch(call, in_tutti, NULL);
+    started->in_tutti = request;
   } else {
-    tutti_request_free(in_tutti);
+    tutti_request_free(request);
   }
-  return outcome_of(team, status);
+  return outcome_of(lazy->team, status);
+}
+
+/* Open MPI matches non-blocking calls by their order. So while it is open whether it will run some
+ * of the program's, it gets none of them. */
+static int run_nonblocking(call_t* call, ompi_request_t** request) {
+  module_t* const module = call->module;
+  int error = keep_arrays(&call->input);
+  if (error == MPI_SUCCESS) error = keep_arrays(&call->output);
+  tutti_call_t described;
+  tutti_type_t type = TUTTI_UINT8;
+  const bool needs_team =
+      state_of(&module->nonblocking) == TEAM_UNMADE && translate(call, &described, &type);
+  if (error == MPI_SUCCESS && needs_team)
+    error = begin_team(&module->nonblocking, ", non-blocking", module->policy.max_teams);
+  const bool defers =
+      needs_team || (!call->is_internal &&
+                     module->deferred != __atomic_load_n(&module->resumed, __ATOMIC_ACQUIRE));
+  started_t started = {NULL, NULL};
+  if (error == MPI_SUCCESS && !defers) error = start_call(call, &started);
+  if (error != MPI_SUCCESS) return finish_call(call, error, false);
+  *request = watch(call, defers ? NULL : &started);
+  return MPI_SUCCESS;
 }
 
 int run_call(call_t* call, ompi_request_t** request) {
-  if (is_empty(call)) {
-    if (request) *request = &ompi_request_empty;
-    return MPI_SUCCESS;
-  }
-  if (request &&
-      (keep_arrays(&call->input) != MPI_SUCCESS || keep_arrays(&call->output) != MPI_SUCCESS))
-    return finish(call, MPI_ERR_NO_MEM, false);
-  tutti_call_t described = tutti_call_of(call->collective);
-  described.root = call->root;
-  /* Ranks may describe the same data by different datatypes, so it moves as bytes. */
-  tutti_type_t type = TUTTI_UINT8;
-  if (call->op &&
-      (call->reduction >= SCAN || !find_fold(call->op, call->input.type, &described.op, &type)))
-    return hand_back(call, request);
-  const int error = start_in_tutti(call, &described, type, request);
-  if (request && error == MPI_SUCCESS) return error;
-  const bool is_done =
-      is_plain(&call->input) && is_plain(&call->output) && !scatters_in_place(call);
-  return is_done ? error : finish(call, error, true);
+  if (!is_empty(call)) return request ? run_nonblocking(call, request) : run_blocking(call);
+  if (request) *request = &ompi_request_empty;
+  return MPI_SUCCESS;
 }

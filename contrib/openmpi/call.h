@@ -9,6 +9,8 @@
 
 typedef struct {
   module_t* module;
+  kind_t kind;
+  bool is_internal; /* Open MPI has made it for itself */
   tutti_collective_t collective;
   int root;
   ompi_op_t* op;
@@ -16,12 +18,19 @@ typedef struct {
   buffer_t input;
   buffer_t output;
   bool in_place;
-  reduction_t reduction; /* with an op */
-  char* aside;           /* on the host, for the result of a reduce_scatter in place */
+  char* aside; /* on the host, for the result of a reduce_scatter in place */
 } call_t;
 
 /* Blocks if `request` is NULL. Gives MPI's error code. */
 int run_call(call_t* call, ompi_request_t** request);
 
-/* As the component closes. */
-void stop_progress(void);
+/* A non-blocking call that has started, in one of the two. */
+typedef struct {
+  tutti_request_t* in_tutti;
+  ompi_request_t* handed_back;
+} started_t;
+
+/* For request.c: starts a call once its team has a verdict, and ends one. The second gives the
+ * call's error, with any of its own. */
+int start_call(call_t* call, started_t* started);
+int finish_call(call_t* call, int error, bool was_in_tutti);

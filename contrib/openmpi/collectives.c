@@ -3,7 +3,7 @@
 
 typedef ompi_datatype_t* type_t;
 
-static const buffer_t unused = {0};
+static const buffer_t unused = {.type = MPI_BYTE};
 
 static int rank_in(const module_t* module) { return ompi_comm_rank(module->comm); }
 
@@ -24,51 +24,60 @@ static buffer_t uneven(const module_t* module, const void* data, const int* coun
   return buffer;
 }
 
-static call_t move(module_t* module, tutti_collective_t collective, int root, buffer_t input,
-                   buffer_t output) {
+static call_t move(tutti_collective_t collective, int root, buffer_t input, buffer_t output) {
   const bool input_in_place = input.data == MPI_IN_PLACE;
   const bool output_in_place = output.data == MPI_IN_PLACE;
   input.is_read = output.is_written = true;
   output.is_read = input_in_place;
-  return (call_t){module,
-                  collective,
-                  root,
-                  NULL,
-                  input_in_place ? unused : input,
-                  output_in_place ? unused : output,
-                  input_in_place || output_in_place};
+  return (call_t){.collective = collective,
+                  .root = root,
+                  .input = input_in_place ? unused : input,
+                  .output = output_in_place ? unused : output,
+                  .in_place = input_in_place || output_in_place};
 }
 
 /* In place, the output's address has the input's shape. */
-static call_t fold(module_t* module, reduction_t reduction, int root, ompi_op_t* op, buffer_t input,
+static call_t fold(tutti_collective_t collective, int root, ompi_op_t* op, buffer_t input,
                    buffer_t output) {
-  /* Tutti has no scans. They are only staged, and then handed back. */
-  static const tutti_collective_t kinds[] = {TUTTI_ALLREDUCE,       TUTTI_REDUCE,
-                                             TUTTI_REDUCE_SCATTERV, TUTTI_REDUCE_SCATTER,
-                                             TUTTI_ALLREDUCE,       TUTTI_ALLREDUCE};
   const bool in_place = input.data == MPI_IN_PLACE;
   if (in_place) input.data = output.data;
   input.is_read = output.is_written = true;
   input.is_written = in_place;
-  output.is_read = reduction == EXSCAN; /* which writes nothing on rank 0 */
-  return (call_t){module, kinds[reduction],           root,     op,
-                  input,  in_place ? unused : output, in_place, reduction};
+  return (call_t){.collective = collective,
+                  .root = root,
+                  .op = op,
+                  .input = input,
+                  .output = in_place ? unused : output,
+                  .in_place = in_place};
 }
+
+/* Tutti has no scans. They are only staged, and then handed back. An exscan writes nothing on rank
+ * 0, so the output is read too. */
+static call_t prefix(ompi_op_t* op, buffer_t input, buffer_t output) {
+  output.is_read = true;
+  return fold(TUTTI_ALLREDUCE, 0, op, input, output);
+}
+
+/* Open MPI makes communicators and windows by collectives of its own, in no fixed order with the
+ * program's. Its interface does not tell them apart, but the program's come straight from their
+ * bindings. */
+#define RUN(name, call, request)                                                     \
+  module_t* const module = (module_t*)base;                                          \
+  call_t described = call;                                                           \
+  described.module = module;                                                         \
+  described.kind = KIND_##name;                                                      \
+  described.is_internal = kind_bound_at(__builtin_return_address(0)) != KIND_##name; \
+  (void)comm;                                                                        \
+  return run_call(&described, request)
 
 /* Defines the blocking and the non-blocking form. `call` may use `module`. */
 #define COLLECTIVE(name, call, ...)                                                      \
   static int name(__VA_ARGS__ ompi_communicator_t* comm, mca_coll_base_module_t* base) { \
-    module_t* const module = (module_t*)base;                                            \
-    call_t described = call;                                                             \
-    (void)comm;                                                                          \
-    return run_call(&described, NULL);                                                   \
+    RUN(name, call, NULL);                                                               \
   }                                                                                      \
   static int i##name(__VA_ARGS__ ompi_communicator_t* comm, ompi_request_t** request,    \
                      mca_coll_base_module_t* base) {                                     \
-    module_t* const module = (module_t*)base;                                            \
-    call_t described = call;                                                             \
-    (void)comm;                                                                          \
-    return run_call(&described, request);                                                \
+    RUN(name, call, request);                                                            \
   }
 
 #define AT_ROOT(buffer) (rank_in(module) == root ? (buffer) : unused)
@@ -83,47 +92,45 @@ static call_t fold(module_t* module, reduction_t reduction, int root, ompi_op_t*
 #define EVEN(side) even(module, side, side##_count, side##_type)
 #define UNEVEN(side) uneven(module, side, side##_counts, side##_places, side##_type)
 
-COLLECTIVE(allgather, move(module, TUTTI_ALLGATHER, 0, WHOLE(in), EVEN(out)), SEND RECEIVE)
-COLLECTIVE(allgatherv, move(module, TUTTI_ALLGATHERV, 0, WHOLE(in), UNEVEN(out)), SEND RECEIVE_V)
-COLLECTIVE(alltoall, move(module, TUTTI_ALLTOALL, 0, EVEN(in), EVEN(out)), SEND RECEIVE)
-COLLECTIVE(alltoallv, move(module, TUTTI_ALLTOALLV, 0, UNEVEN(in), UNEVEN(out)), SEND_V RECEIVE_V)
-COLLECTIVE(barrier, move(module, TUTTI_BARRIER, 0, unused, unused), )
+COLLECTIVE(allgather, move(TUTTI_ALLGATHER, 0, WHOLE(in), EVEN(out)), SEND RECEIVE)
+COLLECTIVE(allgatherv, move(TUTTI_ALLGATHERV, 0, WHOLE(in), UNEVEN(out)), SEND RECEIVE_V)
+COLLECTIVE(alltoall, move(TUTTI_ALLTOALL, 0, EVEN(in), EVEN(out)), SEND RECEIVE)
+COLLECTIVE(alltoallv, move(TUTTI_ALLTOALLV, 0, UNEVEN(in), UNEVEN(out)), SEND_V RECEIVE_V)
+COLLECTIVE(barrier, move(TUTTI_BARRIER, 0, unused, unused), )
 COLLECTIVE(bcast,
            rank_in(module) == root
-               ? move(module, TUTTI_BCAST, root, WHOLE(out), whole(MPI_IN_PLACE, 0, NULL))
-               : move(module, TUTTI_BCAST, root, unused, WHOLE(out)),
+               ? move(TUTTI_BCAST, root, WHOLE(out), whole(MPI_IN_PLACE, 0, NULL))
+               : move(TUTTI_BCAST, root, unused, WHOLE(out)),
            RECEIVE int root,)
-COLLECTIVE(gather, move(module, TUTTI_GATHER, root, WHOLE(in), AT_ROOT(EVEN(out))),
+COLLECTIVE(gather, move(TUTTI_GATHER, root, WHOLE(in), AT_ROOT(EVEN(out))),
            SEND RECEIVE int root,)
-COLLECTIVE(gatherv, move(module, TUTTI_GATHERV, root, WHOLE(in), AT_ROOT(UNEVEN(out))),
+COLLECTIVE(gatherv, move(TUTTI_GATHERV, root, WHOLE(in), AT_ROOT(UNEVEN(out))),
            SEND RECEIVE_V int root,)
-COLLECTIVE(scatter, move(module, TUTTI_SCATTER, root, AT_ROOT(EVEN(in)), WHOLE(out)),
+COLLECTIVE(scatter, move(TUTTI_SCATTER, root, AT_ROOT(EVEN(in)), WHOLE(out)),
            SEND RECEIVE int root,)
-COLLECTIVE(scatterv, move(module, TUTTI_SCATTERV, root, AT_ROOT(UNEVEN(in)), WHOLE(out)),
+COLLECTIVE(scatterv, move(TUTTI_SCATTERV, root, AT_ROOT(UNEVEN(in)), WHOLE(out)),
            SEND_V RECEIVE int root,)
 
 COLLECTIVE(allreduce,
-           fold(module, ALLREDUCE, 0, op, whole(in, out_count, out_type), WHOLE(out)),
+           fold(TUTTI_ALLREDUCE, 0, op, whole(in, out_count, out_type), WHOLE(out)),
            const void* in, RECEIVE ompi_op_t* op,)
 COLLECTIVE(reduce,
-           fold(module, REDUCE, root, op, whole(in, out_count, out_type), AT_ROOT(WHOLE(out))),
+           fold(TUTTI_REDUCE, root, op, whole(in, out_count, out_type), AT_ROOT(WHOLE(out))),
            const void* in, RECEIVE ompi_op_t* op, int root,)
 COLLECTIVE(reduce_scatter_block,
-           fold(module, REDUCE_SCATTER_BLOCK, 0, op, even(module, in, out_count, out_type), WHOLE(out)),
+           fold(TUTTI_REDUCE_SCATTER, 0, op, even(module, in, out_count, out_type), WHOLE(out)),
            const void* in, RECEIVE ompi_op_t* op,)
 COLLECTIVE(reduce_scatter,
-           fold(module, REDUCE_SCATTER, 0, op, uneven(module, in, counts, NULL, type),
+           fold(TUTTI_REDUCE_SCATTERV, 0, op, uneven(module, in, counts, NULL, type),
                 whole(out, counts[rank_in(module)], type)),
            const void* in, void* out, const int* counts, type_t type, ompi_op_t* op,)
-COLLECTIVE(scan, fold(module, SCAN, 0, op, whole(in, out_count, out_type), WHOLE(out)),
+COLLECTIVE(scan, prefix(op, whole(in, out_count, out_type), WHOLE(out)),
            const void* in, RECEIVE ompi_op_t* op,)
-COLLECTIVE(exscan, fold(module, EXSCAN, 0, op, whole(in, out_count, out_type), WHOLE(out)),
+COLLECTIVE(exscan, prefix(op, whole(in, out_count, out_type), WHOLE(out)),
            const void* in, RECEIVE ompi_op_t* op,)
 
 void offer_collectives(mca_coll_base_module_t* module) {
 #define OFFER(name) module->coll_##name = name; module->coll_i##name = i##name;
-  OFFER(allgather) OFFER(allgatherv) OFFER(allreduce) OFFER(alltoall) OFFER(alltoallv)
-  OFFER(barrier) OFFER(bcast) OFFER(gather) OFFER(gatherv) OFFER(reduce) OFFER(reduce_scatter)
-  OFFER(reduce_scatter_block) OFFER(scatter) OFFER(scatterv) OFFER(scan) OFFER(exscan)
+  FOR_EACH_COLLECTIVE(OFFER)
 }
 /* clang-format on */

@@ -3,93 +3,61 @@
 /**/
 #include <inttypes.h>
 #include <ompi/mca/coll/base/coll_base_util.h>
-#include <ompi/runtime/mpiruntime.h>
-#include <opal/runtime/opal_progress.h>
+#include <ompi/runtime/params.h>
 #include <stdio.h>
+#include <strings.h>
 
-#include "call.h"
-
-/* Most waits are shorter than so many polls, and more than one turn of Open MPI's progress would
- * only slow them. */
-enum { QUIET_POLLS = 64 };
+#include "request.h"
 
 static int enable = 0;
 static int priority = 100;
-
-/* clang-format off */
-#define FOR_EACH_REDUCTION(X)                                                        \
-  X(allreduce) X(reduce) X(reduce_scatter) X(reduce_scatter_block) X(scan) X(exscan) \
-  X(iallreduce) X(ireduce) X(ireduce_scatter) X(ireduce_scatter_block) X(iscan) X(iexscan)
-/* clang-format on */
-
-static void keep_open_mpi_moving(void* context) {
-  lazy_team_t* lazy = context;
-  if (!lazy->is_ending) advance_bootstrap(&lazy->bootstrap);
-  const bool is_quiet = lazy->polls > 0 && lazy->polls < QUIET_POLLS;
-  if (lazy->polls < QUIET_POLLS) ++lazy->polls;
-  const bool is_finalizing =
-      lazy->is_ending && ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
-  if (!is_quiet && !is_finalizing) opal_progress();
-}
-
-tutti_status_t make_team(module_t* module, lazy_team_t* lazy) {
-  char name[MPI_MAX_OBJECT_NAME + 32];
-  snprintf(name, sizeof name, "%s%s", name_of(module->comm),
-           lazy == &module->blocking ? "" : ", non-blocking");
-  tutti_team_options_t options = tutti_team_defaults();
-  options.flags = TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
-  options.bootstrap = bootstrap_over(&lazy->bootstrap);
-  options.rank = ompi_comm_rank(module->comm);
-  options.size = ompi_comm_size(module->comm);
-  options.name = name;
-  options.progress = keep_open_mpi_moving;
-  options.progress_context = lazy;
-  tutti_request_t* formed = NULL;
-  const tutti_status_t status = tutti_team_create_async(&options, &lazy->team, &formed);
-  tutti_request_free(formed);
-  return status;
-}
+static int min_ranks = 2;
+static int team_after = 256;
+static int max_teams = 64;
+static char* collectives = "all";
 
 static void construct_module(module_t* module) {
   memset((char*)module + sizeof module->super, 0, sizeof *module - sizeof module->super);
 }
 
 static void report_handed_back(const module_t* module) {
-  static const char* const names[] = {
-      "allreduce", "reduce", "reduce_scatter", "reduce_scatter_block", "scan", "exscan"};
   if (module->name[0] == '\0' || !tutti_statistics_wanted()) return;
-  for (int each = 0; each < REDUCTIONS; ++each) {
+  for (int each = 0; each < KINDS; ++each) {
     if (module->handed_back[each] == 0) continue;
     fprintf(stderr, "tutti: \"%s\" handed back to Open MPI: %s, %" PRIu64 " calls\n", module->name,
-            names[each], module->handed_back[each]);
+            name_of_kind(each), module->handed_back[each]);
   }
 }
 
 static void destruct_module(module_t* module) {
-  module->blocking.is_ending = module->nonblocking.is_ending = true;
-  tutti_team_destroy(module->blocking.team);
-  tutti_team_destroy(module->nonblocking.team);
+  if (!module->comm) return; /* it was never enabled */
+  end_team(&module->blocking);
+  end_team(&module->nonblocking);
   report_handed_back(module);
-#define RELEASE(name) \
-  if (module->previous.coll_##name##_module) OBJ_RELEASE(module->previous.coll_##name##_module);
-  FOR_EACH_REDUCTION(RELEASE)
+#define RELEASE(name)                                 \
+  OBJ_RELEASE(module->previous.coll_##name##_module); \
+  OBJ_RELEASE(module->previous.coll_i##name##_module);
+  FOR_EACH_COLLECTIVE(RELEASE)
 }
 
 static OBJ_CLASS_INSTANCE(module_t, mca_coll_base_module_t, construct_module, destruct_module);
 
 static int enable_module(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
   module_t* module = (module_t*)base;
-#define REQUIRE(name) \
-  if (!comm->c_coll->coll_##name##_module) return OMPI_ERR_NOT_FOUND;
-  FOR_EACH_REDUCTION(REQUIRE)
+#define REQUIRE(name)                                                              \
+  if (!comm->c_coll->coll_##name##_module || !comm->c_coll->coll_i##name##_module) \
+    return OMPI_ERR_NOT_FOUND;
+  FOR_EACH_COLLECTIVE(REQUIRE)
   module->previous = *comm->c_coll;
-#define RETAIN(name) OBJ_RETAIN(module->previous.coll_##name##_module);
-  FOR_EACH_REDUCTION(RETAIN)
+#define RETAIN(name)                                 \
+  OBJ_RETAIN(module->previous.coll_##name##_module); \
+  OBJ_RETAIN(module->previous.coll_i##name##_module);
+  FOR_EACH_COLLECTIVE(RETAIN)
 
-  const int tag = ompi_coll_base_nbc_reserve_tags(comm, 2);
+  const int tag = ompi_coll_base_nbc_reserve_tags(comm, 2 * TAGS_OF_A_TEAM);
   module->comm = comm;
-  module->blocking.bootstrap = (bootstrap_t){.comm = comm, .tag = tag};
-  module->nonblocking.bootstrap = (bootstrap_t){.comm = comm, .tag = tag - 1};
+  module->blocking = unmade_team(comm, tag);
+  module->nonblocking = unmade_team(comm, tag - TAGS_OF_A_TEAM);
   return OMPI_SUCCESS;
 }
 
@@ -108,11 +76,62 @@ static bool fits_this_open_mpi(void) {
   return false;
 }
 
+/* A revoke would end no wait in Tutti. */
+static bool tolerates_faults(void) {
+#if defined(OPAL_ENABLE_FT_MPI) && OPAL_ENABLE_FT_MPI
+  return ompi_ftmpi_enabled;
+#else
+  return false;
+#endif
+}
+
+static unsigned kinds_named(const char* word, size_t length) {
+  if (length == strlen("all") && strncasecmp(word, "all", length) == 0) return ~0U;
+  const kind_t kind = kind_named(word, length);
+  return kind == KINDS ? 0 : 1U << kind;
+}
+
+/* As Open MPI's own lists, one that begins with ^ names those to leave out. */
+static bool read_collectives(unsigned* served) {
+  static const char separators[] = ", \t\r\n";
+  const char* word = collectives ? collectives + strspn(collectives, separators) : "";
+  const bool excludes = *word == '^';
+  unsigned named = 0;
+  for (word += excludes ? 1 : 0; *(word += strspn(word, separators)) != '\0';) {
+    const size_t length = strcspn(word, separators);
+    if (kinds_named(word, length) == 0) {
+      fprintf(stderr,
+              "tutti: error: coll_tutti_collectives: \"%.*s\" is no collective such as "
+              "\"allreduce\", so the component stays off\n",
+              (int)length, word);
+      enable = 0;
+      return false;
+    }
+    named |= kinds_named(word, length);
+    word += length;
+  }
+  *served = (excludes ? ~named : named) & ~(1U << KIND_scan | 1U << KIND_exscan);
+  return true;
+}
+
+/* An intercommunicator's collectives run on a hidden communicator of its local group. Some ranks
+ * get there by a tail call, and would take those for the program's own. */
+static void serve_nothing_on(const ompi_communicator_t* hidden) {
+  mca_coll_base_module_t* const base =
+      hidden && hidden->c_coll ? hidden->c_coll->coll_barrier_module : NULL;
+  if (base && base->super.obj_class == OBJ_CLASS(module_t)) ((module_t*)base)->policy.served = 0;
+}
+
 static mca_coll_base_module_t* query_communicator(ompi_communicator_t* comm, int* offered) {
-  if (!enable || !fits_this_open_mpi()) return NULL;
-  if (OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) > TUTTI_MOST_RANKS) return NULL;
+  unsigned served = 0;
+  if (!enable || tolerates_faults() || !fits_this_open_mpi() || !read_collectives(&served))
+    return NULL;
+  if (OMPI_COMM_IS_INTER(comm)) serve_nothing_on(comm->c_local_comm);
+  const int size = ompi_comm_size(comm);
+  if (OMPI_COMM_IS_INTER(comm) || size > TUTTI_MOST_RANKS) return NULL;
   module_t* module = OBJ_NEW(module_t);
   if (!module) return NULL;
+  module->policy = (policy_t){size >= min_ranks ? served : 0, team_after, max_teams};
   module->super.coll_module_enable = enable_module;
   offer_collectives(&module->super);
   *offered = priority;
@@ -159,5 +178,16 @@ static void register_number(const char* name, const char* help, int* value) {
 static int register_parameters(void) {
   register_number("enable", "Run collectives in Tutti (1) or not (0)", &enable);
   register_number("priority", "Priority among the coll components", &priority);
+  mca_base_component_var_register(
+      &mca_coll_tutti_component.collm_version, "collectives",
+      "Those that Tutti runs, as allgather,allreduce; ^bcast is all but that one",
+      MCA_BASE_VAR_TYPE_STRING, NULL, 0, MCA_BASE_VAR_FLAG_SETTABLE, OPAL_INFO_LVL_1,
+      MCA_BASE_VAR_SCOPE_ALL_EQ, (void*)&collectives);
+  register_number("min_ranks", "The smallest communicator that gets a team", &min_ranks);
+  register_number("team_after",
+                  "Short blocking calls on host memory that Open MPI runs before a communicator "
+                  "gets a team",
+                  &team_after);
+  register_number("max_teams", "The most teams in a process; Open MPI serves the rest", &max_teams);
   return OMPI_SUCCESS;
 }

@@ -8,49 +8,34 @@
 #include <ompi/mca/coll/coll.h>
 #include <tutti/tutti.h>
 
-#include "bootstrap.h"
+#include "kinds.h"
+#include "team.h"
 
-/* The collectives that can be handed back. */
-typedef enum {
-  ALLREDUCE,
-  REDUCE,
-  REDUCE_SCATTER,
-  REDUCE_SCATTER_BLOCK,
-  SCAN,
-  EXSCAN,
-  REDUCTIONS
-} reduction_t;
-
-/* A team that is made at its first call. */
+/* The MCA parameters, as they were when a communicator was made. */
 typedef struct {
-  tutti_team_t* team;
-  bootstrap_t bootstrap;
-  int polls; /* in the current blocking call */
-  unsigned calls;
-  bool is_ending;
-} lazy_team_t;
+  unsigned served; /* a bit for each kind_t that may run in Tutti */
+  int team_after;
+  int max_teams;
+} policy_t;
 
 typedef struct {
   mca_coll_base_module_t super;
   ompi_communicator_t* comm;
+  policy_t policy;
   char name[MPI_MAX_OBJECT_NAME]; /* on rank 0, once a call has been handed back */
 
-  /* Open MPI starts non-blocking collectives of its own from its progress engine, in no fixed order
-   * with the program's blocking ones. So each form has a team. */
+  /* Each form of call has a team, so that only one thread at a time drives a team's set-up. */
   lazy_team_t blocking;
   lazy_team_t nonblocking;
+  int calls_before_team; /* blocking ones */
+  /* Non-blocking calls that have had to wait for their team, and those of them that have started.
+   * The second is written by whichever thread makes progress. */
+  unsigned deferred;
+  unsigned resumed;
 
-  mca_coll_base_comm_coll_t previous; /* its reductions are retained */
-  uint64_t handed_back[REDUCTIONS];
+  mca_coll_base_comm_coll_t previous; /* its modules are retained */
+  uint64_t handed_back[KINDS];
 } module_t;
-
-static inline const char* name_of(const ompi_communicator_t* comm) {
-  return (comm->c_flags & OMPI_COMM_NAMEISSET) != 0 && comm->c_name[0] != '\0' ? comm->c_name
-                                                                               : "communicator";
-}
-
-/* Never waits for a peer. */
-tutti_status_t make_team(module_t* module, lazy_team_t* lazy);
 
 /* Fills in the module's functions. */
 void offer_collectives(mca_coll_base_module_t* module);

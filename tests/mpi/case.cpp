@@ -14,9 +14,13 @@ void MpiCase::expect_statistics(const std::vector<std::string>& patterns) {
   testing::internal::CaptureStderr();
   MPI_Comm_free(&comm);
   const std::string printed = testing::internal::GetCapturedStderr();
-  for (const std::string& each : patterns) {
-    if (rank == 0) EXPECT_THAT(printed, testing::ContainsRegex(each));
+  if (rank != 0 || patterns.empty()) return;
+  if (size == 1 || std::getenv("OMPI_MCA_coll_tutti_max_teams")) {
+    EXPECT_THAT(printed, testing::HasSubstr("handed back to Open MPI"));
+    EXPECT_THAT(printed, testing::Not(testing::HasSubstr("tutti: team")));
+    return;
   }
+  for (const std::string& each : patterns) EXPECT_THAT(printed, testing::ContainsRegex(each));
 }
 
 void MpiCase::TearDown() {

@@ -24,7 +24,8 @@ class MpiCase : public testing::Test {
   void SetUp() override;
   void TearDown() override;
 
-  // Frees the communicator, and checks what rank 0 then prints.
+  // Frees the communicator, and checks what rank 0 then prints. Where there can be no team, that
+  // is only what was handed back.
   void expect_statistics(const std::vector<std::string>& patterns);
 
   MPI_Comm comm = MPI_COMM_NULL;
@@ -67,6 +68,13 @@ int in_form(bool blocks, Blocking blocking, Started started, Arguments... argume
   MPI_Request request = MPI_REQUEST_NULL;
   const int error = started(arguments..., &request);
   return error == MPI_SUCCESS ? MPI_Wait(&request, MPI_STATUS_IGNORE) : error;
+}
+
+inline int sum_of_ones(MPI_Comm comm, bool blocks = true, int count = 1) {
+  std::vector<int> sums(count, 1);
+  const int error = in_form(blocks, MPI_Allreduce, MPI_Iallreduce, MPI_IN_PLACE, sums.data(), count,
+                            MPI_INT, MPI_SUM, comm);
+  return error == MPI_SUCCESS ? sums.back() : -1;
 }
 
 inline void for_each_form_and_memory(const std::function<void(bool blocks, Memory&)>& body) {

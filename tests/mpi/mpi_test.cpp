@@ -18,6 +18,15 @@ TEST(Mpi, ResultsAreRightOnThreeRanks) { expect_cases_to_pass("mpi_cases", 3, "R
 TEST(Mpi, ResultsAreRightOnFourRanks) { expect_cases_to_pass("mpi_cases", 4, "Results.*"); }
 TEST(Mpi, ItsRulesHold) { expect_cases_to_pass("mpi_cases", 3, "Rules.*"); }
 
+// The component stages the model's device buffers for Open MPI.
+TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
+  expect_cases_to_pass("mpi_cases", 3, "Results.*", {{"OMPI_MCA_coll_tutti_max_teams", "0"}});
+}
+TEST(Mpi, ItIsSafeForASiteWithItsDefaults) {
+  expect_cases_to_pass("mpi_cases", 3, "Site.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
+}
+
 class OtherPrograms : public testing::Test {
  protected:
   void SetUp() override {
@@ -58,12 +67,36 @@ TEST_F(OtherPrograms, Mpi4pyRunsInTuttiOnlyWhenThatIsEnabled) {
   EXPECT_THAT(disabled.err, testing::Not(HasSubstr("tutti: team")));
 }
 
-TEST_F(OtherPrograms, ABadSettingEndsTheJobWithItsSentence) {
+TEST_F(OtherPrograms, OpenMpiRunsWhatASettingLeavesTuttiNoWayTo) {
   if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
-  const Outcome outcome = mpirun(3, {kPython, "-c", kPythonProgram}, {{"TUTTI_TLS", "shn"}});
-  EXPECT_THAT(outcome.err, ContainsRegex("TUTTI_TLS.*shn"));
-  // Open MPI goes on without a UCC that does not start.
-  EXPECT_EQ(outcome.status == 0, through_drop_in());
+  for (const auto& [name, value] :
+       {std::pair("TUTTI_TLS", "shn"), {"UCC_TLS", "cuda,nccl"}, {"UCC_CL_BASIC_TLS", "sharp"}}) {
+    const Outcome outcome = mpirun(3, {kPython, "-c", kPythonProgram}, {{name, value}});
+    EXPECT_EQ(outcome.status, 0) << name << outcome.err;
+    EXPECT_THAT(outcome.err, HasSubstr(name));
+    if (through_drop_in()) break;  // Open MPI goes on without a UCC that does not start
+    const size_t line = outcome.err.find("Open MPI takes over");
+    EXPECT_TRUE(line != std::string::npos && line == outcome.err.rfind("Open MPI takes over"))
+        << outcome.err;
+    if (name[0] == 'U') EXPECT_THAT(outcome.err, testing::Not(HasSubstr("error")));
+  }
+}
+
+TEST_F(OtherPrograms, ParametersChooseTheCollectivesAndTheCommunicators) {
+  if (through_drop_in()) GTEST_SKIP() << "they are the component's";
+  if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
+  const auto printed = [](const std::string& parameter, const char* value) {
+    const Outcome outcome =
+        mpirun(3, {kPython, "-c", kPythonProgram}, {{"OMPI_MCA_coll_tutti_" + parameter, value}});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.err;
+  };
+  EXPECT_THAT(printed("collectives", " ^ BCast, allgatherv"),
+              testing::AllOf(HasSubstr("Open MPI: bcast"), HasSubstr("Open MPI: allgatherv"),
+                             ContainsRegex("allreduce +shm/")));
+  EXPECT_THAT(printed("collectives", "allreduce,brodcast"),
+              HasSubstr("\"brodcast\" is no collective"));
+  EXPECT_THAT(printed("min_ranks", "4"), testing::Not(HasSubstr("tutti: team")));
 }
 
 // Open MPI's coll/ucc ignores the status of a request, so there only an abort keeps it from that.

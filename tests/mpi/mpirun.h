@@ -45,6 +45,7 @@ inline Outcome mpirun(int ranks, const std::vector<std::string>& program,
       "-np",    std::to_string(ranks)};
   changes.merge(Environment{{"TUTTI_STATS", "1"},
                             {"ASAN_OPTIONS", "detect_leaks=0"},
+                            {"OMPI_MCA_coll_tutti_team_after", "0"},
                             {"OMPI_MCA_pml", "ob1"},
                             {"OMPI_MCA_btl", "self,vader"},
                             {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
@@ -64,8 +65,10 @@ inline Outcome mpirun(int ranks, const std::vector<std::string>& program,
   return Process(command, changes).wait(std::chrono::seconds(200));
 }
 
-inline void expect_cases_to_pass(const char* program, int ranks, const std::string& filter) {
-  const Outcome outcome = mpirun(ranks, {tool_path(program), "--gtest_filter=" + filter});
+inline void expect_cases_to_pass(const char* program, int ranks, const std::string& filter,
+                                 Environment changes = {}) {
+  const Outcome outcome =
+      mpirun(ranks, {tool_path(program), "--gtest_filter=" + filter}, std::move(changes));
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   EXPECT_THAT(outcome.out, testing::HasSubstr("[       OK ]"));
 }

@@ -11,11 +11,6 @@ namespace {
 
 using Rules = MpiCase;
 
-int sum_of_ones(MPI_Comm comm) {
-  int sum = 1;
-  return MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS ? sum : -1;
-}
-
 // Rank 1 comes to the collective only once rank 0, which is in it, has taken its message.
 TEST_F(Rules, MessagesMoveWhileACollectiveWaits) {
   std::vector<char> data(4'000'000);
@@ -134,6 +129,7 @@ TEST_F(Rules, ACommunicatorThatRunsNoCollectiveHoldsNoDescriptor) {
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   };
+  EXPECT_EQ(sum_of_ones(comm), size);
   std::vector<MPI_Comm> comms(100);
   MPI_Comm_dup(comm, comms.data());
   const auto before = descriptors();
@@ -154,6 +150,12 @@ TEST_F(Rules, HalvesAndTheIntercommunicatorBetweenThemWork) {
   int others = 0;
   ASSERT_MPI(MPI_Allreduce(&one, &others, 1, MPI_INT, MPI_SUM, between));
   EXPECT_EQ(others, rank % 2 == 0 ? size - evens : evens);
+  // From the odd half's first rank, which is the last of them in `comm`.
+  const std::vector sevens(size, 7);
+  const int root = rank % 2 == 0 ? 0 : rank >= size - 2 ? MPI_ROOT : MPI_PROC_NULL;
+  ASSERT_MPI(MPI_Scatter(sevens.data(), 1, MPI_INT, &others, 1, MPI_INT, root, between));
+  EXPECT_EQ(others, rank % 2 == 0 ? 7 : evens);
+  EXPECT_EQ(sum_of_ones(comm), size);
   MPI_Comm_free(&between);
   MPI_Comm_free(&half);
 }
@@ -187,10 +189,27 @@ TEST_F(Rules, ACallThatOneRankIsRefusedFailsTheOthers) {
   NEEDS_THE_COMPONENT();
   EXPECT_EQ(sum_of_ones(comm), size);
   MPI_Barrier(MPI_COMM_WORLD);
-  std::vector<int> data(4);
-  EXPECT_EQ(MPI_Allreduce(data.data(), &data[rank == 0 ? 1 : 2], 2, MPI_INT, MPI_SUM, comm),
+  std::vector<int> data(2 + size);
+  EXPECT_EQ(MPI_Allgather(data.data(), rank == 0 ? 2 : 1, MPI_INT, &data[2], 1, MPI_INT, comm),
             rank == 0 ? MPI_ERR_ARG : MPI_ERR_OTHER);
   MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(Rules, BuffersAndBlocksThatOverlapGiveOpenMpisResult) {
+  NEEDS_THE_COMPONENT();
+  for_each_form_and_memory([&](bool blocks, Memory& memory) {
+    const Ints aliased(memory, std::vector(size, 10 + rank));
+    ASSERT_MPI(in_form(blocks, MPI_Allgather, MPI_Iallgather, aliased.data(), 1, MPI_INT,
+                       aliased.data(), 1, MPI_INT, comm));
+    EXPECT_EQ(aliased.values(), ints(size, [](int i) { return 10 + i; }));
+
+    const Ints seven(memory, {7});
+    const std::vector counts(size, 1);
+    const std::vector places(size, 1);
+    ASSERT_MPI(in_form(blocks, MPI_Allgatherv, MPI_Iallgatherv, seven.data(), 1, MPI_INT,
+                       aliased.data(), counts.data(), places.data(), MPI_INT, comm));
+    EXPECT_EQ(aliased.values(3), (std::vector{10, 7, 12}));
+  });
 }
 
 TEST_F(Rules, ADeadlineThatTheUserSetsHolds) {

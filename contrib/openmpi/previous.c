@@ -1,0 +1,96 @@
+#include "previous.h"
+
+#include <stdio.h>
+
+/* Open MPI 4.1 compares these two with the wrong sign, where Tutti would not have. */
+static ompi_datatype_t* operand_type(const call_t* call) {
+  ompi_datatype_t* const type = call->input.type;
+  if (call->op != MPI_MIN && call->op != MPI_MAX) return type;
+  if (type == MPI_UNSIGNED_LONG && sizeof(long) == sizeof(uint64_t)) return MPI_UINT64_T;
+  return type == MPI_OFFSET ? MPI_INT64_T : type;
+}
+
+static int call_previous(const call_t* call, void* in, void* out, ompi_request_t** request) {
+  const mca_coll_base_comm_coll_t* previous = &call->module->previous;
+  const buffer_t* input = &call->input;
+  const buffer_t* output = &call->output;
+  ompi_communicator_t* comm = call->module->comm;
+#define PREVIOUS(name, ...)                                                  \
+  case KIND_##name:                                                          \
+    return request ? previous->coll_i##name(__VA_ARGS__ comm, request,       \
+                                            previous->coll_i##name##_module) \
+                   : previous->coll_##name(__VA_ARGS__ comm, previous->coll_##name##_module)
+#define SEND in, input->count, input->type,
+#define SEND_V in, input->counts, input->displacements, input->type,
+#define RECEIVE out, output->count, output->type,
+#define RECEIVE_V out, output->counts, output->displacements, output->type,
+#define REDUCE in, out, input->count, operand_type(call), call->op,
+  const buffer_t* only = input->blocks > 0 ? input : output;
+  /* clang-format off */
+  switch (call->kind) {
+    PREVIOUS(allgather, SEND RECEIVE);
+    PREVIOUS(allgatherv, SEND RECEIVE_V);
+    PREVIOUS(alltoall, SEND RECEIVE);
+    PREVIOUS(alltoallv, SEND_V RECEIVE_V);
+    PREVIOUS(barrier, );
+    PREVIOUS(bcast, only == input ? in : out, only->count, only->type, call->root,);
+    PREVIOUS(gather, SEND RECEIVE call->root,);
+    PREVIOUS(gatherv, SEND RECEIVE_V call->root,);
+    PREVIOUS(scatter, SEND RECEIVE call->root,);
+    PREVIOUS(scatterv, SEND_V RECEIVE call->root,);
+    PREVIOUS(allreduce, REDUCE);
+    PREVIOUS(reduce, REDUCE call->root,);
+    PREVIOUS(reduce_scatter, in, out, input->counts, operand_type(call), call->op,);
+    PREVIOUS(reduce_scatter_block, REDUCE);
+    PREVIOUS(scan, REDUCE);
+    PREVIOUS(exscan, REDUCE);
+    default: return MPI_ERR_INTERN;
+  }
+  /* clang-format on */
+}
+
+/* Where han gives up on a communicator, it mends the slots that it owns and calls what is in them.
+ * If that were still Tutti, the call would come back for ever. */
+static int call_previous_in_its_slot(const call_t* call, void* in, void* out) {
+  mca_coll_base_comm_coll_t* const slots = call->module->comm->c_coll;
+  const mca_coll_base_comm_coll_t* const previous = &call->module->previous;
+#define IN_SLOT(name)                                                       \
+  case KIND_##name: {                                                       \
+    const mca_coll_base_module_##name##_fn_t ours = slots->coll_##name;     \
+    mca_coll_base_module_t* const our_module = slots->coll_##name##_module; \
+    slots->coll_##name = previous->coll_##name;                             \
+    slots->coll_##name##_module = previous->coll_##name##_module;           \
+    OBJ_RETAIN(slots->coll_##name##_module);                                \
+    const int error = call_previous(call, in, out, NULL);                   \
+    OBJ_RELEASE(slots->coll_##name##_module);                               \
+    slots->coll_##name = ours;                                              \
+    slots->coll_##name##_module = our_module;                               \
+    return error;                                                           \
+  }
+  switch (call->kind) {
+    FOR_EACH_COLLECTIVE(IN_SLOT)
+    default: return MPI_ERR_INTERN;
+  }
+}
+
+static void count(module_t* module, kind_t kind) {
+  ++module->handed_back[kind];
+  if (module->name[0] == '\0' && ompi_comm_rank(module->comm) == 0)
+    snprintf(module->name, sizeof module->name, "%s", name_of(module->comm));
+}
+
+int hand_back(call_t* call, ompi_request_t** request) {
+  if (!call->is_internal) count(call->module, call->kind);
+  void* in = NULL;
+  void* out = NULL;
+  int error = shadow_buffer(&call->input, &in);
+  if (error == MPI_SUCCESS) error = shadow_buffer(&call->output, &out);
+  if (error != MPI_SUCCESS) return error;
+  if (call->in_place && call->op) {
+    out = in;
+    in = MPI_IN_PLACE;
+  } else if (call->in_place) {
+    *(call->input.blocks == 0 ? &in : &out) = MPI_IN_PLACE;
+  }
+  return request ? call_previous(call, in, out, request) : call_previous_in_its_slot(call, in, out);
+}

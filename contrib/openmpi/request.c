@@ -1,0 +1,147 @@
+#include "request.h"
+
+#include <ompi/mca/coll/base/coll_base_util.h>
+#include <opal/runtime/opal_progress.h>
+#include <pthread.h>
+
+#include "errors.h"
+
+/* The bindings write into the base's fields. */
+typedef struct request {
+  ompi_coll_base_nbc_request_t super;
+  call_t call;
+  started_t work;
+  bool is_deferred;
+  unsigned turn; /* among those that were */
+  struct request* next;
+} request_t;
+
+static OBJ_CLASS_INSTANCE(request_t, ompi_coll_base_nbc_request_t, NULL, NULL);
+
+typedef struct {
+  request_t* oldest;
+  request_t** end;
+} queue_t;
+
+/* A test may enter Open MPI's progress, which may start a call. So a start has its own mutex. */
+static pthread_mutex_t started_mutex = PTHREAD_MUTEX_INITIALIZER;
+static queue_t started = {NULL, &started.oldest};
+static pthread_mutex_t running_mutex = PTHREAD_MUTEX_INITIALIZER;
+static queue_t running = {NULL, &running.oldest};
+static int running_count = 0; /* in both; read without a mutex */
+static bool is_registered = false;
+
+/* False while it has to wait. */
+static bool resume(request_t* request) {
+  module_t* const module = request->call.module;
+  if (request->turn != module->resumed || !advance_team(&module->nonblocking)) return false;
+  request->is_deferred = false;
+  request->super.super.req_status.MPI_ERROR = start_call(&request->call, &request->work);
+  __atomic_store_n(&module->resumed, request->turn + 1, __ATOMIC_RELEASE);
+  return true;
+}
+
+static bool has_ended(request_t* request) {
+  if (request->is_deferred && !resume(request)) return false;
+  int* const error = &request->super.super.req_status.MPI_ERROR;
+  if (request->work.in_tutti) {
+    const tutti_status_t status = tutti_test(request->work.in_tutti);
+    if (status == TUTTI_IN_PROGRESS) return false;
+    *error = mpi_error(status);
+  } else if (request->work.handed_back) {
+    if (!REQUEST_COMPLETE(request->work.handed_back)) return false;
+    *error = request->work.handed_back->req_status.MPI_ERROR;
+  }
+  return true;
+}
+
+static void complete(request_t* request) {
+  int* const error = &request->super.super.req_status.MPI_ERROR;
+  *error = finish_call(&request->call, *error, request->work.in_tutti != NULL);
+  /* Open MPI 4.1 gives a collective's error to MPI_COMM_WORLD, and a message's to its communicator.
+   */
+  if (*error != MPI_SUCCESS) request->super.super.req_type = OMPI_REQUEST_PML;
+  tutti_request_free(request->work.in_tutti);
+  if (request->work.handed_back) ompi_request_free(&request->work.handed_back);
+  ompi_request_complete(&request->super.super, true);
+}
+
+/* A completion may start another call, so it runs outside the mutex. */
+static int progress(void) {
+  if (__atomic_load_n(&running_count, __ATOMIC_RELAXED) == 0) return 0;
+  if (pthread_mutex_trylock(&running_mutex) != 0) return 0;
+  pthread_mutex_lock(&started_mutex);
+  *running.end = started.oldest;
+  started = (queue_t){NULL, &started.oldest};
+  pthread_mutex_unlock(&started_mutex);
+  request_t* ended = NULL;
+  request_t** ended_end = &ended;
+  int count = 0;
+  for (running.end = &running.oldest; *running.end;) {
+    request_t* const each = *running.end;
+    if (has_ended(each)) {
+      *running.end = each->next;
+      *ended_end = each;
+      ended_end = &each->next;
+      ++count;
+    } else {
+      running.end = &each->next;
+    }
+  }
+  *ended_end = NULL;
+  __atomic_fetch_sub(&running_count, count, __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&running_mutex);
+  while (ended) {
+    request_t* const each = ended;
+    ended = each->next;
+    complete(each);
+  }
+  return count;
+}
+
+void stop_progress(void) {
+  if (is_registered) opal_progress_unregister(progress);
+  is_registered = false;
+}
+
+/* The program may free the communicator and the datatypes before the request. */
+static int free_request(ompi_request_t** handle) {
+  request_t* request = (request_t*)*handle;
+  if (!REQUEST_COMPLETE(*handle)) return MPI_ERR_REQUEST;
+  ompi_communicator_t* comm = request->call.module->comm;
+  if (request->call.input.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.input.type);
+  if (request->call.output.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.output.type);
+  OMPI_REQUEST_FINI(*handle);
+  OBJ_RELEASE(request);
+  OBJ_RELEASE(comm);
+  *handle = MPI_REQUEST_NULL;
+  return OMPI_SUCCESS;
+}
+
+ompi_request_t* watch(const call_t* call, const started_t* work) {
+  request_t* const request = OBJ_NEW(request_t);
+  ompi_request_t* const base = &request->super.super;
+  OMPI_REQUEST_INIT(base, false);
+  base->req_type = OMPI_REQUEST_COLL;
+  base->req_state = OMPI_REQUEST_ACTIVE;
+  base->req_status = ompi_status_empty;
+  base->req_mpi_object.comm = call->module->comm;
+  base->req_free = free_request;
+  request->call = *call;
+  request->work = work ? *work : (started_t){NULL, NULL};
+  request->is_deferred = !work;
+  if (!work) request->turn = call->module->deferred++;
+  request->next = NULL;
+  OBJ_RETAIN(call->module->comm);
+  if (call->input.blocks > 0) OMPI_DATATYPE_RETAIN(call->input.type);
+  if (call->output.blocks > 0) OMPI_DATATYPE_RETAIN(call->output.type);
+
+  pthread_mutex_lock(&started_mutex);
+  if (!is_registered) opal_progress_register(progress);
+  is_registered = true;
+  *started.end = request;
+  started.end = &request->next;
+  __atomic_fetch_add(&running_count, 1, __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&started_mutex);
+  return base;
+}

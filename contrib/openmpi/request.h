@@ -1,0 +1,11 @@
+/* Non-blocking calls as Open MPI's requests, which its progress engine moves. */
+#pragma once
+
+#include "call.h"
+
+/* With NULL for `work` the call is deferred: it starts once its team has a verdict, and those
+ * deferred before it have started. */
+ompi_request_t* watch(const call_t* call, const started_t* work);
+
+/* As the component closes. */
+void stop_progress(void);

@@ -1,0 +1,146 @@
+// With the component's defaults, programs that run on Open MPI alone still run. On three ranks.
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "tests/harness/environment.h"
+#include "tests/mpi/case.h"
+
+namespace tutti::test {
+namespace {
+
+class Site : public MpiCase {
+ protected:
+  static constexpr int kLong = 1 << 18;  // ints, which make a team at once
+
+  void SetUp() override {
+    NEEDS_THE_COMPONENT();
+    MpiCase::SetUp();
+  }
+  void TearDown() override {
+    if (HasFatalFailure()) MPI_Abort(MPI_COMM_WORLD, 1);
+    if (comm != MPI_COMM_NULL) expect_statistics({});
+  }
+
+  // Whether the communicator had a team, for rank 0. It is freed.
+  bool had_a_team(MPI_Comm& other) const {
+    testing::internal::CaptureStderr();
+    MPI_Comm_free(&other);
+    int found = testing::internal::GetCapturedStderr().find("tutti: team") != std::string::npos;
+    MPI_Bcast(&found, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    return found != 0;
+  }
+  MPI_Comm duplicate() const {
+    MPI_Comm other = MPI_COMM_NULL;
+    MPI_Comm_dup(comm, &other);
+    return other;
+  }
+};
+
+TEST_F(Site, ACommunicatorGetsATeamOnlyForManyCallsALongOneOrDeviceMemory) {
+  for (const int calls : {256, 257}) {
+    MPI_Comm other = duplicate();
+    for (int i = 0; i < calls; ++i) EXPECT_EQ(sum_of_ones(other), size);
+    EXPECT_EQ(had_a_team(other), calls > 256);
+  }
+  MPI_Comm other = duplicate();
+  EXPECT_EQ(sum_of_ones(other, true, kLong), size);
+  EXPECT_TRUE(had_a_team(other));
+
+  other = duplicate();
+  const Ints sum(rank == 1 ? device_memory() : host_memory(), {1});
+  ASSERT_MPI(MPI_Allreduce(MPI_IN_PLACE, sum.data(), 1, MPI_INT, MPI_SUM, other));
+  EXPECT_EQ(sum.values(), std::vector{size});
+  EXPECT_TRUE(had_a_team(other));
+}
+
+TEST_F(Site, OpenMpisOwnCallsAndSingleRanksMakeNoTeam) {
+  for (int i = 0; i < 300; ++i) {
+    MPI_Comm alone = MPI_COMM_NULL;
+    MPI_Comm_split(comm, rank, 0, &alone);
+    if (i == 0) {
+      EXPECT_EQ(sum_of_ones(alone, true, kLong), 1);
+      EXPECT_FALSE(had_a_team(alone));
+    } else {
+      MPI_Comm_free(&alone);
+    }
+  }
+  EXPECT_FALSE(had_a_team(comm));
+}
+
+TEST_F(Site, AMismatchInAFirstCallIsAnError) {
+  std::vector<int> data(2);
+  EXPECT_EQ(MPI_Allreduce(MPI_IN_PLACE, data.data(), rank == 1 ? 2 : 1, MPI_INT, MPI_SUM, comm),
+            MPI_ERR_NOT_SAME);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(Site, AllRanksReturnWhereOneIsRefusedItsFirstCall) {
+  std::vector<int> data((2 + size) * kLong);
+  EXPECT_EQ(MPI_Allgather(data.data(), rank == 0 ? 2 * kLong : kLong, MPI_INT, &data[2 * kLong],
+                          kLong, MPI_INT, comm),
+            rank == 0 ? MPI_ERR_ARG : MPI_ERR_OTHER);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(Site, OpenMpiServesTheCommunicatorsBeyondTheMostTeams) {
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit low{1024, before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &low);
+  std::vector<MPI_Comm> others(1100);
+  for (size_t i = 0; i < others.size(); ++i) {
+    others[i] = duplicate();
+    EXPECT_EQ(sum_of_ones(others[i], i % 2 == 0), size);
+  }
+  int teams = 0;
+  for (MPI_Comm& each : others) teams += had_a_team(each) ? 1 : 0;
+  EXPECT_THAT(teams, testing::AllOf(testing::Gt(60), testing::Le(64)));
+  setrlimit(RLIMIT_NOFILE, &before);
+}
+
+// Set-up takes descriptors at several steps, and each of those fails in turn.
+TEST_F(Site, OpenMpiServesACommunicatorWhereOneRankHasNoDescriptorLeft) {
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  for (int each = 0; each < 24; ++each) {
+    MPI_Comm other = duplicate();
+    std::vector<int> taken;
+    if (rank == each % size) {
+      const rlimit low{256, before.rlim_max};
+      setrlimit(RLIMIT_NOFILE, &low);
+      for (int next = 0; (next = fcntl(0, F_DUPFD, 0)) >= 0;) taken.push_back(next);
+      for (int i = 0; i < each / size; ++i, taken.pop_back()) close(taken.back());
+    }
+    EXPECT_EQ(sum_of_ones(other, each % 2 == 0, kLong), size) << each;
+    for (const int descriptor : taken) close(descriptor);
+    setrlimit(RLIMIT_NOFILE, &before);
+    if (const bool has_team = had_a_team(other); each < size) EXPECT_FALSE(has_team);
+  }
+}
+
+void add(void* input, void* sums, int* count, MPI_Datatype* /*type*/) {
+  for (int i = 0; i < *count; ++i) static_cast<int*>(sums)[i] += static_cast<int*>(input)[i];
+}
+
+// The ranks learn at different times that there is no team, and have started more or fewer by then.
+TEST_F(Site, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
+  MPI_Op op = MPI_OP_NULL;
+  MPI_Op_create(add, 1, &op);
+  const ScopedVariable transports("TUTTI_TLS", "self");
+  std::vector<int> sums = ints(40, [](int i) { return i; });
+  std::vector<MPI_Request> requests(sums.size());
+  for (int i = 0, done = 0; i < std::ssize(sums); ++i) {
+    ASSERT_MPI(MPI_Iallreduce(MPI_IN_PLACE, &sums[i], 1, MPI_INT, i % 2 == 0 ? MPI_SUM : op, comm,
+                              &requests[i]));
+    for (int turn = 0; turn < 20 * rank; ++turn)
+      MPI_Request_get_status(requests[0], &done, MPI_STATUS_IGNORE);
+    if (rank > 0) sleep_ms(1);
+  }
+  ASSERT_MPI(MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE));
+  EXPECT_EQ(sums, ints(40, [&](int i) { return i * size; }));
+  EXPECT_FALSE(had_a_team(comm));
+  MPI_Op_free(&op);
+}
+
+}  // namespace
+}  // namespace tutti::test
