@@ -72,6 +72,13 @@ Hosts::Hosts(int count) {
   }
 }
 
+// A connection that has yet to say goodbye would keep its namespace for as long as an outage may
+// last.
+Hosts::~Hosts() {
+  for (const Descriptor& space : spaces_)
+    run({"nsenter", "--net=" + path_of(space), "ss", "--kill", "--tcp"});
+}
+
 std::string Hosts::path(int host) const { return path_of(spaces_.at(host)); }
 
 // /sys has to be mounted anew to show the namespace's interfaces, which UCX looks for there.

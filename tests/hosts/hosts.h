@@ -14,6 +14,8 @@ namespace tutti::test {
 class Hosts {
  public:
   explicit Hosts(int count);
+  Hosts(Hosts&&) = delete;
+  ~Hosts();
 
   static std::string address(int host) { return "10.7.0." + std::to_string(host + 1); }
   // For nsenter.

@@ -38,7 +38,7 @@ Task attempt_start(const TeamView& team, int peer, const std::function<OobMessag
   const bool spans_hosts = peer == kSomePeer ? team.oob.hosts() > 1 : team.oob.is_remote(peer);
   for (int attempts = 1;; ++attempts) {
     co_await until(peer, [&] { return !spans_hosts || interface_works(team.info); });
-    outcome = attempt(start);
+    outcome = attempt(std::cref(start));
     if (!outcome.failed || !spans_hosts || (attempts > 1 && interface_works(team.info))) co_return;
   }
 }
