@@ -1,10 +1,12 @@
 #include "team.h"
 
+#include <dirent.h>
 #include <ompi/runtime/mpiruntime.h>
 #include <opal/runtime/opal_progress.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 /* Most waits are shorter than so many polls, and more than one turn of Open MPI's progress would
  * only slow them. */
@@ -41,11 +43,26 @@ static int begin_vote(lazy_team_t* lazy, team_state_t state, const char* why_not
   return status == TUTTI_OK ? MPI_SUCCESS : MPI_ERR_NO_MEM;
 }
 
+/* A team that forms on the last few could fail later, as UCX connects at a first call. And the
+ * program needs some too. */
+static bool has_descriptors_for(int ranks) {
+  struct rlimit limit;
+  DIR* const folder = getrlimit(RLIMIT_NOFILE, &limit) == 0 ? opendir("/proc/self/fd") : NULL;
+  if (!folder) return false;
+  rlim_t needed = 32 + (ranks < 128 ? ranks : 128);
+  for (const struct dirent* each = NULL; (each = readdir(folder));)
+    needed += strtoul(each->d_name, NULL, 10) < limit.rlim_cur ? 1 : 0;
+  closedir(folder);
+  return needed <= limit.rlim_cur;
+}
+
 /* Tutti's bootstrap sends nothing until all ranks have come this far. */
 static const char* create_team(lazy_team_t* lazy, const char* suffix, int max_teams) {
   if (__atomic_load_n(&live_teams, __ATOMIC_RELAXED) >= max_teams)
     return "this process has as many teams as coll_tutti_max_teams allows";
   ompi_communicator_t* const comm = lazy->bootstrap.comm;
+  if (!has_descriptors_for(ompi_comm_size(comm)))
+    return "this process has few file descriptors left; raise ulimit -n";
   char name[MPI_MAX_OBJECT_NAME + 32];
   snprintf(name, sizeof name, "%s%s", name_of(comm), suffix);
   tutti_team_options_t options = tutti_team_defaults();

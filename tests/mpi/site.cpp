@@ -98,23 +98,22 @@ TEST_F(Site, OpenMpiServesTheCommunicatorsBeyondTheMostTeams) {
   setrlimit(RLIMIT_NOFILE, &before);
 }
 
-// Set-up takes descriptors at several steps, and each of those fails in turn.
-TEST_F(Site, OpenMpiServesACommunicatorWhereOneRankHasNoDescriptorLeft) {
+TEST_F(Site, OpenMpiServesACommunicatorWhereOneRankHasFewDescriptorsLeft) {
   rlimit before{};
   getrlimit(RLIMIT_NOFILE, &before);
-  for (int each = 0; each < 24; ++each) {
+  for (const int left : {0, 1, 2, 5, 8, 31, 40, 41}) {
     MPI_Comm other = duplicate();
     std::vector<int> taken;
-    if (rank == each % size) {
+    if (rank == left % size) {
       const rlimit low{256, before.rlim_max};
       setrlimit(RLIMIT_NOFILE, &low);
       for (int next = 0; (next = fcntl(0, F_DUPFD, 0)) >= 0;) taken.push_back(next);
-      for (int i = 0; i < each / size; ++i, taken.pop_back()) close(taken.back());
+      for (int i = 0; i < left; ++i, taken.pop_back()) close(taken.back());
     }
-    EXPECT_EQ(sum_of_ones(other, each % 2 == 0, kLong), size) << each;
+    EXPECT_EQ(sum_of_ones(other, left % 2 == 0, kLong), size) << left;
     for (const int descriptor : taken) close(descriptor);
     setrlimit(RLIMIT_NOFILE, &before);
-    if (const bool has_team = had_a_team(other); each < size) EXPECT_FALSE(has_team);
+    EXPECT_EQ(had_a_team(other), left >= 40) << left;
   }
 }
 
