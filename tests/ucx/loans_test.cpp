@@ -25,7 +25,7 @@ extern "C" [[gnu::visibility("default")]] ssize_t process_vm_readv(pid_t peer, c
                                                                    unsigned long from_count,
                                                                    unsigned long flags) noexcept {
   const bool is_probe = from->iov_len <= 32;
-  if (before_each_pull && !is_probe) before_each_pull();
+  if (!is_probe && before_each_pull) before_each_pull();
   const ssize_t bytes = syscall(SYS_process_vm_readv, peer, to, to_count, from, from_count, flags);
   if (bytes > 0 && !is_probe) bytes_pulled += bytes;
   return bytes;
@@ -150,7 +150,15 @@ TEST_F(UcxLoans, ALatePeerGivesALoanBackUnread) {
   });
 }
 
-TEST_F(UcxLoans, SurviveRandomFaults) { run_faults({.transports = "ucx"}, rounds(4, 150)); }
+// Packets go over TCP, because a sender that dies amid one blocks UCX's shared memory for good.
+TEST_F(UcxLoans, SurviveRandomFaults) {
+  const ScopedVariable network("UCX_TLS", "tcp,cma");
+  on_processes(2, [](Rank& rank) {
+    solve_once(rank.team(), rank, {TUTTI_ALLGATHER, 300'000});
+    EXPECT_EQ(bytes_pulled, 300'000U);
+  });
+  run_faults({.transports = "ucx"}, rounds(4, 150));
+}
 
 TEST(UcxLanes, AreOneSidedOnlyWhereTheNetworkReadsByItself) {
   const std::string tcp =
