@@ -126,7 +126,7 @@ bool Endpoints::has_contact(int peer) {
   const auto verdict =
       with.first_contact.poll(*members_.team, peer, *shared_.worker, with.endpoint);
   if (verdict != FirstContact::ask) return verdict == FirstContact::made;
-  tell(with, Kind::question, peer);
+  shared_.worker->confirm(*with.endpoint);
   if (with.credited > 0) tell(with, Kind::credit, with.credited);
   return false;
 }
@@ -236,7 +236,6 @@ bool Endpoints::arrive(const PacketHeader& head, Bytes body, Offer offer) noexce
   } else if (head.kind == Kind::answer) {
     from.confirmed = head.last ? from.sent : later_of(from.confirmed, head.number);
     from.asking = false;
-    from.endpoint->has_answered = true;
   }
   return false;
 } catch (const std::bad_alloc&) {

@@ -32,6 +32,7 @@ struct Library {
   TUTTI_UCX(ucp_worker_progress);
   TUTTI_UCX(ucp_ep_create);
   TUTTI_UCX(ucp_ep_close_nbx);
+  TUTTI_UCX(ucp_ep_flush_nbx);
   TUTTI_UCX(ucp_am_send_nbx);
   TUTTI_UCX(ucp_am_recv_data_nbx);
   TUTTI_UCX(ucp_am_data_release);

@@ -75,6 +75,21 @@ class UcpWorker final : public Worker {
     to.lanes = read_lanes(ucp_.describe(handle), gpu_ != nullptr);
   }
 
+  void confirm(Endpoint& to) override {
+    if (!is_usable(to, nullptr)) return;
+    ucp_request_param_t how{};
+    how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    how.user_data = static_cast<Owned*>(&to);
+    how.cb.send = [](void* handle, ucs_status_t status, void* flushed) {
+      Owned& endpoint = *static_cast<Owned*>(flushed);
+      endpoint.worker->end_confirming(endpoint, status);
+      endpoint.worker->ucp_.ucp_request_free(handle);
+    };
+    void* const handle =
+        in_ucp([&] { return ucp_.ucp_ep_flush_nbx(static_cast<ucp_ep_h>(to.handle), &how); });
+    if (!UCS_PTR_IS_PTR(handle)) end_confirming(to, UCS_PTR_STATUS(handle));
+  }
+
   void send(Endpoint& to, Bytes head, Bytes body, const Counter& pending,
             bool wants_reply) override {
     if (!is_usable(to, pending)) return;
@@ -177,6 +192,11 @@ class UcpWorker final : public Worker {
     note(endpoint.failure, status);
     if (void* const handle = std::exchange(endpoint.handle, nullptr))
       closing_.push_back(static_cast<ucp_ep_h>(handle));
+  }
+
+  void end_confirming(Endpoint& endpoint, ucs_status_t status) {
+    if (status != UCS_OK) return give_up(endpoint, status);
+    endpoint.has_answered = true;
   }
 
   Request& take_request(Bytes head, size_t body_bytes) {

@@ -91,6 +91,8 @@ class Worker {
   virtual Endpoint& endpoint(const std::string& address) = 0;
   // Whatever needs a connection does this by itself.
   virtual void connect(Endpoint& to) = 0;
+  // Connects, and sets `has_answered` once the other worker has taken the connection.
+  virtual void confirm(Endpoint& to) = 0;
   // Copies both parts into one packet. `pending` may be null.
   virtual void send(Endpoint& to, Bytes head, Bytes body, const Counter& pending,
                     bool wants_reply) = 0;
