@@ -231,6 +231,7 @@ TEST(UcxDefaults, GoByTheSizeAcrossNodesAndChangeNothingOnOne) {
   };
   EXPECT_EQ(best({16, 1}, TUTTI_ALLREDUCE, 8), "shm/pairwise");
   EXPECT_EQ(best({2, 2}, TUTTI_ALLREDUCE, 8), "ucx/pairwise");
+  EXPECT_EQ(best({2, 2}, TUTTI_ALLREDUCE, kMiB), "ucx/split");
   EXPECT_EQ(best({16, 16}, TUTTI_ALLREDUCE, 8), "ucx/recursive_doubling");
   EXPECT_EQ(best({16, 16}, TUTTI_ALLREDUCE, kMiB), "ucx/recursive_halving");
   EXPECT_EQ(best({16, 16}, TUTTI_ALLREDUCE, 64 * kMiB), "ucx/ring");

@@ -99,7 +99,7 @@ constexpr HostAndDevice kTwins[] = {
                                       .tune = "[4-inf]:64k-inf:26"}),
     both_memories<split>({.name = "split",
                           .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
-                          .tune = "[3-inf]:64k-inf:24"}),
+                          .tune = "[3-inf]:64k-inf:24#allreduce:[2]:256k-inf:24"}),
 };
 
 constexpr auto kUcxAlgorithms = [] {
