@@ -18,6 +18,7 @@ class CudaAwareUcx : public UcxTest {
 
  private:
   ScopedVariable transports_{"TUTTI_TLS", "ucx"};
+  ScopedVariable algorithm_{"TUTTI_TL_UCX_TUNE", "cuda:@gpu_direct"};
   ScopedVariable network_{"UCX_TLS", "all"};
 };
 
