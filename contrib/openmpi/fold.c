@@ -48,6 +48,16 @@ static bool find_type(const ompi_datatype_t* datatype, bool sums, tutti_type_t* 
   return false;
 }
 
+static tutti_type_t without_sign(tutti_type_t type) {
+  switch (type) {
+    case TUTTI_INT8: return TUTTI_UINT8;
+    case TUTTI_INT16: return TUTTI_UINT16;
+    case TUTTI_INT32: return TUTTI_UINT32;
+    case TUTTI_INT64: return TUTTI_UINT64;
+    default: return type;
+  }
+}
+
 bool find_fold(ompi_op_t* op, ompi_datatype_t* datatype, tutti_op_t* its_op,
                tutti_type_t* its_type) {
   if (!ompi_datatype_is_predefined(datatype) || !find_op(op, its_op)) return false;
@@ -56,5 +66,9 @@ bool find_fold(ompi_op_t* op, ompi_datatype_t* datatype, tutti_op_t* its_op,
   const int language = datatype->super.flags & OMPI_DATATYPE_FLAG_DATA_LANGUAGE;
   if (is_logical && language == OMPI_DATATYPE_FLAG_DATA_FORTRAN) return false;
   /* Open MPI builds MPI_OFFSET, which is signed, on an unsigned type. */
-  return find_type(datatype == MPI_OFFSET ? MPI_INT64_T : datatype, *its_op == TUTTI_SUM, its_type);
+  if (!find_type(datatype == MPI_OFFSET ? MPI_INT64_T : datatype, *its_op == TUTTI_SUM, its_type))
+    return false;
+  /* Only comparisons depend on the sign. So, as in Open MPI, ranks may otherwise differ in it. */
+  if (*its_op != TUTTI_MIN && *its_op != TUTTI_MAX) *its_type = without_sign(*its_type);
+  return true;
 }

@@ -263,6 +263,7 @@ TEST_F(Results, EveryCommonTypeIsReducedInTutti) {
   expect(static_cast<unsigned char>(1 << rank), MPI_BYTE, MPI_BOR, (1 << size) - 1);
   expect(rank == 0 ? ~0U : 1U, MPI_UNSIGNED, MPI_MAX, ~0U);
   expect(rank == 0 ? ~0UL : 1UL, MPI_UNSIGNED_LONG, MPI_MAX, ~0UL);
+  expect(-2, rank == 0 ? MPI_INT : MPI_UNSIGNED, MPI_SUM, -2 * size);
   expect(rank == 0 ? -1L : 1L, MPI_LONG, MPI_MIN, -1L);
   expect(1LL << 40, MPI_LONG_LONG, MPI_SUM, static_cast<long long>(size) << 40);
   expect(MPI_Aint{3}, MPI_AINT, MPI_BAND, 3);
