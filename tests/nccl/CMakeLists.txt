@@ -11,7 +11,8 @@ tutti_test(nccl SOURCES hosts_test.cpp library_test.cpp model_gpu.cpp real_test.
 target_compile_definitions(nccl_test PRIVATE "NCCL_HEADER=\"${TUTTI_NCCL_INCLUDE_DIR}/nccl.h\""
   TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 add_dependencies(nccl_test nccl_drop_in)
-tutti_test(gpu_nccl LABEL gpu LIBRARIES nccl_cases nccl_drop_in cuda_device)
+tutti_test(gpu_nccl LABEL gpu SOURCES gpu_windows_test.cpp
+  LIBRARIES nccl_cases nccl_drop_in cuda_device)
 # An RPATH comes ahead of a real NCCL in LD_LIBRARY_PATH, where a RUNPATH would not.
 if(TARGET gpu_nccl_test)
   target_link_options(gpu_nccl_test PRIVATE LINKER:--disable-new-dtags)

@@ -1,4 +1,5 @@
 // Collectives, messages and groups through the libnccl drop-in.
+#include <array>
 #include <numeric>
 
 #include "tests/nccl/client.h"
@@ -217,6 +218,8 @@ TEST_F(NcclDropIn, CapturesAPairsFirstMessage) {
 
 // With TUTTI_CHECK, each collective waits on the host for the other ranks.
 TEST_F(NcclDropIn, OneThreadDrivesAllRanks) {
+  // Ranks that share a GPU and a process need a hardware queue each, and MPS gives few.
+  const ScopedVariable queues("CUDA_DEVICE_MAX_CONNECTIONS", "32");
   for (const char* checks : {"0", "1"}) {
     const ScopedVariable check("TUTTI_CHECK", checks);
     on_devices(1, [](Rank& /*process*/) {
@@ -244,7 +247,15 @@ TEST_F(NcclDropIn, OneThreadDrivesAllRanks) {
         ncclBcast(data + 2, 1, ncclInt, 0, reversed[rank], stream);
       }
       ASSERT_NCCL(ncclGroupEnd());
+      // A failed call holds its stream until the abort.
+      std::jthread watchdog([&](const std::stop_token& stop) {
+        const std::array all{comms[0], comms[1], comms[2], reversed[0], reversed[1], reversed[2]};
+        const auto is_sound = [](ncclComm_t each) { return outcome_of(each) == ncclSuccess; };
+        while (!stop.stop_requested() && std::ranges::all_of(all, is_sound)) sleep_ms(1);
+        if (!stop.stop_requested()) std::ranges::for_each(all, ncclCommAbort);
+      });
       for (const auto& each : streams) each->finish();
+      watchdog = {};
       for (int rank = 0; rank < 3; ++rank) {
         EXPECT_THAT(values[rank].read(), ElementsAre(6, (rank + 2) % 3 + 1, 3));
         EXPECT_NCCL(ncclCommDestroy(comms[rank]));
