@@ -38,7 +38,9 @@ class PeerWindows final : public WindowChannel {
     Addresses shifts{};
     co_await mapped_->map(shifts);
     ProbeArgs links{.rank = team_args_.rank};
+    std::array<int, kMaxGpuRanks> names{};
     for (int peer = 0; peer < team_args_.size; ++peer) {
+      names[peer] = team_.oob.name_of(peer);
       team_args_.windows[peer] = mapped_->peers[peer];
       if (team_args_.windows[peer]) links.probes[peer] = &team_args_.window(peer).probes;
     }
@@ -47,7 +49,7 @@ class PeerWindows final : public WindowChannel {
       co_await setup_.step("the links' probe", all, [&] {
         if (step == ProbeStep::write)
           gpu.copy(gpu.stream(), &team_args_.local->behind, &plan.behind, sizeof plan.behind);
-        probe(step, gpu, links);
+        probe(step, gpu, links, names);
       });
     }
     std::atomic_ref(team_.device.status().failed_words[0]) = &team_args_.local->failed;

@@ -14,9 +14,9 @@ namespace tutti::cuda_tl {
 enum class ProbeStep { write, read, judge };
 inline constexpr ProbeStep kProbeSteps[] = {ProbeStep::write, ProbeStep::read, ProbeStep::judge};
 
-// With the GPU's context current. The last step throws for a dead link. Where `links` are of some
-// ranks only, `ranks` names those.
-inline void probe(ProbeStep step, Gpu& gpu, ProbeArgs links, std::span<const int> ranks = {}) {
+// With the GPU's context current. The last step throws for a dead link. Its message takes the
+// number of each of `links` from `ranks`.
+inline void probe(ProbeStep step, Gpu& gpu, ProbeArgs links, std::span<const int> ranks) {
   if (step != ProbeStep::judge) {
     links.checks = step == ProbeStep::read;
     void* argument = &links;
@@ -31,7 +31,7 @@ inline void probe(ProbeStep step, Gpu& gpu, ProbeArgs links, std::span<const int
     fail(TUTTI_ERROR_SYSTEM,
          "its GPU claims peer access to that of rank {}, but data does not arrive; check the "
          "IOMMU and the PCIe switches' ACS",
-         ranks.empty() ? peer : ranks[peer]);
+         ranks[peer]);
   }
 }
 
