@@ -18,7 +18,6 @@ class CudaAwareUcx : public UcxTest {
 
  private:
   ScopedVariable transports_{"TUTTI_TLS", "ucx"};
-  ScopedVariable algorithm_{"TUTTI_TL_UCX_TUNE", "cuda:@gpu_direct"};
   ScopedVariable network_{"UCX_TLS", "all"};
 };
 

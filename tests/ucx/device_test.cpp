@@ -41,18 +41,15 @@ TEST_F(UcxOnDevices, EachAlgorithmSolvesRandomCallsInAnyForm) {
 TEST_F(UcxOnDevices, LongCallsTakeSeveralRoundsAndMessagesArrive) {
   run(3, [](Rank& rank) {
     const TeamPtr team = rank.team("ucx=inf");
-    const TeamPtr overlapping = rank.team("ucx=inf:@gpu_direct");
     const auto stream = new_stream();
     for (const Spec& spec : {Spec{TUTTI_ALLTOALLV, 400'000, TUTTI_INT64},
                              {TUTTI_SCATTERV, 400'000, TUTTI_INT64},
                              {TUTTI_ALLREDUCE, 540'000, TUTTI_INT64}}) {
-      TestCase problem(spec, rank.rank, rank.size, device_memory());
-      for (tutti_team_t* each : {team.get(), overlapping.get()}) {
-        problem.refill();
-        ASSERT_OK(tutti_call(each, &problem.call(), rank.rank == 1 ? kNoStream : stream->handle()));
-        stream->finish();
-        ASSERT_TRUE(problem.solved());
-      }
+      const TestCase problem(spec, rank.rank, rank.size, device_memory());
+      ASSERT_OK(
+          tutti_call(team.get(), &problem.call(), rank.rank == 1 ? kNoStream : stream->handle()));
+      stream->finish();
+      ASSERT_TRUE(problem.solved());
     }
     const Mail mail({{0, 1, 100'000}, {1, 2, 7}, {2, 0, 1000}}, rank.rank, device_memory());
     for (const tutti_call_t& call : mail.calls()) {
@@ -176,7 +173,6 @@ class UcxFromGpuToGpu : public UcxOnDevices {
 
  private:
   ScopedVariable transports_{"TUTTI_TLS", "ucx"};
-  ScopedVariable algorithm_{"TUTTI_TL_UCX_TUNE", "cuda:@gpu_direct"};
   ScopedVariable network_{"UCX_TLS", "all"};
   ScopedVariable shared_memory_{"UCX_MM_ERROR_HANDLING", "y"};
   ScopedVariable statistics_{"TUTTI_STATS", "1"};

@@ -16,24 +16,25 @@ Task run_method(Channel& channel, const Exchange& exchange) {
   return static_cast<UcxChannel&>(channel).run_by(kMethod, exchange);
 }
 
-template <bool kOverlaps>
 Task open_staged(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  return open_staging_over(open_channel, team, channel, kOverlaps);
+  return open_staging_over(open_channel, team, channel, /*overlaps=*/true);
 }
 
-Task run_direct_or_staged(Channel& channel, const Exchange& exchange) {
+template <Method kMethod>
+Task run_on_device(Channel& channel, const Exchange& exchange) {
   bool has_run = false;
   co_await static_cast<UcxChannel&>(staged_over(channel)).gpu_direct().try_run(exchange, has_run);
   if (has_run) co_return;
-  co_await run_staged(channel, exchange);
+  co_await run_staged<run_method<kMethod>>(channel, exchange);
 }
 
 // The peers may be making the call as a blocking one.
-Task decline_and_run(Channel& channel, const Exchange& round) {
-  if (!round.continues) {
-    co_await static_cast<UcxChannel&>(channel).gpu_direct().decline(round.signature);
+template <Method kMethod>
+Task stage_round(Channel& channel, const Exchange& exchange) {
+  if (!exchange.continues) {
+    co_await static_cast<UcxChannel&>(channel).gpu_direct().decline(exchange.signature);
   }
-  co_await run_any(channel, round);
+  co_await run_method<kMethod>(channel, exchange);
 }
 
 std::unique_ptr<P2pTransport> make_staged_ucx_p2p(const TeamView& team) {
@@ -44,7 +45,7 @@ constexpr EnumSet kAllgathers = set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV);
 
 struct HostAndDevice {
   Algorithm on_host;
-  Algorithm on_device;  // the same, by way of pinned memory
+  Algorithm on_device;  // the same by way of pinned memory, unless the call goes from GPU to GPU
 };
 
 template <Method kMethod>
@@ -56,9 +57,10 @@ constexpr HostAndDevice both_memories(AlgorithmTraits traits) {
   traits.needs = has_gpus;
   return {on_host,
           {.traits = traits,
-           .open = open_staged<false>,
-           .run = run_staged<run_method<kMethod>>,
-           .enqueue = enqueue_staged<run_method<kMethod>>,
+           .open = open_staged,
+           .run = run_staged<stage_round<kMethod>>,
+           .run_blocking = run_on_device<kMethod>,
+           .enqueue = enqueue_staged<stage_round<kMethod>>,
            .make_p2p = on_host.make_p2p,
            .mixes_memory = true}};
 }
@@ -100,21 +102,8 @@ constexpr HostAndDevice kTwins[] = {
                           .tune = "[3-inf]:64k-inf:24#allreduce:[2]:256k-inf:24"}),
 };
 
-// It runs only where a tune string names it.
-constexpr Algorithm kGpuDirect{.traits = {.name = "gpu_direct",
-                                          .collectives = kAllCollectives,
-                                          .memories = kDeviceMemory,
-                                          .tune = "10",
-                                          .needs = has_gpus},
-                               .open = open_staged<true>,
-                               .run = run_staged<decline_and_run>,
-                               .run_blocking = run_direct_or_staged,
-                               .enqueue = enqueue_staged<decline_and_run>,
-                               .mixes_memory = true};
-
 constexpr auto kUcxAlgorithms = [] {
-  std::array<Algorithm, 2 * std::size(kTwins) + 1> all{};
-  all.back() = kGpuDirect;
+  std::array<Algorithm, 2 * std::size(kTwins)> all{};
   for (size_t i = 0; i < std::size(kTwins); ++i) {
     all[i] = kTwins[i].on_host;
     all[std::size(kTwins) + i] = kTwins[i].on_device;
