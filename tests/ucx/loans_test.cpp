@@ -51,7 +51,7 @@ class UcxLoans : public UcxTest {
 TEST_F(UcxLoans, EachAlgorithmSolvesRandomCallsAndLongOnesArePulled) {
   for (const int size : {3, 4}) {
     on_processes(size, [](Rank& rank) {
-      force_each_algorithm(rank);
+      force_each_algorithm<1'000'000>(rank);
       const TeamPtr team = rank.team();
       bytes_pulled = 0;
       solve_once(team, rank, {TUTTI_ALLGATHER, 100});
@@ -77,7 +77,7 @@ TEST_F(UcxLoans, AMessageIsPulledOnlyIfItsSenderWouldWaitAnyway) {
 TEST_F(UcxLoans, AMismatchIsNamedAndNothingIsPulled) {
   on_processes(2, [](Rank& rank) {
     expect_mismatch(rank, {TUTTI_ALLGATHER, 200'000 + rank.rank}, "count is .*200001 on rank 1");
-    expect_mismatch(rank, {TUTTI_ALLTOALL, 50'000, rank.rank == 0 ? TUTTI_INT32 : TUTTI_FLOAT32},
+    expect_mismatch(rank, {TUTTI_ALLTOALL, 60'000, rank.rank == 0 ? TUTTI_INT32 : TUTTI_FLOAT32},
                     "type is .*float32 on rank 1");
     EXPECT_EQ(bytes_pulled, 0U);
   });
@@ -89,7 +89,7 @@ TEST_F(UcxLoans, WhatIsPulledFromAFailedCallIsNotBelievedAndTheRanksGoOn) {
     on_processes(2, [&](Rank& rank) {
       const TeamPtr team = rank.team();
       const TeamPtr other = rank.team();
-      for (const TeamPtr* each : {&team, &other}) solve_once(*each, rank, {TUTTI_BCAST, 100'000});
+      for (const TeamPtr* each : {&team, &other}) solve_once(*each, rank, {TUTTI_BCAST, 300'000});
       void* const data =
           mmap(nullptr, kLong, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       tutti_call_t call = tutti_call_of(TUTTI_BCAST);
@@ -110,8 +110,8 @@ TEST_F(UcxLoans, WhatIsPulledFromAFailedCallIsNotBelievedAndTheRanksGoOn) {
       }
       rank.meet();
       // A read of memory that is gone costs the connection.
-      if (!frees) solve_once(other, rank, {TUTTI_ALLREDUCE, 100'000});
-      solve_once(rank.team(), rank, {TUTTI_ALLREDUCE, 100'000});
+      if (!frees) solve_once(other, rank, {TUTTI_ALLGATHER, 300'000});
+      solve_once(rank.team(), rank, {TUTTI_ALLGATHER, 300'000});
       before_each_pull = nullptr;
     });
   }

@@ -14,11 +14,15 @@ class Ucx : public UcxTest {
   ScopedVariable transports_{"TUTTI_TLS", "ucx"};
 };
 
-TEST_F(Ucx, EachAlgorithmSolvesRandomCallsOfTwoProcesses) { on_processes(2, force_each_algorithm); }
-TEST_F(Ucx, EachAlgorithmSolvesRandomCallsOfSixProcesses) { on_processes(6, force_each_algorithm); }
+TEST_F(Ucx, EachAlgorithmSolvesRandomCallsOfTwoProcesses) {
+  on_processes(2, force_each_algorithm<>);
+}
+TEST_F(Ucx, EachAlgorithmSolvesRandomCallsOfSixProcesses) {
+  on_processes(6, force_each_algorithm<>);
+}
 
 TEST_F(Ucx, ThreadsShareAWorker) {
-  on_processes(1, [](Rank&) { on_threads(3, force_each_algorithm); });
+  on_processes(1, [](Rank&) { on_threads(3, force_each_algorithm<>); });
 }
 
 TEST_F(Ucx, RandomLettersArriveInGroupsAndApart) {

@@ -53,7 +53,8 @@ inline void solve_once(const TeamPtr& team, const Rank& rank, const Spec& spec) 
   ASSERT_TRUE(problem.solved());
 }
 
-inline void force_each_algorithm(Rank& rank) {
+template <int64_t kMaxBytes = 150'000>
+void force_each_algorithm(Rank& rank) {
   std::mt19937 random(rank.size);
   for (const Algorithm& algorithm : ucx_transport().algorithms) {
     if (algorithm.traits.memories != kHostMemory) continue;
@@ -64,7 +65,7 @@ inline void force_each_algorithm(Rank& rank) {
       const auto collective = static_cast<tutti_collective_t>(each / 3);
       if (!contains(algorithm.traits.collectives, collective)) continue;
       Spec spec =
-          random_spec(random, collective, rank.rank, rank.size, each % 3 == 2 ? 150'000 : 3000);
+          random_spec(random, collective, rank.rank, rank.size, each % 3 == 2 ? kMaxBytes : 3000);
       if (each % 3 < 2) spec.in_place = each % 3 == 0;
       solve_once(team, rank, spec);
       ASSERT_EQ(tutti_team_last_choice(team.get()), "ucx/" + name);

@@ -10,8 +10,9 @@ constexpr uint32_t kFrameCost = 256;
 constexpr size_t kWidestWindow = 2 * kMiB;
 // Enough to keep a connection busy, and few enough to stay in the cache.
 constexpr int kMaxFramesInUcp = 4;
-// Below this, two copies cost less than a loan's three further packets.
-constexpr size_t kLendFrom = 32 * kKiB;
+// Below this, two copies cost less than a loan's three further packets, and than cma's pinning of
+// pages.
+constexpr size_t least_loan(const Lanes& lanes) { return lanes.over_rdma ? 32 * kKiB : 192 * kKiB; }
 constexpr size_t kMaxLoanBytes = 16 * kMiB;
 // A peer that runs gives loans back within its thread's interval.
 constexpr std::chrono::seconds kTimeToRecall{1};
@@ -103,7 +104,6 @@ void Endpoints::tell(Link& link, Kind kind, uint32_t number, const Worker::Count
                        asks ? bytes_of(id_) : Bytes(), pending, asks);
 }
 
-// A pair's message that fits the window is copied, so that its send ends without the receive.
 void Endpoints::post(const Signature& signature, Transfers sends, Transfers receives) {
   const auto begin = [&](Flow& flow, const Transfer& transfer) {
     flow.active = true;
@@ -114,8 +114,7 @@ void Endpoints::post(const Signature& signature, Transfers sends, Transfers rece
   for (const Transfer& each : sends) {
     Link& to = link(each.peer);
     begin(to.out, each);
-    const size_t least = on_gpu_ ? 1 : members_.only < 0 ? kLendFrom : window(each.peer) + 1;
-    to.may_lend = each.extent.bytes >= least;
+    to.message_bytes = each.extent.bytes;
   }
 }
 
@@ -136,10 +135,13 @@ void Endpoints::push(int peer) {
   Flow& out = to.out;
   if ((!out.active && !out.needs_receipt) || !has_contact(peer)) return;
   if (!to.endpoint->handle) shared_.worker->connect(*to.endpoint);
-  const bool lends = to.may_lend && (on_gpu_ || to.endpoint->lanes.one_sided);
-  const size_t most = lends                         ? kMaxLoanBytes
-                      : to.endpoint->lanes.over_tcp ? Worker::kMaxBodyBytes
-                                                    : Worker::kSegmentBytes;
+  // A pair's message that fits the window is copied, so that its send ends without the receive.
+  const Lanes& lanes = to.endpoint->lanes;
+  const size_t least = members_.only < 0 ? least_loan(lanes) : window(peer) + 1;
+  const bool lends = on_gpu_ ? to.message_bytes > 0 : lanes.one_sided && to.message_bytes >= least;
+  const size_t most = lends            ? kMaxLoanBytes
+                      : lanes.over_tcp ? Worker::kMaxBodyBytes
+                                       : Worker::kSegmentBytes;
   const Worker::Counter& pending = made(out.pending);
   while (out.active && to.sent_cost - to.credit < window(peer) &&
          pending->count < kMaxFramesInUcp) {

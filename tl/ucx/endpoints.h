@@ -78,8 +78,8 @@ class Endpoints final : SharedWorker::User {
     FirstContact first_contact;
 
     Flow out;
-    bool may_lend = false;  // this message
-    uint32_t sent = 0;      // frames
+    size_t message_bytes = 0;
+    uint32_t sent = 0;  // frames
     uint32_t confirmed = 0;
     bool asking = false;
     uint32_t sent_cost = 0;

@@ -7,12 +7,11 @@
 namespace tutti::ucx {
 namespace {
 
-// The most of one rank's block that is worked on at a time. What is reduced should stay in the
-// cache. A ring holds one block at a time, and the others may hold all.
-size_t block_piece(Method method, const Exchange& exchange, int ranks) {
-  if (method == ring) return exchange.reduction ? 512 * kKiB : 4 * kMiB;
-  const size_t for_all = exchange.reduction ? 2 * kMiB : 8 * kMiB;
-  return std::max(32 * kKiB, round_down(for_all / ranks, kCacheLine));
+// The most of one rank's block that is worked on at a time, so that it stays in the cache. A ring
+// holds one block at a time, and the others may hold all.
+size_t block_piece(Method method, int ranks) {
+  if (method == ring) return 512 * kKiB;
+  return std::max(32 * kKiB, round_down(2 * kMiB / ranks, kCacheLine));
 }
 
 // Whether the collective has a message from one rank to the other, even where that is empty.
@@ -46,7 +45,7 @@ void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece
 Task pairwise(Peers& peers, const Exchange& exchange) {
   const int rank = peers.rank();
   const size_t longest = exchange.longest();
-  const size_t piece = std::min(longest, block_piece(pairwise, exchange, peers.size()));
+  const size_t piece = std::min(longest, block_piece(pairwise, peers.size()));
   std::vector<Transfer>& receives = peers.lists().receives;
   std::vector<const std::byte*>& inputs = peers.lists().inputs;
   inputs.resize(peers.size());
@@ -92,7 +91,7 @@ Task run_in_pieces(Method method, Peers& peers, const Exchange& exchange, size_t
 
 Task run_bounded(Method method, Peers& peers, const Exchange& exchange) {
   if (method == pairwise || peers.size() == 1) return pairwise(peers, exchange);
-  const size_t piece = block_piece(method, exchange, peers.size()) *
+  const size_t piece = block_piece(method, peers.size()) *
                        (contains(kOneVector, exchange.signature.collective) ? peers.size() : 1);
   return exchange.longest() <= piece ? method(peers, exchange)
                                      : run_in_pieces(method, peers, exchange, piece);
