@@ -11,7 +11,8 @@ import tutti
 
 # Rank 0 ends by an exception, with a receive that nothing will match and no destroy_process_group.
 PROGRAM = """
-import os, sys, torch, torch.distributed as dist, tutti, benchmark
+import signal, sys, torch, torch.distributed as dist, tutti, benchmark
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # or torchrun may end rank 1 before it has printed
 sys.argv[1:] = "--device cpu --calls allreduce allgather --sizes 8".split()
 benchmark.main()
 dist.init_process_group("tutti")
