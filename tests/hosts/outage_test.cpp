@@ -194,7 +194,9 @@ TEST_F(Partition, ThatHealsAfterTheLargerSideHasGoneOnLeavesOnlyThat) {
     if (rank.rank < 2) {
       EXPECT_ERROR(tutti_barrier(team.get(), kNoStream), TUTTI_ERROR_PEER, "needs rank");
       EXPECT_FALSE(shrink(team));
-      EXPECT_THAT(tutti_last_error(), testing::HasSubstr("has gone on without this rank"));
+      // The second, until TCP has sent again what the larger side said.
+      EXPECT_THAT(tutti_last_error(),
+                  testing::ContainsRegex("has gone on without this rank|so this side must not"));
     }
     rank.meet();
   });
