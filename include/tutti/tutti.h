@@ -201,6 +201,10 @@ typedef struct tutti_bootstrap {
  * in NCCL, a pair of ranks connects at its first message, or in `tutti_team_connect`. */
 #define TUTTI_TEAM_LAZY_CONNECT UINT64_C(16)
 
+/* A team flag: as in MPI, a short bcast, gather(v), reduce or scatter(v) on host memory waits only
+ * for the ranks whose data it needs. A mismatch may then be named only at a later call. */
+#define TUTTI_TEAM_RUN_AHEAD UINT64_C(32)
+
 /* How to make a team. Start from `tutti_team_defaults`. At most one of `id`, `bootstrap` and
  * `parent` says who the ranks are; with none of them, the launcher's environment does. */
 typedef struct tutti_team_options {
