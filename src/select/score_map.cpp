@@ -32,15 +32,18 @@ std::vector<TeamAlgorithm> team_algorithms(std::span<const TransportTraits> tran
                                         : why_not(transport.needs, facts);
     for (int a = 0; a < std::ssize(transport.algorithms); ++a) {
       const AlgorithmTraits& traits = transport.algorithms[a];
-      TeamAlgorithm algorithm{
-          .id = {t, a}, .traits = &traits, .defaults = read_defaults(transport, traits)};
+      TeamAlgorithm algorithm{.id = {t, a}, .traits = &traits, .defaults = {"", {}}};
       if (user != nullptr) algorithm.layers = user->layers;
       algorithm.ruled_out = unsupported.empty() ? why_not(traits.needs, facts) : unsupported;
       const auto drop = std::ranges::find(dropped, algorithm.id, &Dropped::id);
       if (algorithm.ruled_out.empty() && drop != dropped.end()) {
         algorithm.ruled_out = drop->reason.empty() ? "its set-up failed" : drop->reason;
       }
-      if (algorithm.ruled_out.empty()) algorithm.avoided = why_not(traits.avoids, facts);
+      // A team with no GPU rules out most, whose ranges would be most of the work of its map.
+      if (algorithm.ruled_out.empty()) {
+        algorithm.defaults = read_defaults(transport, traits);
+        algorithm.avoided = why_not(traits.avoids, facts);
+      }
       algorithm.may_reduce = traits.reproducible || !facts.reproducible;
       algorithms.push_back(std::move(algorithm));
     }
@@ -72,7 +75,7 @@ Inputs inputs_of(std::span<const TeamAlgorithm> algorithms, const CallKind& kind
     }
     add_terms(each.defaults);
     inputs.algorithms.push_back(&each);
-    inputs.limits.push_back(each.max_bytes(kind));
+    if (each.ruled_out.empty()) inputs.limits.push_back(each.max_bytes(kind));
     inputs.bars_a_reduction |= !each.may_reduce && contains(kReductions, kind.collective);
   }
   return inputs;

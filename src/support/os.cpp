@@ -1,9 +1,7 @@
 #include "support/os.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +9,7 @@
 #include <filesystem>
 
 #include "support/error.h"
+#include "support/sparse_segment.h"
 
 namespace tutti {
 namespace {
@@ -32,18 +31,8 @@ void Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
 Mapping map_pages(size_t bytes) { return map(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1); }
 
 Descriptor create_segment(size_t bytes) {
-  const std::string action = fmt::format("reserve {} bytes of shared memory", bytes);
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-    // It would raise SIGXFSZ.
-    fail(TUTTI_ERROR_SYSTEM, "cannot {}: a file may have only {} (ulimit -f)", action,
-         limit.rlim_cur);
-  }
-  Descriptor segment(memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!segment) fail_with_errno(action);
-  while (fallocate(segment.number(), 0, 0, static_cast<off_t>(bytes)) != 0) {
-    if (errno != EINTR) fail_with_errno(action);
-  }
-  if (fcntl(segment.number(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) fail_with_errno(action);
+  Descriptor segment = create_sparse_segment(bytes);
+  reserve_pages(segment, 0, bytes);
   return segment;
 }
 

@@ -53,10 +53,12 @@ TEST(Soak, TeamsGiveBackWhatTheyHeld) {
 TEST(Exhaustion, OfOneRanksDescriptorsGivesAllTheSameOutcome) {
   if (!kCountsAllocations) GTEST_SKIP() << "a sanitizer needs descriptors of its own";
   const ScopedVariable transports("TUTTI_TLS", "shm");
-  for (const int spare : {1, 2, 3, 8}) {
+  for (const int round : {0, 1, 2, 3}) {
+    const int starved = round % 2;
+    const int spare = 1 + round / 2;
     on_processes(3, [&](Rank& rank) {
       std::vector<int> hoard;
-      if (rank.rank == spare % 2) {
+      if (rank.rank == starved) {
         const rlimit few{200, 200};
         ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
         for (int each = 0; (each = dup(STDERR_FILENO)) >= 0;) hoard.push_back(each);
@@ -65,12 +67,12 @@ TEST(Exhaustion, OfOneRanksDescriptorsGivesAllTheSameOutcome) {
       const TeamPtr team = rank.team();
       const TestCase problem({}, rank.rank, rank.size);
       const tutti_status_t status = tutti_call(team.get(), &problem.call(), kNoStream);
-      if (spare == 8) {
+      if (spare == 2) {
         EXPECT_OK(status);
         EXPECT_TRUE(problem.solved());
       } else {
         EXPECT_ERROR(status, TUTTI_ERROR_UNSUPPORTED,
-                     fmt::format("rank {}: .*oo many open files", spare % 2));
+                     fmt::format("rank {}: .*oo many open files", starved));
       }
     });
   }

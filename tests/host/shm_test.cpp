@@ -85,16 +85,14 @@ TEST(Shm, DirectNamesCountsThatDifferAndStaysInBounds) {
 // Rank 0 has done all its part when it gives up, so only its word can tell rank 1.
 TEST(Shm, DirectDoesNotTrustABufferWhoseOwnerHasGivenUp) {
   constexpr size_t kBytes = 1000;
-  const size_t room = 2 * shm::Fifo::bytes(shm::Fifo::piece_bytes(2));
-  const Descriptor segments[] = {create_segment(room), create_segment(room)};
+  const size_t room = 2 * shm::ShmChannel::part_bytes(2);
+  const Descriptor segment = create_segment(room);
   std::vector<shm::ShmChannel> channels;
   channels.reserve(2);
   std::vector<std::byte> blocks[2];
   Exchange exchanges[2];
   for (const int rank : {0, 1}) {
-    std::vector<Mapping> mapped;
-    for (const Descriptor& each : segments) mapped.push_back(map_segment(each, room));
-    channels.emplace_back(rank, std::move(mapped));
+    channels.emplace_back(rank, 2, map_segment(segment, room));
     blocks[rank].resize(2 * kBytes);
     exchanges[rank].receives = {{&blocks[rank][0], kBytes}, {&blocks[rank][kBytes], kBytes}};
     exchanges[rank].sends.assign(2, exchanges[rank].receives[rank]);

@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <cmath>
@@ -12,6 +13,7 @@
 
 #include "core/transport/transport.h"
 #include "support/settings.h"
+#include "support/sparse_segment.h"
 #include "tests/harness/environment.h"
 #include "tests/harness/ranks.h"
 #include "tests/harness/test_case.h"
@@ -205,12 +207,57 @@ TEST(Teams, LeaveNoDescriptorsOrSegments) {
   });
 }
 
-TEST(Teams, WorkAcrossPidIpcAndMountNamespacesWithNoRoomInDevShm) {
-  if (const pid_t child = fork(); child == 0) {
-    _exit(unshare(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS) == 0 ? 0 : 1);
-  } else if (int status = 0; waitpid(child, &status, 0) != child || status != 0) {
-    GTEST_SKIP() << "this user may not make namespaces";
+bool may_make_namespaces() {
+  const pid_t child = fork();
+  if (child == 0) _exit(unshare(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS) == 0 ? 0 : 1);
+  int status = 0;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
+// The bytes of memory that each of Tutti's segments in this process holds.
+std::vector<int64_t> segment_sizes() {
+  std::vector<int64_t> sizes;
+  for (const auto& each : std::filesystem::directory_iterator("/proc/self/map_files")) {
+    struct stat facts{};
+    if (link_target(each.path()).starts_with("/memfd:tutti") &&
+        stat(each.path().c_str(), &facts) == 0)
+      sizes.push_back(512 * facts.st_blocks);
   }
+  return sizes;
+}
+
+bool may_measure_segments() {
+  const Mapping page = map_segment(create_segment(1), 1);
+  return !segment_sizes().empty();
+}
+
+TEST(Teams, OfShortCallsHoldTwoSegmentsAndFewPages) {
+  if (!may_measure_segments()) GTEST_SKIP() << "this user may not follow /proc/self/map_files";
+  if (kernel_may_refuse_pages()) GTEST_SKIP() << "overcommit is strict here";
+  on_processes(4, [](Rank& rank) {
+    const TeamPtr team = rank.team();
+    for (int i = 0; i < 20; ++i) expect_gather(team, 2);
+    const auto is_small = testing::Le(64 * getpagesize());
+    EXPECT_THAT(segment_sizes(), testing::ElementsAre(is_small, is_small));
+  });
+}
+
+// Only the ranks' own view of the setting changes.
+TEST(Teams, ReserveTheirPagesUnderStrictOvercommit) {
+  if (!may_make_namespaces() || !may_measure_segments()) GTEST_SKIP() << "it needs root";
+  on_processes(2, [](Rank& rank) {
+    ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+    ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+    ASSERT_EQ(mount("tmpfs", "/proc/sys/vm", "tmpfs", 0, nullptr), 0);
+    std::ofstream("/proc/sys/vm/overcommit_memory") << "2\n";
+    const TeamPtr team = rank.team();
+    expect_gather(team, 2);
+    EXPECT_THAT(segment_sizes(), testing::Contains(testing::Ge(4 << 20)));
+  });
+}
+
+TEST(Teams, WorkAcrossPidIpcAndMountNamespacesWithNoRoomInDevShm) {
+  if (!may_make_namespaces()) GTEST_SKIP() << "this user may not make namespaces";
   on_processes(8, [](Rank& rank) {
     ASSERT_EQ(unshare(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS), 0);
     ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
@@ -227,11 +274,11 @@ TEST(Fallback, ARankThatCannotReserveSharedMemoryGivesAllTheSameError) {
     rlimit limit{};
     getrlimit(RLIMIT_FSIZE, &limit);
     const rlimit small{4096, limit.rlim_max};
-    if (rank.rank == 1) setrlimit(RLIMIT_FSIZE, &small);
+    if (rank.rank == 0) setrlimit(RLIMIT_FSIZE, &small);
     const tutti_status_t status = tutti_barrier(team.get(), kNoStream);
     setrlimit(RLIMIT_FSIZE, &limit);
     EXPECT_ERROR(status, TUTTI_ERROR_UNSUPPORTED,
-                 "rank 1: cannot reserve [0-9]+ bytes of shared memory");
+                 "rank 0: cannot reserve [0-9]+ bytes of shared memory");
     EXPECT_OK(tutti_team_status(team.get()));
   });
 }

@@ -4,6 +4,7 @@
 
 #include "core/ops/caches.h"
 #include "core/ops/mismatch.h"
+#include "support/sparse_segment.h"
 
 namespace tutti::shm {
 namespace {
@@ -21,10 +22,10 @@ bool has_one_send(const Exchange& exchange) {
 
 }  // namespace
 
-ShmChannel::ShmChannel(int rank, std::vector<Mapping> segments)
+ShmChannel::ShmChannel(int rank, int size, Mapping segment)
     : rank_(rank),
-      size_(static_cast<int>(segments.size())),
-      segments_(std::move(segments)),
+      size_(size),
+      segment_(std::move(segment)),
       piece_(Fifo::piece_bytes(size_)),
       common_(fifo(rank, rank)),
       inputs_(size_),
@@ -36,7 +37,7 @@ ShmChannel::ShmChannel(int rank, std::vector<Mapping> segments)
 }
 
 Fifo ShmChannel::fifo(int from, int to) const {
-  return {segments_[to].get() + from * Fifo::bytes(piece_), piece_};
+  return {segment_.get() + (to * size_ + from) * Fifo::bytes(piece_), piece_};
 }
 
 // Each such piece also takes a slot in every FIFO, so there is room here if there is in all those.
@@ -133,21 +134,22 @@ Task pairwise(Channel& channel, const Exchange& exchange) {
   return static_cast<ShmChannel&>(channel).run(exchange);
 }
 
-// Each rank reserves the segment that it receives in, which puts that on its own NUMA node.
+// A team that makes only short calls touches a few pages of its segment, and pays for no more. A
+// page lies on the NUMA node of the rank that touches it first, which is one of its FIFO's two.
 Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  const size_t bytes = team.info.size * Fifo::bytes(Fifo::piece_bytes(team.info.size));
-  const OobMessage mine = attempt([&] { return OobMessage{.descriptor = create_segment(bytes)}; });
+  const int rank = team.info.rank;
+  const size_t part = ShmChannel::part_bytes(team.info.size);
+  const size_t bytes = team.info.size * part;
+  const OobMessage mine = attempt([&] {
+    return OobMessage{.descriptor = rank == 0 ? create_sparse_segment(bytes) : Descriptor()};
+  });
   std::vector<OobMessage> all;
   co_await team.oob.gather("shared memory", mine, all);
   const OobMessage mapped = attempt([&] {
-    std::vector<Mapping> segments;
-    segments.reserve(team.info.size);
-    for (int peer = 0; peer < team.info.size; ++peer) {
-      const OobMessage& owner = peer == team.info.rank ? mine : all[peer];
-      segments.push_back(map_segment(owner.received_descriptor(), bytes));
-    }
-    auto fifos = std::make_unique<ShmChannel>(team.info.rank, std::move(segments));
-    if (team.info.rank == 0) fifos->offers().log = &team.info.log;
+    const Descriptor& segment = (rank == 0 ? mine : all[0]).received_descriptor();
+    if (kernel_may_refuse_pages()) reserve_pages(segment, rank * part, part);
+    auto fifos = std::make_unique<ShmChannel>(rank, team.info.size, map_segment(segment, bytes));
+    if (rank == 0) fifos->offers().log = &team.info.log;
     channel = std::move(fifos);
   });
   co_await team.oob.agree("shared memory", mapped);

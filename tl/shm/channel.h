@@ -12,7 +12,10 @@ namespace tutti::shm {
 
 class ShmChannel final : public HostChannel {
  public:
-  ShmChannel(int rank, std::vector<Mapping> segments);
+  // Of the team's segment, in which each rank has a part for the FIFOs that it receives from.
+  static size_t part_bytes(int size) { return size * Fifo::bytes(Fifo::piece_bytes(size)); }
+
+  ShmChannel(int rank, int size, Mapping segment);
 
   Task run(const Exchange& exchange) override;
   // For a step of a call that writes `output_bytes` in all.
@@ -44,7 +47,7 @@ class ShmChannel final : public HostChannel {
 
   int rank_;
   int size_;
-  std::vector<Mapping> segments_;
+  Mapping segment_;
   size_t piece_;
   std::vector<PeerFifos> peers_;  // the others, from the next rank on
   Fifo common_;

@@ -1,4 +1,4 @@
-// A one-way queue of slots between two ranks, in the receiver's segment.
+// A one-way queue of slots between two ranks, in shared memory.
 #pragma once
 
 #include <algorithm>
