@@ -4,6 +4,8 @@
 #include <optional>
 #include <span>
 
+#include "internal.h"
+
 namespace tutti::ucc {
 namespace {
 
@@ -106,6 +108,10 @@ class Reader {
     if (shape_.tutti == TUTTI_BCAST || ((shape_.source | shape_.destination) & kAtRoot) != 0)
       call_.root = static_cast<int32_t>(std::min<uint64_t>(args_.root, INT32_MAX));
     if ((args_.mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET) != 0) return read_message();
+    // UCC's one-sided alltoallv takes displacements in the peers' buffers, and its others do not.
+    if (shape_.tutti == TUTTI_ALLTOALLV && (flags_ & UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS) != 0 &&
+        (args_.mask & UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER) != 0)
+      throw Unsupported{};
     if (shape_.tutti == TUTTI_BCAST) {
       call_.input = call_.output = plain(args_.src.info);
     } else if (shape_.tutti == TUTTI_REDUCE_SCATTER || shape_.tutti == TUTTI_REDUCE_SCATTERV) {
@@ -248,3 +254,10 @@ ucc_status_t read_call(const ucc_coll_args_t& args, int rank, int size, Call& re
 }
 
 }  // namespace tutti::ucc
+
+constexpr std::array<size_t, UCC_DT_PREDEFINED_LAST> ucc_dt_predefined_sizes = [] {
+  std::array<size_t, UCC_DT_PREDEFINED_LAST> sizes{};
+  for (const auto& each : tutti::ucc::kDatatypes)
+    sizes[each.ucc >> UCC_DATATYPE_SHIFT] = each.bytes;
+  return sizes;
+}();

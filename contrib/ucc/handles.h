@@ -85,6 +85,10 @@ struct ucc_context {
 };
 
 struct ucc_team {
+  // ucc_test_mpi checks an average by the size, which it reads from where UCC's own struct has it.
+  std::byte before_size[152 + sizeof(ucc_team_params_t)];
+  uint32_t size;
+
   ucc_context* context;
   tutti::ucc::OutOfBand out_of_band;
   tutti::ucc::Team team{nullptr, tutti_team_destroy};

@@ -126,6 +126,7 @@ ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts
     tutti_request_t* formed = nullptr;
     const ucc_status_t status = status_of(tutti_team_create_async(&options, &team, &formed));
     if (status != UCC_OK) return status;
+    made->size = options.size;
     made->team.reset(team);
     made->formed.reset(formed);
     *new_team = made.release();
@@ -152,7 +153,7 @@ ucc_status_t ucc_team_destroy(ucc_team_h team) {
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* team_attr) {
   const uint64_t mask = team_attr->mask;
   if (mask & UCC_TEAM_ATTR_FIELD_EP) team_attr->ep = tutti_team_rank(team->team.get());
-  if (mask & UCC_TEAM_ATTR_FIELD_SIZE) team_attr->size = tutti_team_size(team->team.get());
+  if (mask & UCC_TEAM_ATTR_FIELD_SIZE) team_attr->size = team->size;
   if (mask & UCC_TEAM_ATTR_FIELD_POST_ORDERING) team_attr->ordering = UCC_COLLECTIVE_POST_ORDERED;
   if (mask & UCC_TEAM_ATTR_FIELD_EP_RANGE) team_attr->ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;
   if (mask & UCC_TEAM_ATTR_FIELD_SYNC_TYPE) team_attr->sync_type = UCC_SYNC_COLLECTIVES;

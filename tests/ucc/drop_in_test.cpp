@@ -6,6 +6,7 @@
 #include <cstring>
 #include <thread>
 
+#include "contrib/ucc/internal.h"
 #include "support/vocabulary.h"
 #include "tests/device/device.h"
 #include "tests/harness/environment.h"
@@ -340,6 +341,15 @@ TEST_F(DropIn, ATimeoutEndsACallAndWhatItLacksIsRefused) {
               UCC_ERR_NOT_SUPPORTED);
     EXPECT_EQ(changed([](auto& args) { args.dst.info.mem_type = UCC_MEMORY_TYPE_ROCM; }),
               UCC_ERR_NOT_SUPPORTED);
+    const auto one_sided = [&](ucc_coll_args_t& args) {
+      static uint64_t zeros[2] = {};
+      args.coll_type = UCC_COLL_TYPE_ALLTOALLV;
+      args.mask |= UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER;
+      args.flags = UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS;
+      args.src.info_v =
+          args.dst.info_v = {&value, zeros, zeros, UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+    };
+    EXPECT_EQ(changed(one_sided), UCC_ERR_NOT_SUPPORTED);
     EXPECT_EQ(changed([](auto& args) { args.dst.info.count = UINT64_MAX; }), UCC_ERR_INVALID_PARAM);
     ASSERT_UCC(client.run(sum_of(value)));
     rank.meet();
@@ -349,6 +359,28 @@ TEST_F(DropIn, ATimeoutEndsACallAndWhatItLacksIsRefused) {
     };
     if (rank.rank == 0) EXPECT_EQ(changed(hurry), UCC_ERR_TIMED_OUT);
     rank.meet();
+  });
+}
+
+// As ucc_test_mpi does, which also takes the team's size from UCC 1.8's own struct.
+TEST_F(DropIn, ItsToolsGetMemoryAndTheSizeOfATeam) {
+  on_devices(2, [](Rank& rank) {
+    Client client(rank, "");
+    EXPECT_EQ(reinterpret_cast<const uint32_t*>(client.team)[90], 2);
+    EXPECT_EQ(ucc_mc_available(UCC_MEMORY_TYPE_ROCM), UCC_ERR_NOT_FOUND);
+    for (const ucc_memory_type_t type : {UCC_MEMORY_TYPE_HOST, UCC_MEMORY_TYPE_CUDA}) {
+      ucc::Allocation* memory = nullptr;
+      int sum = 0;
+      ASSERT_UCC(ucc_mc_available(type));
+      ASSERT_UCC(ucc_mc_alloc(&memory, sizeof sum, type));
+      ASSERT_UCC(ucc_mc_memset(memory->data, 1 + rank.rank, sizeof sum, type));
+      ucc_coll_args_t args = sum_of(sum);
+      args.dst.info = {memory->data, 1, UCC_DT_INT32, memory->type};
+      ASSERT_UCC(client.run(args));
+      ASSERT_UCC(ucc_mc_memcpy(&sum, memory->data, sizeof sum, UCC_MEMORY_TYPE_HOST, type));
+      EXPECT_EQ(sum, 0x03030303);
+      ASSERT_UCC(ucc_mc_free(memory));
+    }
   });
 }
 
