@@ -115,6 +115,47 @@ print("succeeded", flush=True)
   if (through_drop_in()) EXPECT_THAT(outcome.err, HasSubstr("report as MPI_SUCCESS; aborting"));
 }
 
+// Open MPI alone hangs in about one of a hundred such runs, as the calls that it makes for them
+// cross.
+TEST_F(OtherPrograms, SeveralIdupsAtOnceOnAnIntercommunicatorNeverReachTutti) {
+  if (through_drop_in()) GTEST_SKIP() << "Open MPI decides by itself what it gives to UCC";
+  if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
+  constexpr const char* kProgram = R"(
+import array, signal
+from mpi4py import MPI
+signal.alarm(20)
+world = MPI.COMM_WORLD
+is_first = world.rank == 0
+between = world.Split(is_first).Create_intercomm(0, world, is_first)
+copies, requests = zip(*[between.Idup() for _ in range(3)])
+MPI.Request.Waitall(requests)
+for number, copy in enumerate(copies):
+    sums = array.array("i", [0])
+    copy.Allreduce(array.array("i", [number + 1]), sums)
+    assert sums[0] == (number + 1) * copy.remote_size
+    copy.Free()
+between.Free()
+world.Barrier()
+)";
+  Outcome outcome;
+  for (int attempt = 0; attempt == 0 || (outcome.status != 0 && attempt < 3); ++attempt) {
+    outcome = mpirun(3, {kPython, "-c", kProgram});
+    EXPECT_THAT(outcome.err, testing::Not(ContainsRegex("tutti: error|team \"communicator")));
+  }
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, ContainsRegex("barrier +shm/"));
+}
+
+TEST_F(OtherPrograms, TheComponentStaysOffUnderFaultTolerance) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
+  if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
+  if (run({"ompi_info"}).out.find("FT MPI support: yes") == std::string::npos)
+    GTEST_SKIP() << "this Open MPI has no ULFM";
+  const Outcome outcome = mpirun(3, {"--with-ft", "ulfm", kPython, "-c", kPythonProgram});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, testing::Not(HasSubstr("tutti: team")));
+}
+
 TEST_F(OtherPrograms, HpcChallengePassesItsOwnChecks) {
   std::ifstream example("/usr/share/doc/hpcc/examples/_hpccinf.txt");
   if (!example) GTEST_SKIP() << "needs hpcc, with its example input";
