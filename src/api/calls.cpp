@@ -5,6 +5,16 @@ using namespace tutti;
 
 namespace {
 
+// Calls `use` with the call as this release has it.
+template <class Use>
+void with_call(const tutti_call_t* given, Use use) {
+  if (required(given, "call").struct_size == sizeof *given && !given->norm) return use(*given);
+  tutti_call_t call = read_struct(given, "call", "tutti_call_of");
+  tutti_norm_t norm;
+  if (call.norm) call.norm = &(norm = read_struct(call.norm, "norm", "tutti_norm_of"));
+  use(call);
+}
+
 OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
   constexpr size_t kMaxCalls = 65536;
   if (count == 0 || count > kMaxCalls)
@@ -13,11 +23,8 @@ OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
   OwnedRequest request = team.enqueue().new_request();
   for (size_t i = 0; i < count; ++i) {
     const auto* given = reinterpret_cast<const char*>(calls) + i * stride;
-    tutti_call_t call =
-        read_struct(reinterpret_cast<const tutti_call_t*>(given), "call", "tutti_call_of");
-    tutti_norm_t norm;
-    if (call.norm) call.norm = &(norm = read_struct(call.norm, "norm", "tutti_norm_of"));
-    team.enqueue().add(*request, call);
+    with_call(reinterpret_cast<const tutti_call_t*>(given),
+              [&](const tutti_call_t& call) { team.enqueue().add(*request, call); });
   }
   team.enqueue().seal(*request);
   return request;
@@ -28,12 +35,10 @@ OwnedRequest prepare(Team& team, const tutti_call_t* calls, size_t count) {
 tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call, tutti_stream_t stream) {
   return guarded([&] {
     const TeamInUse in_use(team, TeamInUse::kNewWork);
-    const bool blocks = stream == TUTTI_NO_STREAM;  // NOLINT(*-int-to-ptr)
-    const OwnedRequest request = prepare(*in_use, call, 1);
-    if (blocks) {
-      in_use->enqueue().run(*request);
+    if (stream == TUTTI_NO_STREAM) {  // NOLINT(*-int-to-ptr)
+      with_call(call, [&](const tutti_call_t& read) { in_use->enqueue().run(read); });
     } else {
-      in_use->enqueue().start(*request, stream);
+      in_use->enqueue().start(*prepare(*in_use, call, 1), stream);
     }
   });
 }

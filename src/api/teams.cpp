@@ -55,7 +55,7 @@ tutti_team_options_t options_or_defaults(const tutti_team_options_t* pointer) {
 TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   constexpr uint64_t kFlags = TUTTI_TEAM_REPRODUCIBLE | TUTTI_TEAM_MIXED_MEMORY |
                               TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_HOLD_STREAMS |
-                              TUTTI_TEAM_LAZY_CONNECT;
+                              TUTTI_TEAM_LAZY_CONNECT | TUTTI_TEAM_RUN_AHEAD;
   if (const uint64_t unknown = given.flags & ~kFlags)
     refuse("options.flags has unknown bits ({:#x})", unknown);
   if (given.device < -1) refuse("options.device is {}", given.device);

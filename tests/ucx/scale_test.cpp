@@ -169,7 +169,7 @@ void hold_to_the_textbook(int size) {
     const Cost cost = bound.collective == TUTTI_ALLREDUCE
                           ? sum_in_memory(bound.method, spec.count, size)
                           : solve_in_memory(bound.method, spec, size);
-    const int check = contains(ucx::kIntoRoot | ucx::kOutOfRoot, bound.collective) ? 1 : 0;
+    const int check = contains(kRooted, bound.collective) ? 1 : 0;
     EXPECT_LE(cost.steps, bound.steps + check);
     EXPECT_LE(cost.messages, bound.messages + check);
     EXPECT_LE(cost.bytes, bound.elements * sizeof(int32_t));

@@ -7,6 +7,7 @@
 #include "support/os.h"
 #include "tl/shm/fifo.h"
 #include "tl/shm/offer.h"
+#include "tl/shm/rings.h"
 
 namespace tutti::shm {
 
@@ -15,11 +16,14 @@ class ShmChannel final : public HostChannel {
   // Of the team's segment, in which each rank has a part for the FIFOs that it receives from.
   static size_t part_bytes(int size) { return size * Fifo::bytes(Fifo::piece_bytes(size)); }
 
-  ShmChannel(int rank, int size, Mapping segment);
+  // In a team that runs ahead, the ranks' parts of the rings follow.
+  ShmChannel(int rank, int size, Mapping segment, bool runs_ahead = false);
 
-  Task run(const Exchange& exchange) override;
+  Task run(const Exchange& exchange) override { return run(exchange, std::nullopt); }
   // For a step of a call that writes `output_bytes` in all.
-  Task run(const Exchange& exchange, size_t output_bytes);
+  Task run(const Exchange& exchange, std::optional<size_t> output_bytes);
+  Task run_ahead(const Exchange& exchange) { return rings_->run(exchange); }
+  Task close() override;
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -40,10 +44,32 @@ class ShmChannel final : public HostChannel {
     Fifo common;  // its FIFO to itself, whose slots hold the pieces that it has for all alike
   };
 
+  // Moves the piece from `at` on of every extent.
+  struct Step {
+    const Exchange& exchange;
+    Signature signature;
+    size_t at = 0;
+    size_t most = 0;
+    size_t longest = 0;
+    bool has_one_send = true;
+    bool bypasses_caches = false;
+
+    bool involves(Extent whole) const {
+      return at < whole.bytes || (at == 0 && !exchange.continues);
+    }
+    void deliver(Extent to, const std::byte* from) const {
+      bypasses_caches ? copy_past_caches(to, from) : copy(to, from);
+    }
+  };
+
   Fifo fifo(int from, int to) const;
+  Step first_step(const Exchange& exchange, std::optional<size_t> output_bytes) const;
   uint8_t put_in_common(Extent piece);
   void claim_next_slots(const Exchange& exchange, bool in_common) const;
-  const std::byte* piece_from(PeerFifos& peer, const Header& expected, size_t bytes) const;
+  // These two give a peer to wait for and then to come again, or null once they are done.
+  PeerFifos* post_pieces(const Step& step);
+  PeerFifos* take_pieces(const Step& step, PeerFifos* from);
+  bool waits_in_vain();
 
   int rank_;
   int size_;
@@ -55,11 +81,13 @@ class ShmChannel final : public HostChannel {
   std::vector<const std::byte*> inputs_;
   Exchange scratch_;
   Offers offers_;
+  std::optional<Rings> rings_;  // in a team that runs ahead
 };
 
 Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel);
 Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 Task pairwise(Channel& channel, const Exchange& exchange);
+Task run_ahead(Channel& channel, const Exchange& exchange);
 Task split_allreduce(Channel& channel, const Exchange& exchange);
 Task read_directly(Channel& channel, const Exchange& exchange);
 

@@ -20,11 +20,6 @@ struct FailureGuard {
   }
 };
 
-template <class T>
-Extent extent_of(T& value) {
-  return {reinterpret_cast<std::byte*>(&value), sizeof value};
-}
-
 bool overwrites_a_send(const Exchange& exchange, int rank) {
   return std::ranges::any_of(exchange.receives, [&](const Extent& each) {
     return each.bytes > 0 && &each != &exchange.receives[rank] &&

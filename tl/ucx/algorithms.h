@@ -5,9 +5,6 @@
 
 namespace tutti::ucx {
 
-inline constexpr EnumSet kOutOfRoot = set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV);
-inline constexpr EnumSet kIntoRoot = set_of(TUTTI_GATHER, TUTTI_GATHERV, TUTTI_REDUCE);
-
 using Method = Task (*)(Peers&, const Exchange&);
 
 // Lists in `peers` the messages that carry the piece from `at` on of every extent.
@@ -25,7 +22,12 @@ Task ring(Peers& peers, const Exchange& exchange);
 Task scatter_allgather(Peers& peers, const Exchange& exchange);
 Task split(Peers& peers, const Exchange& exchange);
 
-// Runs a call by `method`, with bounded scratch memory.
+// The rank from which this one gets a bcast by `knomial`; -1 for the root.
+int knomial_parent(const Peers& peers, int root);
+
+// Runs a call by `method`, with bounded scratch memory. In the second, a rooted call sends nothing
+// but its data.
 Task solve(Method method, Peers& peers, const Exchange& exchange);
+Task run_bounded(Method method, Peers& peers, const Exchange& exchange);
 
 }  // namespace tutti::ucx

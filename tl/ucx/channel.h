@@ -43,6 +43,8 @@ class UcxChannel final : public HostChannel {
     return solve(method, peers_, exchange);
   }
   Task run(const Exchange& exchange) override { return run_by(pairwise, exchange); }
+  // As an Algorithm's, by `pairwise` or `knomial`.
+  Task run_ahead_by(Method method, const Exchange& exchange);
   Task close() override;
   std::string statistics() const override;
 

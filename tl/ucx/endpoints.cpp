@@ -42,6 +42,7 @@ Endpoints::Endpoints(const WorkerOptions& options, Members members)
   if (card().body.size() > kMaxCardBytes) {
     fail(TUTTI_ERROR_SYSTEM, "UCX's address is too long; name fewer devices in UCX_NET_DEVICES");
   }
+  for (int i = 0; i < std::ssize(links_); ++i) links_[i].window = window_for(first_ + i);
   const std::scoped_lock lock(shared_.lock);
   shared_.users[id_] = this;
 }
@@ -70,7 +71,7 @@ Lanes Endpoints::lanes_to(int peer) {
 
 // All may send to one rank at once, so they share its memory. A ring has only neighbours, however
 // long it is.
-uint32_t Endpoints::window(int peer) const {
+uint32_t Endpoints::window_for(int peer) const {
   const int distance = std::abs(peer - members_.rank);
   if (distance == 1 || distance == members_.size - 1) return kWidestWindow;
   return std::clamp(32 * kMiB / members_.size, 128 * kKiB, kWidestWindow);
@@ -87,11 +88,29 @@ void Endpoints::begin_call(const Signature& signature) {
   }
 }
 
+void Endpoints::take_back_call() {
+  const std::scoped_lock lock(shared_.lock);
+  --call_;
+}
+
 // Ranks that differ may have chosen different algorithms, and so never look at each other's frames.
+// The count of a bcast that may run ahead is left to the rank that takes them.
 void Endpoints::compare_call(const PacketHeader& head) {
-  if (call_ == 0 || head.call != static_cast<uint32_t>(call_)) return;
-  if (head.header.signature != signature_ && !mismatch_)
-    mismatch_ = {head.from, {signature_}, head.header};
+  if (call_ == 0 || mismatch_) return;
+  const auto age = static_cast<int32_t>(call_ - head.call);
+  Signature sent = head.header.signature;
+  if (runs_ahead_ && sent.collective == TUTTI_BCAST) sent.count = signature_.count;
+  if (age == 0 ? sent != signature_ : age > 0 && runs_ahead_)
+    mismatch_ = {head.from, {signature_}, head.header, age > 0};
+}
+
+void Endpoints::check_all_is_taken() {
+  const std::scoped_lock lock(shared_.lock);
+  for (const Link& each : links_) {
+    if (each.early.empty()) continue;
+    const PacketHeader& head = each.early.begin()->second.head;
+    fail_by_leftover(members_.rank, head.from, head.header.signature);
+  }
 }
 
 PacketHeader Endpoints::head_for(const Link& link, Kind kind, uint32_t number) const {
@@ -104,7 +123,7 @@ void Endpoints::tell(Link& link, Kind kind, uint32_t number, const Worker::Count
                        asks ? bytes_of(id_) : Bytes(), pending, asks);
 }
 
-void Endpoints::post(const Signature& signature, Transfers sends, Transfers receives) {
+inline void Endpoints::post(const Signature& signature, Transfers sends, Transfers receives) {
   const auto begin = [&](Flow& flow, const Transfer& transfer) {
     flow.active = true;
     flow.header = {signature, transfer.whole};
@@ -119,12 +138,12 @@ void Endpoints::post(const Signature& signature, Transfers sends, Transfers rece
 }
 
 // A credit does not wait for this, so it may have been lost with an earlier endpoint.
-bool Endpoints::has_contact(int peer) {
+bool Endpoints::make_contact(int peer) {
   Link& with = link(peer);
-  if (!members_.team) return true;
+  if (!members_.team) return with.has_contact = true;
   const auto verdict =
       with.first_contact.poll(*members_.team, peer, *shared_.worker, with.endpoint);
-  if (verdict != FirstContact::ask) return verdict == FirstContact::made;
+  if (verdict != FirstContact::ask) return with.has_contact = verdict == FirstContact::made;
   shared_.worker->confirm(*with.endpoint);
   if (with.credited > 0) tell(with, Kind::credit, with.credited);
   return false;
@@ -133,18 +152,17 @@ bool Endpoints::has_contact(int peer) {
 void Endpoints::push(int peer) {
   Link& to = link(peer);
   Flow& out = to.out;
-  if ((!out.active && !out.needs_receipt) || !has_contact(peer)) return;
+  if (!has_contact(peer)) return;
   if (!to.endpoint->handle) shared_.worker->connect(*to.endpoint);
   // A pair's message that fits the window is copied, so that its send ends without the receive.
   const Lanes& lanes = to.endpoint->lanes;
-  const size_t least = members_.only < 0 ? least_loan(lanes) : window(peer) + 1;
+  const size_t least = members_.only < 0 ? least_loan(lanes) : to.window + 1;
   const bool lends = on_gpu_ ? to.message_bytes > 0 : lanes.one_sided && to.message_bytes >= least;
   const size_t most = lends            ? kMaxLoanBytes
                       : lanes.over_tcp ? Worker::kMaxBodyBytes
                                        : Worker::kSegmentBytes;
   const Worker::Counter& pending = made(out.pending);
-  while (out.active && to.sent_cost - to.credit < window(peer) &&
-         pending->count < kMaxFramesInUcp) {
+  while (out.active && to.sent_cost - to.credit < to.window && pending->count < kMaxFramesInUcp) {
     const Extent body = out.rest.slice(0, most);
     out.rest = out.rest.slice(body.bytes, SIZE_MAX);
     out.active = out.rest.bytes > 0;
@@ -169,7 +187,7 @@ bool Endpoints::take(Link& link, const PacketHeader& head, Bytes body, Offer off
   if (!in.active || head.number != link.taken || mismatch_) return false;
   const size_t bytes = offer.handle ? offer.bytes : body.size();
   const bool same_call = head.call == static_cast<uint32_t>(call_);
-  if (head.header != in.header || !same_call || bytes > in.rest.bytes ||
+  if (!is_same(head.header, in.header) || !same_call || bytes > in.rest.bytes ||
       (bytes == in.rest.bytes) != (head.last != 0)) {
     mismatch_ = {head.from, in.header, head.header};
     // That makes the error message point to the call before, which left the frame or went without
@@ -191,7 +209,6 @@ bool Endpoints::take(Link& link, const PacketHeader& head, Bytes body, Offer off
   return true;
 }
 
-// What stays uncredited is less than a window, so a sender whose frames are all taken has room.
 void Endpoints::take_early(int peer) {
   Link& from = link(peer);
   while (from.in.active && !from.early.empty()) {
@@ -201,7 +218,11 @@ void Endpoints::take_early(int peer) {
     from.early.erase(next);
     --early_frames_;
   }
-  if (from.taken_cost - from.credited < window(peer) / 2) return;
+}
+
+// What stays uncredited is less than a window, so a sender whose frames are all taken has room.
+void Endpoints::give_credit(int peer) {
+  Link& from = link(peer);
   from.credited = from.taken_cost;
   has_contact(peer);
   tell(from, Kind::credit, from.credited);
@@ -250,8 +271,17 @@ uint32_t Endpoints::frames_from(int peer) const {
 }
 
 // Throws if there is no point in waiting for `peer`.
-void Endpoints::check(int peer) {
+inline void Endpoints::check(int peer) {
+  const Link& to = link(peer);
+  if (mismatch_ || out_of_memory_ || !to.has_contact || to.endpoint->failure ||
+      to.out.has_failed() || to.in.has_failed())
+    check_closely(peer);
+}
+
+void Endpoints::check_closely(int peer) {
   if (mismatch_) {
+    if (mismatch_->is_leftover)
+      fail_by_leftover(members_.rank, mismatch_->peer, mismatch_->sent.signature);
     throw Mismatch(members_.rank, mismatch_->expected, mismatch_->peer, mismatch_->sent);
   }
   if (out_of_memory_) throw std::bad_alloc();
@@ -271,27 +301,30 @@ void Endpoints::check(int peer) {
 
 // A send ends once UCP is rid of it, because after the call nobody may drive the worker for a
 // while.
-Endpoints::TransferState Endpoints::state_of(Transfers sends, Transfers receives) {
+inline Endpoints::TransferState Endpoints::move(Transfers sends, Transfers receives) {
   TransferState state;
   const auto look_at = [&](int peer, const Flow& flow) {
     if (flow.is_done()) return;
     if (state.awaited < 0) state.awaited = peer;
     state.left += flow.rest.bytes + (flow.pending ? flow.pending->count : 0) + 1;
   };
-  for (const Transfer& each : receives) look_at(each.peer, link(each.peer).in);
+  for (const Transfer& each : sends) {
+    const Flow& out = link(each.peer).out;
+    if (out.active || out.needs_receipt) push(each.peer);
+  }
+  for (const Transfer& each : receives) {
+    const Link& from = link(each.peer);
+    if (from.in.active && !from.early.empty()) take_early(each.peer);
+    if (from.taken_cost - from.credited >= from.window / 2) give_credit(each.peer);
+    look_at(each.peer, from.in);
+  }
   for (const Transfer& each : sends) look_at(each.peer, link(each.peer).out);
   return state;
 }
 
 Endpoints::TransferState Endpoints::advance(Transfers sends, Transfers receives) {
-  const auto move = [&] {
-    for (const Transfer& each : sends) push(each.peer);
-    for (const Transfer& each : receives) take_early(each.peer);
-    return state_of(sends, receives);
-  };
-  if (move().awaited < 0) return {};
   shared_.progress();
-  const TransferState state = move();
+  const TransferState state = move(sends, receives);
   if (state.awaited >= 0) check(state.awaited);
   return state;
 }
@@ -311,7 +344,8 @@ Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
     {
       const std::scoped_lock lock(shared_.lock);
       post(signature, sends, receives);
-      now = advance(sends, receives);
+      now = move(sends, receives);
+      if (now.awaited >= 0) now = advance(sends, receives);
     }
     while (now.awaited >= 0) {
       const TransferState before = now;

@@ -43,6 +43,8 @@ class Endpoints final : SharedWorker::User {
 
   // From now on a step also fails where any peer is seen to make this call differently.
   void begin_call(const Signature& signature);
+  // For one that has sent and taken nothing, and will begin again.
+  void take_back_call();
   // As in Peers. The memory is not touched once the task has ended.
   Task step(Signature signature, Transfers sends, Transfers receives);
   bool has_message(int peer);
@@ -50,6 +52,8 @@ class Endpoints final : SharedWorker::User {
   Task peek(int peer, Header& header);
   // Waits until all that was sent has reached the peers' processes, so that this one may exit.
   Task drain(Oob& oob);
+  // After the last call. Throws TUTTI_ERROR_MISMATCH where a peer has sent more.
+  void check_all_is_taken();
 
  private:
   using Kind = PacketHeader::Kind;
@@ -69,13 +73,17 @@ class Endpoints final : SharedWorker::User {
     bool needs_receipt = false;
 
     bool is_pending() const { return pending && pending->count > 0; }
-    bool is_done() const { return !active && !needs_receipt && !is_pending() && !failure(); }
+    bool has_failed() const { return pending && pending->failure; }
+    bool is_done() const { return !active && !needs_receipt && !is_pending() && !has_failed(); }
     Failure failure() const { return pending ? pending->failure : Failure(); }
   };
   struct Link {
     uint64_t id = 0;  // of the peer's Endpoints
     Endpoint* endpoint = nullptr;
     FirstContact first_contact;
+    bool has_contact = false;
+
+    uint32_t window = 0;
 
     Flow out;
     size_t message_bytes = 0;
@@ -96,6 +104,7 @@ class Endpoints final : SharedWorker::User {
     int peer;
     Header expected;
     Header sent;
+    bool is_leftover = false;  // of an earlier call
   };
   struct TransferState {
     int awaited = -1;  // none, once the step has ended
@@ -105,7 +114,7 @@ class Endpoints final : SharedWorker::User {
 
   Link& link(int peer) { return links_[peer - first_]; }
   bool is_peer(int rank) const { return rank >= first_ && rank - first_ < std::ssize(links_); }
-  uint32_t window(int peer) const;
+  uint32_t window_for(int peer) const;
   Task recall(Transfers sends, Transfers receives);
   bool has_drained(int peer);
 
@@ -114,19 +123,23 @@ class Endpoints final : SharedWorker::User {
   void tell(Link& link, Kind kind, uint32_t number, const Worker::Counter& pending = nullptr);
   void post(const Signature& signature, Transfers sends, Transfers receives);
   TransferState advance(Transfers sends, Transfers receives);
-  TransferState state_of(Transfers sends, Transfers receives);
-  bool has_contact(int peer);
+  TransferState move(Transfers sends, Transfers receives);
+  bool has_contact(int peer) { return link(peer).has_contact || make_contact(peer); }
+  bool make_contact(int peer);
   void push(int peer);
   void take_early(int peer);
+  void give_credit(int peer);
   bool take(Link& link, const PacketHeader& head, Bytes body, Offer offer);
   void decline_offers(Link& link);
   void compare_call(const PacketHeader& head);
   bool arrive(const PacketHeader& head, Bytes body, Offer offer) noexcept override;
   uint32_t frames_from(int peer) const override;
   void check(int peer);
+  void check_closely(int peer);
 
   Members members_;
   bool on_gpu_;
+  bool runs_ahead_ = members_.team && members_.team->info.runs_ahead;
   SharedWorker& shared_;
   uint64_t id_ = random_word();
   int first_;

@@ -108,6 +108,8 @@ Task walk_tree(Peers& peers, const Exchange& exchange) {
 
 }  // namespace
 
+int knomial_parent(const Peers& peers, int root) { return Tree(peers, root).parent; }
+
 Task knomial(Peers& peers, const Exchange& exchange) { return walk_tree(peers, exchange); }
 
 }  // namespace tutti::ucx

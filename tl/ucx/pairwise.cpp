@@ -14,14 +14,6 @@ size_t block_piece(Method method, int ranks) {
   return std::max(32 * kKiB, round_down(2 * kMiB / ranks, kCacheLine));
 }
 
-// Whether the collective has a message from one rank to the other, even where that is empty.
-bool has_message(const Exchange& exchange, int from, int to) {
-  const Signature& call = exchange.signature;
-  if (exchange.continues) return false;
-  if (contains(kOutOfRoot, call.collective)) return from == call.root;
-  return !contains(kIntoRoot, call.collective) || to == call.root;
-}
-
 }  // namespace
 
 void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece) {
@@ -31,11 +23,11 @@ void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece
   for (int distance = 1; distance < peers.size(); ++distance) {
     const int to = peers.ahead(distance);
     const Extent out = exchange.sends[to];
-    if (at < out.bytes || (at == 0 && has_message(exchange, peers.rank(), to)))
+    if (at < out.bytes || (at == 0 && exchange.has_message(peers.rank(), to)))
       sends.push_back({to, out.slice(at, piece), out.bytes});
     const int from = peers.behind(distance);
     const Extent in = exchange.receives[from];
-    if (at < in.bytes || (at == 0 && has_message(exchange, from, peers.rank())))
+    if (at < in.bytes || (at == 0 && exchange.has_message(from, peers.rank())))
       receives.push_back({from, in.slice(at, piece), in.bytes});
   }
 }
@@ -89,14 +81,6 @@ Task run_in_pieces(Method method, Peers& peers, const Exchange& exchange, size_t
   }
 }
 
-Task run_bounded(Method method, Peers& peers, const Exchange& exchange) {
-  if (method == pairwise || peers.size() == 1) return pairwise(peers, exchange);
-  const size_t piece = block_piece(method, peers.size()) *
-                       (contains(kOneVector, exchange.signature.collective) ? peers.size() : 1);
-  return exchange.longest() <= piece ? method(peers, exchange)
-                                     : run_in_pieces(method, peers, exchange, piece);
-}
-
 // Ranks that disagree on the root might all only send, or all only wait. Round the ring, some two
 // neighbours differ.
 Task compare_roots_and_run(Method method, Peers& peers, const Exchange& exchange) {
@@ -106,9 +90,17 @@ Task compare_roots_and_run(Method method, Peers& peers, const Exchange& exchange
 
 }  // namespace
 
+Task run_bounded(Method method, Peers& peers, const Exchange& exchange) {
+  if (method == pairwise || peers.size() == 1) return pairwise(peers, exchange);
+  const size_t piece = block_piece(method, peers.size()) *
+                       (contains(kOneVector, exchange.signature.collective) ? peers.size() : 1);
+  return exchange.longest() <= piece ? method(peers, exchange)
+                                     : run_in_pieces(method, peers, exchange, piece);
+}
+
 Task solve(Method method, Peers& peers, const Exchange& exchange) {
-  const bool compares = contains(kOutOfRoot | kIntoRoot, exchange.signature.collective) &&
-                        !exchange.continues && peers.size() > 1;
+  const bool compares =
+      contains(kRooted, exchange.signature.collective) && !exchange.continues && peers.size() > 1;
   return (compares ? compare_roots_and_run : run_bounded)(method, peers, exchange);
 }
 

@@ -34,18 +34,13 @@ class Peers {
   // No receive overlaps another extent. A send may wait for its receive.
   virtual Task step(Transfers sends, Transfers receives) = 0;
 
+  // One at a time, each awaited at once.
   Task swap(int to, Extent out, int from, Extent in) {
-    const Transfer send{to, out};
-    const Transfer receive{from, in};
-    co_await step(Transfers(&send, 1), Transfers(&receive, 1));
+    return step(Transfers(&(send_ = {to, out}), 1), Transfers(&(receive_ = {from, in}), 1));
   }
-  Task send(int to, Extent out) {
-    const Transfer send{to, out};
-    co_await step(Transfers(&send, 1), Transfers());
-  }
+  Task send(int to, Extent out) { return step(Transfers(&(send_ = {to, out}), 1), Transfers()); }
   Task receive(int from, Extent in) {
-    const Transfer receive{from, in};
-    co_await step(Transfers(), Transfers(&receive, 1));
+    return step(Transfers(), Transfers(&(receive_ = {from, in}), 1));
   }
 
   // For one step's lists, kept so that a call allocates nothing.
@@ -74,6 +69,8 @@ class Peers {
 
   int rank_;
   int size_;
+  Transfer send_;
+  Transfer receive_;
   Lists lists_;
   std::array<Block, 3> rooms_;
 };

@@ -1,4 +1,5 @@
 // Any number of nodes through UCX. Device memory goes by way of the host, or of gpu_direct.h.
+#include "core/ops/mismatch.h"
 #include "core/transport/host_staging.h"
 #include "core/transport/host_staging_p2p.h"
 #include "tl/list.h"
@@ -14,6 +15,11 @@ namespace {
 template <Method kMethod>
 Task run_method(Channel& channel, const Exchange& exchange) {
   return static_cast<UcxChannel&>(channel).run_by(kMethod, exchange);
+}
+
+template <Method kMethod>
+Task run_method_ahead(Channel& channel, const Exchange& exchange) {
+  return static_cast<UcxChannel&>(channel).run_ahead_by(kMethod, exchange);
 }
 
 Task open_staged(const TeamView& team, std::unique_ptr<Channel>& channel) {
@@ -48,10 +54,11 @@ struct HostAndDevice {
   Algorithm on_device;  // the same by way of pinned memory, unless the call goes from GPU to GPU
 };
 
-template <Method kMethod>
+template <Method kMethod, bool kRunsAhead = false>
 constexpr HostAndDevice both_memories(AlgorithmTraits traits) {
   traits.memories = kHostMemory;
   Algorithm on_host{.traits = traits, .open = open_channel, .run = run_method<kMethod>};
+  if constexpr (kRunsAhead) on_host.run_ahead = run_method_ahead<kMethod>;
   if (contains(traits.collectives, TUTTI_SEND)) on_host.make_p2p = make_staged_ucx_p2p;
   traits.memories = kDeviceMemory;
   traits.needs = has_gpus;
@@ -68,8 +75,8 @@ constexpr HostAndDevice both_memories(AlgorithmTraits traits) {
 // docs/reference/ucx.md gives the reasons for the defaults. All are below those of the other
 // transports.
 constexpr HostAndDevice kTwins[] = {
-    both_memories<pairwise>({.name = "pairwise", .collectives = kAllRouted, .tune = "20"}),
-    both_memories<knomial>(
+    both_memories<pairwise, true>({.name = "pairwise", .collectives = kAllRouted, .tune = "20"}),
+    both_memories<knomial, true>(
         {.name = "knomial",
          .collectives = set_of(TUTTI_BCAST, TUTTI_GATHER, TUTTI_REDUCE, TUTTI_SCATTER),
          .tune = "[5-inf]:0-64k:30",
@@ -120,8 +127,25 @@ UcxChannel::UcxChannel(const TeamView& team)
 
 UcxChannel::~UcxChannel() = default;
 
+Task UcxChannel::run_ahead_by(Method method, const Exchange& exchange) {
+  const Signature& call = exchange.signature;
+  if (!exchange.continues) peers_.begin_call(call);
+  if (call.collective == TUTTI_BCAST && call.root != peers_.rank()) {
+    const int parent = method == knomial ? knomial_parent(peers_, call.root) : call.root;
+    Header sent;
+    co_await peers_.endpoints.peek(parent, sent);
+    if (sent.signature != call) {
+      peers_.endpoints.take_back_call();
+      throw Mismatch(peers_.rank(), {call}, parent, sent);
+    }
+  }
+  co_await run_bounded(method, peers_, exchange);
+}
+
+// Of two ranks that have sent each other what neither took, the later to drain finds that.
 Task UcxChannel::close() {
   co_await peers_.endpoints.drain(team_.oob);
+  if (team_.info.runs_ahead) peers_.endpoints.check_all_is_taken();
   co_await gpu_direct_->close();
 }
 

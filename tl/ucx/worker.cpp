@@ -179,7 +179,7 @@ class UcpWorker final : public Worker {
   }
 
   bool is_usable(Endpoint& peer, const Counter& pending) {
-    connect(peer);
+    if (!peer.handle) connect(peer);
     if (peer.failure && pending) pending->failure = peer.failure;
     return !peer.failure;
   }
@@ -199,9 +199,9 @@ class UcpWorker final : public Worker {
     endpoint.has_answered = true;
   }
 
-  Request& take_request(Bytes head, size_t body_bytes) {
-    const size_t size_class =
-        std::ranges::lower_bound(kRoomsForBodies, body_bytes) - kRoomsForBodies.begin();
+  [[gnu::always_inline]] Request& take_request(Bytes head, size_t body_bytes) {
+    size_t size_class = 0;
+    while (kRoomsForBodies[size_class] < body_bytes) ++size_class;
     std::vector<Request*>& spare = spare_[size_class];
     if (spare.empty()) {
       make_room(spare, requests_.size() + 1);
@@ -227,11 +227,11 @@ class UcpWorker final : public Worker {
     return how;
   }
 
+  // UCP calls back only from its progress, and not for what has ended at once.
   template <class Call>
   void post(Request& request, const Counter& pending, Call call) {
-    request.pending = pending;
-    if (pending) ++pending->count;
     void* const handle = in_ucp(call);
+    if (handle && pending) ++(request.pending = pending)->count;
     if (!UCS_PTR_IS_PTR(handle)) retire(request, UCS_PTR_STATUS(handle));
   }
 

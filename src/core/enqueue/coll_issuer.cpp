@@ -73,6 +73,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
   }
   check_gpu(coll.label.what, "a buffer", buffers.device, device);
 
+  if (coll.as_given) coll.call = *std::exchange(coll.as_given, std::nullopt);
   coll.call.key.memory = buffers.memory;
   coll.call.key.mixed = buffers.mixed;
   if (buffers.memory == TUTTI_MEMORY_DETECT && !options_.mixes_memory) {
@@ -84,6 +85,8 @@ void CollIssuer::check(CollOp& coll, int& device) {
     }
     coll.call.key.memory = on_host ? TUTTI_MEMORY_HOST : TUTTI_MEMORY_CUDA;
   }
+  coll.call.key.runs_ahead = run_ahead_.suits(coll.call) &&
+                             (options_.mixes_memory || coll.call.key.memory == TUTTI_MEMORY_HOST);
   const bool needs_gpu = request.on_stream() || coll.call.key.memory > TUTTI_MEMORY_HOST;
   coll.ordinal = std::max(device, buffers.device);
   if (needs_gpu) {
@@ -127,8 +130,9 @@ void CollIssuer::submit(Request& request) {
     if (counts && team_.info.settings.check) {
       coll.route = nullptr;
     } else if (options_.mixes_memory && counts && setup_queue_.empty() &&
-               coll.call.key.memory <= TUTTI_MEMORY_HOST && !memory_vote_.is_due(coll)) {
-      coll.route = selector_.find(MemoryTypeVote::on_host(coll));
+               coll.call.key.memory <= TUTTI_MEMORY_HOST &&
+               !memory_vote_.is_due(coll.call, coll.label.number)) {
+      coll.route = selector_.find(MemoryTypeVote::on_host(coll.call.key));
       if (coll.route) coll.call.key.memory = TUTTI_MEMORY_HOST;
     }
     if (coll.route && setup_queue_.empty() &&
@@ -144,8 +148,34 @@ void CollIssuer::submit(Request& request) {
     setup_thread().wake(Urgency::poll);
 }
 
+bool CollIssuer::submit_to_idle_host(CollOp& coll) {
+  Call& call = coll.call;
+  const bool votes = options_.mixes_memory;
+  if (coll.buffers.memory > TUTTI_MEMORY_HOST ||
+      (coll.buffers.memory == TUTTI_MEMORY_DETECT && !votes) || call.has_local_step() ||
+      team_.info.settings.check || !setup_queue_.empty() || !is_drained())
+    return false;
+  call.key.memory = TUTTI_MEMORY_HOST;
+  call.key.runs_ahead = run_ahead_.suits(call);
+  if (votes && memory_vote_.is_due(call, calls_ + 1)) return false;
+  coll.route = selector_.find(votes ? MemoryTypeVote::on_host(call.key) : call.key);
+  if (coll.route) issue_to_idle_host(coll);
+  return coll.route != nullptr;
+}
+
+// Not inline: behind so many checks g++ would take it for rare, and make it short but slow.
+[[gnu::noinline, gnu::flatten]] void CollIssuer::issue_to_idle_host(CollOp& coll) {
+  const Call& call = coll.call;
+  coll.label.number = ++calls_;
+  record(coll);
+  team_.status.fail_on_error([&] {
+    routes_.note_use(*coll.route, call.key.collective, call.bytes, TUTTI_MEMORY_HOST, calls_);
+    host_queue_.add(coll);
+  });
+}
+
 void CollIssuer::record(CollOp& coll) {
-  Signature noted = coll.call.exchange.signature;
+  Signature noted = run_ahead_.mark(coll);
   noted.protocol = options_.mixes_memory ? TUTTI_MEMORY_DETECT
                                          : std::min(coll.call.key.memory, TUTTI_MEMORY_CUDA);
   team_.recorder.note_call(coll.label.number, noted);
@@ -336,32 +366,48 @@ Task CollIssuer::run_team_op(CollOp& coll) {
   note_gpu();
 }
 
+Task CollIssuer::find_on_host(SelectionKey key, Route*& route) {
+  if (!selector_.find(key)) {
+    co_await drain();
+    co_await selector_.set_up(key, -1);
+  }
+  route = selector_.find(key);
+}
+
 // Settles the call's kind of memory. This rank's device buffers in a call on the host are seen to
 // here.
 Task CollIssuer::settle_memory(CollOp& coll, bool& has_run) {
-  const SelectionKey unasked = MemoryTypeVote::on_host(coll);
-  const bool due = memory_vote_.is_due(coll);
-  if (!due && !selector_.find(unasked)) {
+  Call& call = coll.call;
+  const bool needs_lengths = RunAhead::needs_lengths(call);
+  const bool due = memory_vote_.is_due(call, coll.label.number);
+  SelectionKey unasked = call.key;
+  unasked.runs_ahead |= needs_lengths;
+  unasked = MemoryTypeVote::on_host(unasked);
+  Route* route = nullptr;
+  if (!due || needs_lengths) {
+    co_await find_on_host(unasked, route);
+  }
+  if (route && !due && (call.key.memory <= TUTTI_MEMORY_HOST || call.longest == 0)) {
+    call.key = unasked;
+    co_return;
+  }
+  const bool runs_ahead = route && unasked.runs_ahead && route->algorithm->run_ahead;
+  if (runs_ahead || (route && !due)) {
     co_await drain();
-    co_await selector_.set_up(unasked, -1);
+    const NvtxRange range(NvtxRange::Kind::on_host, coll.label.what, call.bytes, route->name);
+    has_run = true;
+    Task alone = runs_ahead ? run_ahead_.settle(coll, *route, has_run)
+                            : memory_vote_.run_unasked(coll.ordinal, route->algorithm->run,
+                                                       *route->channel, call.exchange);
+    co_await alone;
+    if (call.key.memory > TUTTI_MEMORY_HOST) note_gpu();
   }
-  Route* const route = due ? nullptr : selector_.find(unasked);
-  if (route && (coll.call.key.memory <= TUTTI_MEMORY_HOST || coll.call.exchange.longest() == 0)) {
-    coll.call.key = unasked;
+  if (has_run) {
+    routes_.note_use(*route, call.key.collective, call.bytes, call.key.memory, coll.label.number);
     co_return;
   }
-  if (!route) {
-    co_await behind_calls([&] { return host_queue_.empty(); });
-    co_await memory_vote_.vote(coll);
-    co_return;
-  }
-  co_await drain();
-  routes_.note_use(*route, coll.call.key.collective, coll.call.bytes, coll.call.key.memory,
-                   coll.label.number);
-  const NvtxRange range(NvtxRange::Kind::on_host, coll.label.what, coll.call.bytes, route->name);
-  co_await memory_vote_.run_unasked(coll, *route);
-  note_gpu();
-  has_run = true;
+  co_await behind_calls([&] { return host_queue_.empty(); });
+  co_await memory_vote_.vote(coll);
 }
 
 Task CollIssuer::set_up_and_issue(CollOp& coll) {

@@ -10,6 +10,7 @@
 #include "core/enqueue/host_queue.h"
 #include "core/enqueue/memory_type_vote.h"
 #include "core/enqueue/p2p_issuer.h"
+#include "core/enqueue/run_ahead.h"
 #include "core/progress/stream_order.h"
 #include "core/route/selector.h"
 
@@ -28,6 +29,9 @@ class CollIssuer {
 
   // Refuses all of the request's collectives, or takes them. Never waits for a peer.
   void submit(Request& request);
+  // The same for the one plain collective of a blocking request, if it is on host memory and finds
+  // the team idle and set up. False, with nothing done, for any other.
+  bool submit_to_idle_host(CollOp& coll);
   // Takes the set-up queue as far as it goes without waiting. True if anything moved.
   bool advance_set_up();
 
@@ -52,6 +56,7 @@ class CollIssuer {
   void issue_captured(CollOp& coll);
   void issue_eager(CollOp& coll);
   void issue_on_host(CollOp& coll);
+  void issue_to_idle_host(CollOp& coll);
   void scale_input(Call& call, tutti_stream_t stream);
   bool enqueue(const CollOp& coll, Launch launch) const;
   bool launch(CollOp& coll, Launch launch);
@@ -64,6 +69,7 @@ class CollIssuer {
   Task drain();
   Task connect_pairs(const CollOp& coll);
   Task run_team_op(CollOp& coll);
+  Task find_on_host(SelectionKey key, Route*& route);
   Task settle_memory(CollOp& coll, bool& has_run);
   Task set_up_and_issue(CollOp& coll);
 
@@ -76,6 +82,7 @@ class CollIssuer {
   Options options_;
   Selector selector_{team_, routes_};
   MemoryTypeVote memory_vote_{team_, routes_, selector_};
+  RunAhead run_ahead_{team_, memory_vote_, options_.mixes_memory};
   std::optional<StreamOrder> order_;  // once the team has a GPU
   std::shared_ptr<void> scaled_;      // the input of one call after another, where that is scaled
   uint64_t calls_ = 0;

@@ -45,8 +45,14 @@ void Enqueue::add(Request& request, const tutti_call_t& call) try {
     return request.group.add(call, p2p_rules());
   CollOp& coll = request.add_coll();
   coll.kind = CollOp::Kind::call;
-  coll.label = {name_of(call.collective), 0, seconds_of(call.timeout, team_.info.settings.timeout)};
-  read_call(call, team_.info.rank, team_.info.size, coll.call);
+  const double timeout = team_.info.settings.timeout;
+  coll.label = {name_of(call.collective), 0,
+                call.timeout == 0 ? timeout : seconds_of(call.timeout, timeout)};
+  coll.as_given.reset();
+  coll.mark = 0;
+  coll.call.takes_less = team_.info.runs_ahead && options_.collectives.mixes_memory;
+  if (!read_even_call(call, team_.info.rank, team_.info.size, coll.call))
+    read_call(call, team_.info.rank, team_.info.size, coll.call);
   coll.buffers = find_buffers(call, coll.call, team_.device.runtime());
   if (call.norm) check_norm_memory(call, coll.buffers, team_.device.runtime());
   if (call.input_scale) add_scaled(request, call);
@@ -93,11 +99,15 @@ OwnedRequest Enqueue::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
   return request;
 }
 
-void Enqueue::submit(Request& request, CallMode mode) {
-  if (mode != CallMode::blocking) start_threads(team_.status);
+void Enqueue::restart(Request& request, CallMode mode) {
   team_.status.check();
   const bool spins = mode == CallMode::blocking && !crowded_.load(std::memory_order_relaxed);
   request.restart(mode, spins ? kPollsAtOnce : 0);
+}
+
+void Enqueue::submit(Request& request, CallMode mode) {
+  if (mode != CallMode::blocking) start_threads(team_.status);
+  restart(request, mode);
   // Whatever may refuse the request comes before any of it is issued. As in NCCL, a stream then
   // gets the collectives first, which is the same order on all ranks.
   if (!request.group.empty()) check_messages(request);
@@ -230,6 +240,18 @@ void Enqueue::start(Request& request, tutti_stream_t stream) {
 void Enqueue::run(Request& request) {
   submit(request, CallMode::blocking);
   wait(request);
+}
+
+void Enqueue::run(const tutti_call_t& call) {
+  const OwnedRequest request = new_request();
+  add(*request, call);
+  if (request->colls.size() == 1 && request->colls[0].buffers.memory <= TUTTI_MEMORY_HOST) {
+    restart(*request, CallMode::blocking);
+    request->running = collectives_.lock()->submit_to_idle_host(request->colls[0]);
+    if (request->running) return request->in_queues == 0 ? team_.status.check() : wait(*request);
+  }
+  seal(*request);
+  run(*request);
 }
 
 // The queues look after their own waits. This says which of them hold the caller up, and looks

@@ -31,6 +31,8 @@ class Enqueue {
   void start(Request& request, tutti_stream_t stream);
   // Starts it and waits.
   void run(Request& request);
+  // The same for a request of this call alone.
+  void run(const tutti_call_t& call);
   // True once it has ended. Throws if it failed.
   bool test(Request& request);
   void wait(Request& request);
@@ -61,6 +63,7 @@ class Enqueue {
  private:
   P2pGroup::Rules p2p_rules() const;
   void add_scaled(Request& request, const tutti_call_t& call);
+  void restart(Request& request, CallMode mode);
   void submit(Request& request, CallMode mode);
   void check_messages(Request& request);
   void submit_collectives(Request& request);

@@ -4,6 +4,7 @@
 
 #include "core/enqueue/op_queue.h"
 #include "core/enqueue/request.h"
+#include "core/enqueue/run_ahead.h"
 #include "core/ops/scaled_call.h"
 #include "core/transport/nvtx.h"
 
@@ -52,14 +53,15 @@ class HostQueue {
     return coll.call.key.fused ? run_fused(coll) : run_collective(coll);
   }
 
-  static Task run_collective(const CollOp& coll) {
+  static Task run_collective(CollOp& coll) {
     const Algorithm& algorithm = *coll.route->algorithm;
+    if (coll.call.key.runs_ahead && algorithm.run_ahead) return RunAhead::run(coll);
     const bool blocks = algorithm.run_blocking && coll.request->mode == CallMode::blocking;
     return (blocks ? algorithm.run_blocking : algorithm.run)(*coll.route->channel,
                                                              coll.call.exchange);
   }
   // On host memory.
-  static Task run_fused(const CollOp& coll) {
+  static Task run_fused(CollOp& coll) {
     if (coll.call.widening) host_widen(*coll.call.widening);
     co_await run_collective(coll);
     if (coll.call.norm) host_normalize(*coll.call.norm);

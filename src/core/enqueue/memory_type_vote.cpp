@@ -7,7 +7,6 @@ namespace tutti {
 namespace {
 
 constexpr size_t kLongestUnasked = 64 * kKiB;
-constexpr uint64_t kCallsBetweenVotes = 64;
 // Beside the kinds of memory.
 constexpr EnumSet kHasStaged = 1 << kMemoryNames.size();
 
@@ -19,20 +18,9 @@ MemoryTypeVote::MemoryTypeVote(TeamState& team, Routes& routes, Selector& select
       selector_(selector),
       longest_unasked_(std::min(kLongestUnasked, staged_at_once(team.info.size))) {}
 
-bool MemoryTypeVote::is_due(const CollOp& coll) const {
-  if (contains(kOpenEnded, coll.call.key.collective)) return true;
-  const size_t longest = coll.call.exchange.longest();
-  return longest > 0 && (votes_owed_ > 0 || coll.label.number >= last_vote_ + kCallsBetweenVotes ||
-                         longest > longest_unasked_);
-}
-
-SelectionKey MemoryTypeVote::on_host(const CollOp& coll) {
-  return {coll.call.key.collective, TUTTI_MEMORY_HOST, coll.call.key.size, coll.call.key.reduction};
-}
-
 // By the host's own allreduce, where a rank whose call differs and has no vote meets the others.
 Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
-  const Extent extent{reinterpret_cast<std::byte*>(&ballot), 1};
+  const Extent extent = extent_of(ballot);
   ballots_.signature = step_of(call, TUTTI_ALLREDUCE, 0, TUTTI_BOR);
   ballots_.sends.assign(team_.info.size, extent);
   ballots_.receives.assign(team_.info.size, extent);
@@ -60,6 +48,7 @@ Task MemoryTypeVote::vote(CollOp& coll) {
   co_await swap_ballots(coll.call.exchange.signature, kinds);
   const bool on_device = (kinds & kDeviceMemory) != 0;
   key.memory = on_device ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST;
+  key.runs_ahead = false;
   key.mixed = on_device && (kinds & kHostMemory) != 0;
   last_vote_ = coll.label.number;
   votes_owed_ = on_device || (kinds & kHasStaged) != 0 ? kVotesAfterDeviceMemory
@@ -68,11 +57,12 @@ Task MemoryTypeVote::vote(CollOp& coll) {
   if (team_.info.facts.gpus && team_.info.facts.gpus->time_sliced) votes_owed_ = 0;
 }
 
-Task MemoryTypeVote::run_unasked(const CollOp& coll, const Route& route) {
-  team_.device.attach(coll.ordinal);
+Task MemoryTypeVote::run_unasked(int ordinal, RunOnHost run, Channel& channel,
+                                 const Exchange& exchange) {
+  team_.device.attach(ordinal);
   if (!stage_) stage_ = make_lone_stage(team_.view);
   has_staged_ = true;
-  co_await run_on_lone_stage(*stage_, route.algorithm->run, *route.channel, coll.call.exchange);
+  co_await run_on_lone_stage(*stage_, run, channel, exchange);
 }
 
 }  // namespace tutti

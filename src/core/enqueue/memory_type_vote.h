@@ -7,6 +7,7 @@
 
 #include "core/enqueue/request.h"
 #include "core/route/selector.h"
+#include "core/transport/host_staging.h"
 
 namespace tutti {
 
@@ -16,20 +17,32 @@ class MemoryTypeVote {
   MemoryTypeVote(TeamState& team, Routes& routes, Selector& selector);
 
   // The same on all ranks.
-  bool is_due(const CollOp& coll) const;
-  // What a call asks for if there is no vote.
-  static SelectionKey on_host(const CollOp& coll);
+  bool is_due(const Call& call, uint64_t number) const {
+    if (contains(kOpenEnded, call.key.collective)) return true;
+    return call.longest > 0 && !call.key.runs_ahead &&
+           (votes_owed_ > 0 || number >= last_vote_ + kCallsBetweenVotes ||
+            call.longest > longest_unasked_);
+  }
+  // What a call asks for if there is no vote. The ranks of a bcast may differ in its size.
+  static SelectionKey on_host(const SelectionKey& key) {
+    return {.collective = key.collective,
+            .memory = TUTTI_MEMORY_HOST,
+            .size = key.runs_ahead && key.collective == TUTTI_BCAST ? 0 : key.size,
+            .reduction = key.reduction,
+            .runs_ahead = key.runs_ahead};
+  }
 
   // Both are collective, and need the host's channels for themselves.
   // Makes the call's key what all ranks' buffers together ask for.
   Task vote(CollOp& coll);
-  // Runs a call on device memory, which had no vote, by `route` on the host.
-  Task run_unasked(const CollOp& coll, const Route& route);
+  // Runs an exchange on the memory of GPU `ordinal`, which had no vote, on a channel of the host's.
+  Task run_unasked(int ordinal, RunOnHost run, Channel& channel, const Exchange& exchange);
 
   void free_stage() { stage_.reset(); }
 
  private:
   static constexpr int kVotesAfterDeviceMemory = 256;
+  static constexpr uint64_t kCallsBetweenVotes = 64;
 
   Task swap_ballots(const Signature& call, uint8_t& ballot);
 

@@ -41,12 +41,7 @@ class OpQueue {
   // True if the op has ended within so many `polls`. Otherwise it has to be pushed, and goes on.
   template <class MakeTask>
   bool run_at_once(Op& op, int polls, MakeTask make) {
-    runner_.begin(op.label, make);
-    while (runner_.step() != Task::Step::done) {
-      if (polls-- == 0) return false;
-      relax();
-    }
-    return true;
+    return runner_.begin_and_poll(op.label, make, polls);
   }
 
   template <class Visit>

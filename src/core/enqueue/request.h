@@ -29,6 +29,7 @@ struct CollOp {
   std::atomic<int>* pending = nullptr;  // its `in_queues`
   Kind kind = Kind::call;
   Call call;
+  std::optional<Call> as_given;  // where `call` has been cut to what the peers sent
   BufferAttrs buffers;
   Label label;
   Extent to_share;
@@ -39,7 +40,8 @@ struct CollOp {
   Route* route = nullptr;
   uint64_t after_device = 0;
   uint64_t host_ticket = 0;
-  Signature noted;  // as in the flight recorder
+  Signature noted;    // as in the flight recorder
+  uint64_t mark = 0;  // what RunAhead has mixed into the call's digest
 };
 
 enum class CallMode { blocking, request, stream, captured };
@@ -82,7 +84,7 @@ struct Request {
     polls_at_once = polls;
     device_ticket = 0;
     error.reset();
-    refused = false;
+    refused.store(false, std::memory_order_relaxed);
     end.reset();
     wait_timer.reset();
   }

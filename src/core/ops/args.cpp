@@ -7,43 +7,13 @@
 #include <span>
 #include <tuple>
 
+#include "core/ops/shapes.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/vocabulary.h"
 
 namespace tutti {
 namespace {
-
-// How a buffer is divided among the ranks.
-enum class Split { none, whole, even, uneven };
-enum class Flow { all, from_root, to_root };
-
-struct Shape {
-  Split input;
-  Split output;
-  Flow flow = Flow::all;
-};
-
-// In the order of tutti_collective_t.
-constexpr Shape kShapes[] = {
-    {Split::whole, Split::even},                     // allgather
-    {Split::whole, Split::uneven},                   // allgatherv
-    {Split::whole, Split::whole},                    // allreduce
-    {Split::even, Split::even},                      // alltoall
-    {Split::uneven, Split::uneven},                  // alltoallv
-    {Split::none, Split::none},                      // barrier
-    {Split::whole, Split::whole, Flow::from_root},   // bcast
-    {Split::whole, Split::even, Flow::to_root},      // gather
-    {Split::whole, Split::uneven, Flow::to_root},    // gatherv
-    {Split::whole, Split::whole, Flow::to_root},     // reduce
-    {Split::even, Split::whole},                     // reduce_scatter
-    {Split::uneven, Split::whole},                   // reduce_scatterv
-    {Split::even, Split::whole, Flow::from_root},    // scatter
-    {Split::uneven, Split::whole, Flow::from_root},  // scatterv
-};
-
-// More than any machine addresses, and small enough that no sum of sizes overflows.
-constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
 
 // One of a call's two buffers, as an extent for each rank.
 struct Side {
@@ -166,7 +136,8 @@ void check_overlap(const Side& input, const Side& output, int rank) {
 }
 
 // Reads the buffers that this rank uses, and gives their type.
-tutti_type_t read_sides(Side& input, bool sends, Side& output, bool receives, int rank) {
+tutti_type_t read_sides(Side& input, bool sends, Side& output, bool receives, int rank,
+                        bool takes_less) {
   if ((sends && input.in_place()) || (receives && output.in_place())) {
     if (input.in_place() && output.in_place()) refuse("input and output are both TUTTI_IN_PLACE");
     Side& inner = input.in_place() ? input : output;
@@ -182,6 +153,7 @@ tutti_type_t read_sides(Side& input, bool sends, Side& output, bool receives, in
     refuse("input.type is {} but output.type is {}", name_of(input.buffer.type),
            name_of(output.buffer.type));
   }
+  if (takes_less) output.extents[rank] = output.extents[rank].slice(0, input.extents[rank].bytes);
   if (input.extents[rank].bytes != output.extents[rank].bytes) {
     const size_t element = kTypeSizes[input.buffer.type];
     refuse_counts(input.extents[rank].bytes / element, output.extents[rank].bytes / element);
@@ -244,7 +216,9 @@ void read_buffers(const tutti_call_t& given, const Shape& shape, int rank, int s
   const bool receives = shape.flow != Flow::to_root || rank == given.root;
   Side input{"input", given.input, shape.input, exchange.sends, call.input};
   Side output{"output", given.output, shape.output, exchange.receives, call.output};
-  const tutti_type_t type = read_sides(input, sends, output, receives, rank);
+  const tutti_type_t type =
+      read_sides(input, sends, output, receives, rank,
+                 call.takes_less && rooted && contains(kOpenEnded, given.collective));
   if (receives && shape.output == Split::uneven) std::ignore = OutputBlocks(output, rank);
   if (contains(kReductions, given.collective)) exchange.reduction = read_reduction(given, type);
   call.bytes = std::max(input.bytes, output.bytes);
@@ -316,24 +290,16 @@ Place locate(const tutti_buffer_t& buffer, const void* data, GpuRuntime& runtime
 
 void read_plain_call(const tutti_call_t& given, int rank, int size, Call& call) {
   check_fields(given);
-  call.key.collective = given.collective;
-  call.key.size = call.bytes = 0;
-  call.input = call.output = nullptr;
-  call.exchange.signature = {.collective = static_cast<uint8_t>(given.collective)};
+  begin_reading(given.collective, call);
   call.exchange.sends.assign(size, {});
   call.exchange.receives.assign(size, {});
-  call.exchange.reduction.reset();
-  call.widening.reset();
-  call.norm.reset();
-  call.input_scale.reset();
-  call.key.fused = false;
-  call.exchange.send_counts = call.exchange.receive_counts = {};
   const Shape& shape = kShapes[given.collective];
   if (given.flags & TUTTI_CALL_DEVICE_COUNTS) {
     read_device_counts(given, call);
   } else if (shape.input != Split::none) {
     read_buffers(given, shape, rank, size, call);
   }
+  call.longest = call.exchange.longest();
   call.key.reduction = call.exchange.reduction;
   call.key.device_counts = call.exchange.send_counts.counts != nullptr;
 }

@@ -20,7 +20,8 @@ struct SelectionKey {
   std::optional<ReduceSpec> reduction;  // its scale does not count
   bool mixed = false;                   // host and device memory
   bool device_counts = false;
-  bool fused = false;  // then its bits are not to depend on its size
+  bool fused = false;       // then its bits are not to depend on its size
+  bool runs_ahead = false;  // see enqueue/run_ahead.h
 };
 
 inline bool is_in_place(const tutti_buffer_t& buffer) {
@@ -33,9 +34,11 @@ inline Extent extent_of(const void* data, size_t bytes) {
 }
 
 struct Call {
-  SelectionKey key;  // `memory` and `mixed` are settled at each start
+  SelectionKey key;  // `memory`, `mixed` and `runs_ahead` are settled at each start
   Exchange exchange;
-  uint64_t bytes = 0;  // in the larger of this rank's buffers
+  uint64_t bytes = 0;       // in the larger of this rank's buffers
+  uint64_t longest = 0;     // of the exchange's extents, as the call was given
+  bool takes_less = false;  // a receive may be longer than its send; set before the call is read
   // The start of the data in each buffer, where it has any to tell the memory kind by.
   const void* input = nullptr;
   const void* output = nullptr;
@@ -73,6 +76,9 @@ Extent read_whole(std::string_view name, const tutti_buffer_t& buffer);
 // Fills `call`, reusing its storage. The second knows nothing of fused calls.
 void read_call(const tutti_call_t& given, int rank, int size, Call& call);
 void read_plain_call(const tutti_call_t& given, int rank, int size, Call& call);
+// The same in a fifth of the time, for most calls: those with blocks of one size, no further step
+// and nothing wrong. False, with `call` untouched, for any other.
+bool read_even_call(const tutti_call_t& given, int rank, int size, Call& call);
 
 // A timeout as the C API takes it, in seconds that may be infinite.
 double seconds_of(double timeout, double fallback);

@@ -13,6 +13,10 @@
 
 namespace tutti {
 
+inline constexpr EnumSet kOutOfRoot = set_of(TUTTI_BCAST, TUTTI_SCATTER, TUTTI_SCATTERV);
+inline constexpr EnumSet kIntoRoot = set_of(TUTTI_GATHER, TUTTI_GATHERV, TUTTI_REDUCE);
+inline constexpr EnumSet kRooted = kOutOfRoot | kIntoRoot;
+
 struct Extent {
   std::byte* data = nullptr;
   size_t bytes = 0;
@@ -28,6 +32,9 @@ constexpr bool overlap(Extent a, Extent b) {
   return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
 }
 
+// As ==, but in whole words.
+inline bool is_same(const Header& a, const Header& b) { return std::memcmp(&a, &b, sizeof a) == 0; }
+
 // On the host.
 inline void copy(Extent to, const std::byte* from) {
   if (to.bytes > 0 && to.data != from) std::memcpy(to.data, from, to.bytes);
@@ -36,6 +43,11 @@ inline void copy(Extent to, const std::byte* from) {
 // On the host, for what a failed call would have received. Ones are NaN in every float type.
 inline void poison(Extent extent) {
   if (extent.bytes > 0) std::memset(extent.data, 0xff, extent.bytes);
+}
+
+template <class T>
+Extent extent_of(T& value) {
+  return {reinterpret_cast<std::byte*>(&value), sizeof value};
 }
 
 // Counts and displacements, in elements, that only the GPU can read.
@@ -76,6 +88,13 @@ struct Exchange {
     for (int peer = 0; peer < std::ssize(receives); ++peer) {
       if (peer != rank || receives[peer].data != sends[peer].data) visit(receives[peer]);
     }
+  }
+
+  // Whether the collective has a message from one rank to another, even where that is empty.
+  bool has_message(int from, int to) const {
+    if (continues) return false;
+    if (contains(kOutOfRoot, signature.collective)) return from == signature.root;
+    return !contains(kIntoRoot, signature.collective) || to == signature.root;
   }
 
   size_t longest() const {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/ops/exchange.h"
 #include "support/vocabulary.h"
 
 namespace tutti {
@@ -56,6 +57,12 @@ std::string compare_calls(int rank, const Header& expected, int peer, const Head
   compare("op", name_in(kOpNames, mine.op), name_in(kOpNames, theirs.op));
   compare("root", mine.root, theirs.root);
   if (!first.empty()) return first;
+  if (mine.digest != theirs.digest && contains(kRooted, mine.collective) &&
+      mine.op != TUTTI_SCALED_SUM && mine.fusion == Fusion::none) {
+    return fmt::format(
+        "{}: ranks {} and {} have made different calls before it; all ranks must agree", collective,
+        rank, peer);
+  }
   if (mine.digest != theirs.digest) {
     const std::string_view what =
         mine.fusion == Fusion::input_scale         ? "the count differs"
@@ -78,7 +85,8 @@ std::string compare_calls(int rank, const Header& expected, int peer, const Head
 
 }  // namespace
 
-Signature step_of(const Signature& whole, tutti_collective_t collective, int root, tutti_op_t op) {
+Signature step_of(const Signature& given, tutti_collective_t collective, int root, tutti_op_t op) {
+  const Signature whole = call_of(given);  // it may be a step itself
   return {.count = whole.count | static_cast<uint64_t>(whole.root) << kRootShift |
                    (whole.collective + uint64_t{1}) << kCollectiveShift,
           .root = static_cast<int16_t>(root),
@@ -98,6 +106,13 @@ Mismatch::Mismatch(int rank, const Header& expected, int peer, const Header& sen
       expected(expected),
       peer(peer),
       sent(sent) {}
+
+void fail_by_leftover(int rank, int peer, const Signature& sent) {
+  fail(TUTTI_ERROR_MISMATCH,
+       "{}: rank {} made this call with root {}, where rank {} made another call, gave another "
+       "root or made none; all ranks must agree",
+       name_in(kCallNames, sent.collective), peer, sent.root, rank);
+}
 
 void fail_by_difference(std::string_view team, uint64_t number, int rank, Header expected, int peer,
                         Header sent) {

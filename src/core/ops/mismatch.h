@@ -8,9 +8,9 @@
 
 namespace tutti {
 
-// For a call on a SubTeam that is a step of `whole`. Ranks compare all of `whole` through it, so
-// its count and digest are those of `whole`.
-Signature step_of(const Signature& whole, tutti_collective_t collective, int root, tutti_op_t op);
+// For a call on a SubTeam that is a step of the `given` one. Ranks compare all of that through it,
+// so it has that one's count and digest.
+Signature step_of(const Signature& given, tutti_collective_t collective, int root, tutti_op_t op);
 
 // Its error message names both ranks, and the first field in which they differ.
 struct Mismatch : Error {
@@ -26,6 +26,9 @@ struct Mismatch : Error {
   int peer;
   Header sent;
 };
+
+// For what `peer` has sent in a call that ran ahead, and that `rank` has passed without taking it.
+[[noreturn]] void fail_by_leftover(int rank, int peer, const Signature& sent);
 
 // For two calls as the flight recorder holds them, with the kind of memory in place of the
 // protocol.

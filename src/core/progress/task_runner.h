@@ -6,6 +6,7 @@
 #include <memory_resource>
 
 #include "core/fault/status.h"
+#include "support/lock.h"
 #include "support/task.h"
 
 namespace tutti {
@@ -44,6 +45,27 @@ class TaskRunner {
     const FrameScope scope(frames_);
     task_ = make();
     label_ = label;
+  }
+
+  // The same, with a first step and up to so many more, which no deadline times. True if it is
+  // done.
+  template <class MakeTask>
+  bool begin_and_poll(const Label& label, MakeTask make, int polls) {
+    const FrameScope scope(frames_);
+    task_ = make();
+    try {
+      for (; task_.step() != Task::Step::done; relax()) {
+        if (polls-- > 0) continue;
+        label_ = label;
+        wait_timer_.reset();
+        polls_ = 0;
+        return false;
+      }
+    } catch (...) {
+      status_.fail_by_current();
+    }
+    task_ = {};
+    return true;
   }
 
   // An error fails the team. A failed team's task is cancelled, and is done once it has cleaned up.

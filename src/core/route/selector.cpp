@@ -70,6 +70,7 @@ Selector::Choice Selector::choose(const SelectionKey& key, bool defers_all) {
     Route& route = routes_[each.id];
     if (key.reduction && !route.reductions.has(*key.reduction)) continue;
     if (key.fused && !route.algorithm->traits.reproducible) continue;
+    if (key.runs_ahead && !route.algorithm->run_ahead) continue;
     if (route.comes_last) {
       if (!last && !key.device_counts && !key.mixed) last = &route;
       continue;
@@ -83,10 +84,10 @@ Selector::Choice Selector::choose(const SelectionKey& key, bool defers_all) {
     if (key.device_counts && !route.algorithm->reads_device_counts) return {};
     if (!key.mixed || route.algorithm->mixes_memory) return {&route, deferred};
   }
-  if (last || !key.fused) return {last};
-  // The team has only algorithms whose bits may depend on the size.
+  if (last || (!key.fused && !key.runs_ahead)) return {last};
+  // The team has only algorithms whose bits may depend on the size, or that wait for all ranks.
   SelectionKey plain = key;
-  plain.fused = false;
+  plain.fused = plain.runs_ahead = false;
   return choose(plain, defers_all);
 }
 

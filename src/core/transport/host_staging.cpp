@@ -161,7 +161,7 @@ class Staging final : public Channel {
   // Packs a round's pieces into the stage. Peers that share an extent share its piece.
   void pack_round(const Exchange& exchange, size_t round, Exchange& part) const {
     part = exchange;
-    part.continues = round > 0;
+    part.continues |= round > 0;
     const size_t most = piece(exchange);
     const auto pack = [&](std::span<const Extent> user, std::span<Extent> staged, std::byte* next) {
       for (size_t peer = 0; peer < user.size(); ++peer) {

@@ -25,6 +25,7 @@ struct TeamInfo {
   Membership membership;
   TeamFacts facts;
   std::optional<Topology> loaded_topology;
+  bool runs_ahead = false;       // as TUTTI_TEAM_RUN_AHEAD; never in a SubTeam
   const TeamInfo* whole = this;  // differs in a SubTeam
   bool may_put_off = false;      // the set-up under way may throw PutOff
   Log log{settings.log_level};

@@ -92,6 +92,10 @@ struct Algorithm {
   Task (*run)(Channel&, const Exchange&) = nullptr;
   // Takes its place where the caller waits in the call, and so can run what no progress thread may.
   Task (*run_blocking)(Channel&, const Exchange&) = nullptr;
+  // Takes its place in a team that runs ahead, for a rooted call on host memory. It waits only for
+  // data that this rank needs, and for room in a bounded window. Where a bcast's root has another
+  // count it throws Mismatch before anything has moved, and may then be given the call again.
+  Task (*run_ahead)(Channel&, const Exchange&) = nullptr;
   // Queues a call on a stream without waiting. One that fails leaves ones in its outputs. Unless it
   // also has `run`, it then stops the team's later kernels too.
   void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;

@@ -1,0 +1,73 @@
+// Runs rooted calls ahead: a rank writes what it sends into rings and goes on. It has a ring for
+// each peer, and one for its bcasts, which all read.
+//
+// Only ranks with data for each other meet, so each piece has its call's number. One that is left
+// over shows that two ranks' calls differed.
+#pragma once
+
+#include <vector>
+
+#include "support/task.h"
+#include "tl/shm/ring.h"
+
+namespace tutti::shm {
+
+class Rings {
+ public:
+  // Of each rank's part of the shared memory, which begins as zeros.
+  static size_t part_bytes(int size);
+  Rings(int rank, int size, std::byte* parts);
+
+  // As an Algorithm's `run_ahead`.
+  Task run(const Exchange& exchange);
+
+  // For any other call on the channel: as it begins, at each poll in vain, and as it ends. The last
+  // two throw TUTTI_ERROR_MISMATCH where a piece is left over.
+  void count_call() { number_ += kNumberStep; }
+  void poll(const Signature* call = nullptr) {
+    if (++polls_ % kPollsBetweenLooks == 0) look_for_leftovers(call);
+  }
+  void end_call() {
+    if (std::exchange(has_run_, false)) look_for_leftovers(nullptr);
+  }
+  // After the last call.
+  void check_all_is_taken() const;
+
+ private:
+  static constexpr uint32_t kNumberStep = 2;  // so that none is 0
+  static constexpr uint32_t kPollsBetweenLooks = 256;
+
+  struct Inlet {
+    int peer;
+    Ring ring;
+    int64_t* taken;  // for its writer
+  };
+  struct Outlet {
+    struct Reader {
+      int peer;
+      int64_t* taken;
+    };
+    int peer;  // whose extent it gets
+    Ring ring;
+    std::vector<Reader> readers;
+    int64_t taken = 0;  // by all of them, as last seen
+  };
+
+  std::span<Outlet> outlets_for(const Exchange& exchange);
+  std::span<Inlet> inlets_for(const Exchange& exchange);
+  Task wait_for_room(Outlet& outlet, size_t bytes, const Signature& call);
+  [[noreturn]] void refuse_piece(const Inlet& inlet, const Header& expected);
+  void look_for_leftovers(const Signature* call) const;
+
+  int rank_;
+  int size_;
+  // To and from each other rank in order, and then the same for bcasts.
+  std::vector<Outlet> outlets_;
+  std::vector<Inlet> inlets_;
+  std::vector<const std::byte*> inputs_;
+  uint32_t number_ = 1;  // of the current call
+  uint32_t polls_ = 0;
+  bool has_run_ = false;  // since the last other call
+};
+
+}  // namespace tutti::shm
