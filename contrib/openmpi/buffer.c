@@ -147,7 +147,12 @@ int keep_arrays(buffer_t* buffer) {
   return MPI_SUCCESS;
 }
 
-int describe_odd_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* described) {
+int describe_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* described) {
+  if (is_plain(buffer)) {
+    describe_plain_buffer(buffer, type, tutti_type_size(type), described);
+    return MPI_SUCCESS;
+  }
+  described->type = type;
   const size_t bytes = bytes_in(buffer);
   const int64_t each = buffer->type->super.size / tutti_type_size(type);
   const bool is_one = !buffer->counts && buffer->blocks == 1 && buffer->count == 1;

@@ -41,22 +41,23 @@ static inline bool is_plain(const buffer_t* buffer) {
                                  ompi_datatype_is_contiguous_memory_layout(buffer->type, 2));
 }
 
+/* As elements of `type`, which have so many bytes, in a `described` that is all zero. */
+static inline void describe_plain_buffer(const buffer_t* buffer, tutti_type_t type, size_t element,
+                                         tutti_buffer_t* described) {
+  described->type = type;
+  if (buffer->blocks == 0) return;
+  const opal_datatype_t* const each = &buffer->type->super;
+  described->data = offset_by(buffer->data, each->true_lb);
+  described->count =
+      (int64_t)buffer->count * buffer->blocks * (each->size >> __builtin_ctzl(element));
+}
+
 /* These give MPI's error codes. */
 
 /* Programs such as mpi4py free those two arrays as a non-blocking call returns. */
 int keep_arrays(buffer_t* buffer);
-int describe_odd_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* described);
-/* As elements of `type`, in a `described` that is all zero. A datatype with gaps is packed. */
-static inline int describe_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* described) {
-  described->type = type;
-  if (buffer->blocks == 0) return MPI_SUCCESS;
-  if (!is_plain(buffer)) return describe_odd_buffer(buffer, type, described);
-  const opal_datatype_t* const each = &buffer->type->super;
-  described->data = offset_by(buffer->data, each->true_lb);
-  described->count = (int64_t)buffer->count * buffer->blocks *
-                     (type == TUTTI_UINT8 ? each->size : each->size / tutti_type_size(type));
-  return MPI_SUCCESS;
-}
+/* Any buffer, likewise. A datatype with gaps is packed. */
+int describe_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* described);
 /* `*data` is on the host, and has the same layout. */
 int shadow_buffer(buffer_t* buffer, void** data);
 /* After either, and a call that went well: writes back a copy. */

@@ -23,6 +23,8 @@ typedef struct {
 
 /* Blocks if `request` is NULL. Gives MPI's error code. */
 int run_call(call_t* call, ompi_request_t** request);
+/* Ends a blocking call for which Tutti has given that status, and gives MPI's error code. */
+int end_blocking(call_t* call, tutti_status_t status);
 
 /* A non-blocking call that has started, in one of the two. */
 typedef struct {

@@ -1,5 +1,6 @@
 /* MPI's collectives as calls: which buffers each rank uses, and how they are divided. */
 #include "call.h"
+#include "plain.h"
 
 typedef ompi_datatype_t* type_t;
 
@@ -24,11 +25,14 @@ static buffer_t uneven(const module_t* module, const void* data, const int* coun
   return buffer;
 }
 
-static call_t move(tutti_collective_t collective, int root, buffer_t input, buffer_t output) {
+ALWAYS_INLINE call_t move(tutti_collective_t collective, int root, buffer_t input,
+                          buffer_t output) {
   const bool input_in_place = input.data == MPI_IN_PLACE;
   const bool output_in_place = output.data == MPI_IN_PLACE;
   input.is_read = output.is_written = true;
-  output.is_read = input_in_place;
+  /* A receive may be longer than its send, and then keeps the rest. */
+  output.is_read = input_in_place || collective == TUTTI_ALLTOALLV || collective == TUTTI_BCAST ||
+                   collective == TUTTI_GATHERV || collective == TUTTI_SCATTERV;
   return (call_t){.collective = collective,
                   .root = root,
                   .input = input_in_place ? unused : input,
@@ -37,8 +41,8 @@ static call_t move(tutti_collective_t collective, int root, buffer_t input, buff
 }
 
 /* In place, the output's address has the input's shape. */
-static call_t fold(tutti_collective_t collective, int root, ompi_op_t* op, buffer_t input,
-                   buffer_t output) {
+ALWAYS_INLINE call_t fold(tutti_collective_t collective, int root, ompi_op_t* op, buffer_t input,
+                          buffer_t output) {
   const bool in_place = input.data == MPI_IN_PLACE;
   if (in_place) input.data = output.data;
   input.is_read = output.is_written = true;
@@ -61,23 +65,32 @@ static call_t prefix(ompi_op_t* op, buffer_t input, buffer_t output) {
 /* Open MPI makes communicators and windows by collectives of its own, in no fixed order with the
  * program's. Its interface does not tell them apart, but the program's come straight from their
  * bindings. */
-#define RUN(name, call, request)                                                     \
-  module_t* const module = (module_t*)base;                                          \
-  call_t described = call;                                                           \
-  described.module = module;                                                         \
-  described.kind = KIND_##name;                                                      \
-  described.is_internal = kind_bound_at(__builtin_return_address(0)) != KIND_##name; \
-  (void)comm;                                                                        \
-  return run_call(&described, request)
+#define DESCRIBE(described, name, call) \
+  call_t described = call;              \
+  described.module = module;            \
+  described.kind = KIND_##name;         \
+  described.is_internal = is_internal
+
+#define BEGIN(name)                                                                   \
+  module_t* const module = (module_t*)base;                                           \
+  const bool is_internal = kind_bound_at(__builtin_return_address(0)) != KIND_##name; \
+  (void)comm
 
 /* Defines the blocking and the non-blocking form. `call` may use `module`. */
-#define COLLECTIVE(name, call, ...)                                                      \
-  static int name(__VA_ARGS__ ompi_communicator_t* comm, mca_coll_base_module_t* base) { \
-    RUN(name, call, NULL);                                                               \
-  }                                                                                      \
-  static int i##name(__VA_ARGS__ ompi_communicator_t* comm, ompi_request_t** request,    \
-                     mca_coll_base_module_t* base) {                                     \
-    RUN(name, call, request);                                                            \
+#define COLLECTIVE(name, call, ...)                                                            \
+  static int name(__VA_ARGS__ ompi_communicator_t* comm, mca_coll_base_module_t* base) {       \
+    BEGIN(name);                                                                               \
+    DESCRIBE(plain, name, call);                                                               \
+    const tutti_status_t status = run_plain(&plain);                                           \
+    if (status == TUTTI_OK) return MPI_SUCCESS;                                                \
+    DESCRIBE(any, name, call);                                                                 \
+    return status == TUTTI_ERROR_ARGUMENT ? run_call(&any, NULL) : end_blocking(&any, status); \
+  }                                                                                            \
+  static int i##name(__VA_ARGS__ ompi_communicator_t* comm, ompi_request_t** request,          \
+                     mca_coll_base_module_t* base) {                                           \
+    BEGIN(name);                                                                               \
+    DESCRIBE(any, name, call);                                                                 \
+    return run_call(&any, request);                                                            \
   }
 
 #define AT_ROOT(buffer) (rank_in(module) == root ? (buffer) : unused)

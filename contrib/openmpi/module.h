@@ -18,6 +18,14 @@ typedef struct {
   int max_teams;
 } policy_t;
 
+/* What vote.c knows of the calls that have gone to Open MPI for want of a team. */
+typedef struct {
+  int64_t calls;   /* blocking ones */
+  uint64_t digest; /* of what all ranks' must have had in common */
+  bool wants_team; /* on this rank, for a call in which none could be made */
+  bool wants_nonblocking_team;
+} votes_t;
+
 typedef struct {
   mca_coll_base_module_t super;
   ompi_communicator_t* comm;
@@ -27,7 +35,7 @@ typedef struct {
   /* Each form of call has a team, so that only one thread at a time drives a team's set-up. */
   lazy_team_t blocking;
   lazy_team_t nonblocking;
-  int calls_before_team; /* blocking ones */
+  votes_t votes;
   /* Non-blocking calls that have had to wait for their team, and those of them that have started.
    * The second is written by whichever thread makes progress. */
   unsigned deferred;

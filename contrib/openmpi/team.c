@@ -66,7 +66,8 @@ static const char* create_team(lazy_team_t* lazy, const char* suffix, int max_te
   char name[MPI_MAX_OBJECT_NAME + 32];
   snprintf(name, sizeof name, "%s%s", name_of(comm), suffix);
   tutti_team_options_t options = tutti_team_defaults();
-  options.flags = TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT | TUTTI_TEAM_LAZY_CONNECT;
+  options.flags = TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT |
+                  TUTTI_TEAM_LAZY_CONNECT | TUTTI_TEAM_RUN_AHEAD;
   options.bootstrap = bootstrap_over(&lazy->bootstrap);
   options.rank = ompi_comm_rank(comm);
   options.size = ompi_comm_size(comm);

@@ -10,7 +10,9 @@ tutti_team_options_t options_for(const ucc_context& context) {
   tutti_team_options_t options = tutti_team_defaults();
   options.ucc_prefix = context.prefix.c_str();
   options.name = "ucc";
-  if (context.serves_mpi()) options.flags = TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
+  options.flags = TUTTI_TEAM_RUN_AHEAD | TUTTI_TEAM_LAZY_CONNECT;
+  if (context.serves_mpi())
+    options.flags |= TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_NO_DEFAULT_TIMEOUT;
   return options;
 }
 
@@ -129,6 +131,12 @@ ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts
     made->size = options.size;
     made->team.reset(team);
     made->formed.reset(formed);
+    // A first call would do that only together with the peers', and so could not run ahead.
+    tutti_request_t* prepared = nullptr;
+    const ucc_status_t preparing =
+        status_of(tutti_team_prepare_async(team, TUTTI_MEMORY_HOST, &prepared));
+    tutti_request_free(prepared);
+    if (preparing != UCC_OK) return preparing;
     *new_team = made.release();
     return UCC_OK;
   });

@@ -203,7 +203,7 @@ inline void name_mismatches_ahead(Rank& rank) {
   // Rank 1 waits in another call, while the root gets further ahead than the flight recorder sees.
   const TeamPtr team = team_that_runs_ahead(rank);
   tutti_status_t status = TUTTI_OK;
-  for (int i = 0, value = 0; i < 1000 && status == TUTTI_OK && rank.rank != 1; ++i)
+  for (int i = 0, value = 0; i < 5000 && status == TUTTI_OK && rank.rank != 1; ++i)
     status = tutti_bcast(team.get(), &value, &value, 1, TUTTI_INT32, 0, kNoStream);
   expect_mismatch_ahead(rank, team, status, "agree");
 }

@@ -17,6 +17,9 @@ TEST(Mpi, ResultsAreRightOnOneRank) {
 TEST(Mpi, ResultsAreRightOnThreeRanks) { expect_cases_to_pass("mpi_cases", 3, "Results.*"); }
 TEST(Mpi, ResultsAreRightOnFourRanks) { expect_cases_to_pass("mpi_cases", 4, "Results.*"); }
 TEST(Mpi, ItsRulesHold) { expect_cases_to_pass("mpi_cases", 3, "Rules.*"); }
+TEST(Mpi, ProgramsThatCountOnOpenMpisWaysRun) {
+  expect_cases_to_pass("mpi_cases", 3, "Ahead.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
+}
 
 // The component stages the model's device buffers for Open MPI.
 TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {

@@ -10,8 +10,17 @@
 namespace tutti::test {
 namespace {
 
-using Results = MpiCase;
 using testing::ElementsAreArray;
+
+// A short rooted call would make no team.
+class Results : public MpiCase {
+ protected:
+  void SetUp() override {
+    MpiCase::SetUp();
+    for (const bool blocks : {true, false})
+      ASSERT_MPI(in_form(blocks, MPI_Barrier, MPI_Ibarrier, comm));
+  }
+};
 
 // One of the reference's buffers, as MPI's arguments.
 struct Side {

@@ -194,6 +194,22 @@ TEST_F(DropIn, EveryCollectiveIsRightFromTheHostAndOnAStream) {
   });
 }
 
+// The others begin only once the root is done.
+TEST_F(DropIn, AShortBcastRunsAheadFromATeamsFirstCallOn) {
+  on_devices(3, [](Rank& rank) {
+    for (const char* prefix : {"OMPI", "TORCH"}) {
+      Client client(rank, prefix);
+      const Spec spec{TUTTI_BCAST, 1, TUTTI_INT32, TUTTI_MAX, 0, true};
+      const TestCase problem(spec, rank.rank, rank.size);
+      const Arguments given(spec, problem.call(), rank, UCC_MEMORY_TYPE_HOST);
+      if (rank.rank != 0) rank.meet();
+      EXPECT_EQ(client.run(given.args), UCC_OK);
+      if (rank.rank == 0) rank.meet();
+      EXPECT_TRUE(problem.solved());
+    }
+  });
+}
+
 TEST_F(DropIn, AnUnevenReduceScatterTakesNarrowCountsFromItsDestination) {
   on_devices(2, [](Rank& rank) {
     Client client(rank, "OMPI");

@@ -1,0 +1,66 @@
+/* A call as Tutti takes it, and the short way of most blocking ones. It is all inline, so that such
+ * a call's `call_t` is never built in memory. */
+#pragma once
+
+#include "call.h"
+/**/
+#include <opal/runtime/opal_progress.h>
+
+#include "fold.h"
+
+/* A copy of it is several times quicker than tutti_call_of's memset. */
+extern const tutti_call_t blank_call;
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+ALWAYS_INLINE bool scatters_in_place(const call_t* call) {
+  return call->in_place &&
+         (call->collective == TUTTI_REDUCE_SCATTER || call->collective == TUTTI_REDUCE_SCATTERV);
+}
+
+/* False for a call that always goes to Open MPI, which all ranks find alike. */
+ALWAYS_INLINE bool translate(const call_t* call, tutti_call_t* described, tutti_type_t* type) {
+  if (call->is_internal || (call->module->policy.served & 1U << call->kind) == 0) return false;
+  *described = blank_call;
+  described->collective = call->collective;
+  described->root = call->root;
+  /* Ranks may describe the same data by different datatypes, so it moves as bytes. */
+  *type = TUTTI_UINT8;
+  return !call->op || find_fold(call->op, call->input.type, &described->op, type);
+}
+
+ALWAYS_INLINE void describe_place(const call_t* call, tutti_call_t* described) {
+  if (!call->in_place) return;
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+  (call->input.blocks == 0 ? &described->input : &described->output)->data = TUTTI_IN_PLACE;
+}
+
+ALWAYS_INLINE tutti_status_t call_and_wait(lazy_team_t* lazy, const tutti_call_t* described) {
+  enum { CALLS_BETWEEN_PROGRESS = 8 };
+  lazy->polls = 0;
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+  const tutti_status_t status = tutti_call(lazy->team, described, TUTTI_NO_STREAM);
+  /* A rank that never has to wait would otherwise starve its messages. */
+  if (status == TUTTI_OK && ++lazy->calls % CALLS_BETWEEN_PROGRESS == 0) opal_progress();
+  return status;
+}
+
+/* Runs a blocking call that has a team, and buffers that Tutti takes as they are. Any other gets
+ * TUTTI_ERROR_ARGUMENT, and is left to run_call. */
+ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
+  module_t* const module = call->module;
+  tutti_call_t described;
+  tutti_type_t type = TUTTI_UINT8;
+  if (module->blocking.state != TEAM_READY || module->votes.wants_nonblocking_team ||
+      !is_plain(&call->input) || !is_plain(&call->output) || scatters_in_place(call) ||
+      !translate(call, &described, &type))
+    return TUTTI_ERROR_ARGUMENT;
+  const size_t element = call->op ? tutti_type_size(type) : 1;
+  describe_plain_buffer(&call->input, type, element, &described.input);
+  describe_plain_buffer(&call->output, type, element, &described.output);
+  if (described.input.count == 0 && described.output.count == 0 &&
+      call->collective != TUTTI_BARRIER)
+    return TUTTI_ERROR_ARGUMENT;
+  describe_place(call, &described);
+  return call_and_wait(&module->blocking, &described);
+}

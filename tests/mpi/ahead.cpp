@@ -1,0 +1,122 @@
+// Programs that MPI forbids and Open MPI runs: a root that does not wait, and a receive that is
+// longer than its send. On three ranks, and in each state of a communicator's team.
+#include "tests/mpi/case.h"
+
+namespace tutti::test {
+namespace {
+
+class Ahead : public MpiCase {
+ protected:
+  enum Kind { bcast, scatter, scatterv, gather, gatherv, reduce, kinds };
+
+  // With root 0. All send `sent` ints of `value`, and have room for `room` from each.
+  int call(int kind, bool blocks, Memory& memory, int value, int sent, int room) {
+    const Ints in(memory, std::vector(size * sent, value));
+    const Ints out(memory, std::vector(size * room, -1));
+    const std::vector sends(size, sent);
+    const std::vector rooms(size, room);
+    const std::vector starts = ints(size, [&](int i) { return i * (kind < gather ? sent : room); });
+    MPI_Datatype type = MPI_INT;
+    const auto run = [&](auto... all) { return in_form(blocks, all..., 0, comm); };
+    const int error =
+        kind == bcast ? run(MPI_Bcast, MPI_Ibcast, (rank == 0 ? in : out).data(),
+                            rank == 0 ? sent : room, type)
+        : kind == scatter
+            ? run(MPI_Scatter, MPI_Iscatter, in.data(), sent, type, out.data(), room, type)
+        : kind == scatterv ? run(MPI_Scatterv, MPI_Iscatterv, in.data(), sends.data(),
+                                 starts.data(), type, out.data(), room, type)
+        : kind == gather
+            ? run(MPI_Gather, MPI_Igather, in.data(), sent, type, out.data(), room, type)
+        : kind == gatherv
+            ? run(MPI_Gatherv, MPI_Igatherv, in.data(), sent, type, out.data(), rooms.data(),
+                  starts.data(), type)
+            : run(MPI_Reduce, MPI_Ireduce, in.data(), out.data(), sent, type, MPI_MAX);
+    const int blocks_here = kind == bcast   ? (rank == 0 ? 0 : 1)
+                            : kind < gather ? 1
+                            : rank != 0     ? 0
+                                            : (kind == reduce ? 1 : size);
+    const std::vector expected = ints(
+        size * room, [&](int i) { return i / room < blocks_here && i % room < sent ? value : -1; });
+    if (error == MPI_SUCCESS) EXPECT_TRUE(out.values() == expected) << kind << ", " << sent;
+    return error;
+  }
+
+  // The rank with whom the data ends comes only when one with whom it begins has gone on.
+  void call_ahead(int kind, bool blocks, Memory& memory, int calls) {
+    const int early = kind < gather ? 0 : size - 1;
+    const int late = kind < gather ? 1 : 0;
+    if (rank == late) MPI_Recv(nullptr, 0, MPI_INT, early, 0, comm, MPI_STATUS_IGNORE);
+    for (int i = 0; i < calls; ++i) ASSERT_MPI(call(kind, blocks, memory, i, 1, 1));
+    if (rank == early) MPI_Send(nullptr, 0, MPI_INT, late, 0, comm);
+  }
+
+  // For both forms of call.
+  void make_teams() {
+    for (const bool blocks : {true, false}) EXPECT_EQ(sum_of_ones(comm, blocks, 1 << 18), size);
+  }
+};
+
+// The first round has more calls than come before a team.
+TEST_F(Ahead, ShortRootedCallsDoNotWaitForTheirReceivers) {
+  for (int round = 0; round < 2; ++round) {
+    for_each_form_and_memory([&](bool blocks, Memory& memory) {
+      for (int kind = 0; kind < kinds; ++kind) call_ahead(kind, blocks, memory, 30);
+    });
+    make_teams();
+  }
+  expect_statistics({"bcast +shm/", "gatherv +shm/"});
+}
+
+TEST_F(Ahead, AReceiveMayBeLongerThanItsSend) {
+  for (int round = 0; round < 2; ++round) {
+    for_each_form_and_memory([&](bool blocks, Memory& memory) {
+      for (const int kind : {bcast, gatherv, scatterv}) {
+        // Open MPI's own non-blocking calls refuse such a block of the root's.
+        if (round == 0 && !blocks && kind != bcast) continue;
+        ASSERT_MPI(call(kind, blocks, memory, 7, 2, 3));
+        if (round > 0 || kind != bcast) ASSERT_MPI(call(kind, blocks, memory, 7, 2, 30'000));
+      }
+    });
+    make_teams();
+  }
+}
+
+TEST_F(Ahead, AReceiveThatIsTooShortIsAnErrorWithOrWithoutATeam) {
+  NEEDS_THE_COMPONENT();
+  for (const int kind : {bcast, gatherv, scatterv}) {
+    for (const bool has_team : {false, true}) {
+      MPI_Comm_free(&comm);
+      SetUp();
+      if (has_team) make_teams();
+      // In Open MPI, a rank that waits behind the one with the error would never return.
+      const int victim = kind < gather ? size - 1 : 0;
+      const int sent = rank == victim ? 2 : 3;
+      const int error = call(kind, true, host_memory(), 7, sent, sent);
+      if (rank == victim) EXPECT_NE(error, MPI_SUCCESS) << kind << has_team;
+      MPI_Barrier(MPI_COMM_WORLD);
+    }
+  }
+}
+
+TEST_F(Ahead, RootsThatDifferBeforeATeamAreNamedLater) {
+  NEEDS_THE_COMPONENT();
+  int value = rank;
+  ASSERT_MPI(MPI_Bcast(&value, 1, MPI_INT, rank, comm));
+  EXPECT_EQ(MPI_Barrier(comm), MPI_ERR_NOT_SAME);
+  MPI_Barrier(MPI_COMM_WORLD);
+  // Open MPI would give their messages to the next communicator with this one's number.
+  comm = MPI_COMM_NULL;
+}
+
+TEST_F(Ahead, LongRootedCallsMakeATeam) {
+  NEEDS_THE_COMPONENT();
+  for (const int kind : {bcast, scatterv, reduce}) {
+    ASSERT_MPI(call(kind, true, host_memory(), 7, 1 << 18, 1 << 18));
+    expect_statistics({"shm/"});
+    SetUp();
+  }
+  make_teams();
+}
+
+}  // namespace
+}  // namespace tutti::test
