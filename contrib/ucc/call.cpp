@@ -218,6 +218,9 @@ class Reader {
     call_.input = plain(args_.src.info);
     call_.input.counts = given.counts;
     if (is_uneven) call_.output.count = given.counts[rank_];
+    // UCC reads no more of a longer source.
+    if (!is_uneven && call_.input.count / size_ >= given.count)
+      call_.input.count = size_ * given.count;
   }
 
   // A broadcast between two ranks is a message.

@@ -227,6 +227,20 @@ TEST_F(DropIn, AnUnevenReduceScatterTakesNarrowCountsFromItsDestination) {
   });
 }
 
+TEST_F(DropIn, AReduceScatterReadsNoMoreOfALongerSource) {
+  on_devices(2, [](Rank& rank) {
+    Client client(rank, "TORCH");
+    int input[] = {1, 2, 3, 4, 5};
+    int sum = 0;
+    ucc_coll_args_t args = sum_of(sum);
+    args.coll_type = UCC_COLL_TYPE_REDUCE_SCATTER;
+    args.flags = 0;
+    args.src.info = {input, std::size(input), UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+    ASSERT_UCC(client.run(args));
+    EXPECT_EQ(sum, 2 + 2 * rank.rank);
+  });
+}
+
 TEST_F(DropIn, ABcastBetweenTwoRanksIsATaggedMessage) {
   on_devices(3, [](Rank& rank) {
     const auto stream = new_stream();
