@@ -133,7 +133,7 @@ static int copy_blocks(const buffer_t* buffer, direction_t direction) {
 static int make_copy(buffer_t* buffer, size_t bytes) {
   buffer->copy = malloc(bytes);
   if (!buffer->copy) return MPI_ERR_NO_MEM;
-  return buffer->is_read ? copy_blocks(buffer, TO_COPY) : MPI_SUCCESS;
+  return refresh_buffer(buffer);
 }
 
 int keep_arrays(buffer_t* buffer) {
@@ -193,6 +193,10 @@ int shadow_buffer(buffer_t* buffer, void** data) {
       make_copy(buffer, opal_datatype_span(&buffer->type->super, range_of(buffer).count, &gap));
   *data = shadow_origin(buffer);
   return error;
+}
+
+int refresh_buffer(const buffer_t* buffer) {
+  return buffer->copy && buffer->is_read ? copy_blocks(buffer, TO_COPY) : MPI_SUCCESS;
 }
 
 int restore_buffer(const buffer_t* buffer) {

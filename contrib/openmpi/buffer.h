@@ -60,7 +60,9 @@ int keep_arrays(buffer_t* buffer);
 int describe_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* described);
 /* `*data` is on the host, and has the same layout. */
 int shadow_buffer(buffer_t* buffer, void** data);
-/* After either, and a call that went well: writes back a copy. */
+/* Fills a copy anew, for a call that runs again. */
+int refresh_buffer(const buffer_t* buffer);
+/* After a call that went well: writes back a copy. */
 int restore_buffer(const buffer_t* buffer);
 /* Undoes describe_buffer. */
 void forget_description(buffer_t* buffer);

@@ -132,10 +132,15 @@ static int run_blocking(call_t* call) {
   return error == MPI_SUCCESS ? end_blocking(call, status) : finish_call(call, error, true);
 }
 
-/* ---- Non-blocking calls ---- */
+/* ---- Non-blocking and persistent calls ---- */
 
-int start_call(call_t* call, started_t* started) {
-  lazy_team_t* const lazy = &call->module->nonblocking;
+bool may_run_in_tutti(const call_t* call) {
+  tutti_call_t described;
+  tutti_type_t type = TUTTI_UINT8;
+  return translate(call, &described, &type);
+}
+
+int start_call(call_t* call, lazy_team_t* lazy, started_t* started) {
   tutti_call_t described;
   tutti_type_t type = TUTTI_UINT8;
   if (!translate(call, &described, &type) || state_of(lazy) != TEAM_READY)
@@ -158,25 +163,29 @@ int start_call(call_t* call, started_t* started) {
  * of the program's, it gets none of them. */
 static int run_nonblocking(call_t* call, ompi_request_t** request) {
   module_t* const module = call->module;
+  lazy_team_t* const lazy = &module->nonblocking;
+  const bool is_served = may_run_in_tutti(call);
+  const bool needs_team = is_served && state_of(lazy) == TEAM_UNMADE && may_wait_for_team(call);
+  const bool defers = needs_team || (!call->is_internal && has_deferred_calls(module));
+  /* With nothing to do at its end, Open MPI's own request will do. */
+  if (!defers && (!is_served || state_of(lazy) != TEAM_READY) && !is_on_device(&call->input) &&
+      !is_on_device(&call->output))
+    return hand_back(call, request);
+
   int error = keep_arrays(&call->input);
   if (error == MPI_SUCCESS) error = keep_arrays(&call->output);
-  tutti_call_t described;
-  tutti_type_t type = TUTTI_UINT8;
-  const bool needs_team = state_of(&module->nonblocking) == TEAM_UNMADE &&
-                          translate(call, &described, &type) && may_wait_for_team(call);
   if (error == MPI_SUCCESS && needs_team)
-    error = begin_team(&module->nonblocking, NONBLOCKING_SUFFIX, module->policy.max_teams);
-  const bool defers =
-      needs_team || (!call->is_internal &&
-                     module->deferred != __atomic_load_n(&module->resumed, __ATOMIC_ACQUIRE));
+    error = begin_team(lazy, NONBLOCKING_SUFFIX, module->policy.max_teams);
   started_t started = {NULL, NULL};
-  if (error == MPI_SUCCESS && !defers) error = start_call(call, &started);
+  if (error == MPI_SUCCESS && !defers) error = start_call(call, lazy, &started);
   if (error != MPI_SUCCESS) return finish_call(call, error, false);
   *request = watch(call, defers ? NULL : &started);
   return MPI_SUCCESS;
 }
 
 int run_call(call_t* call, ompi_request_t** request) {
+  if (call->info)
+    return is_empty(call) ? ompi_request_persistent_noop_create(request) : persist(call, request);
   if (!is_empty(call)) return request ? run_nonblocking(call, request) : run_blocking(call);
   if (request) *request = &ompi_request_empty;
   return MPI_SUCCESS;

@@ -10,7 +10,8 @@
 typedef struct {
   module_t* module;
   kind_t kind;
-  bool is_internal; /* Open MPI has made it for itself */
+  bool is_internal;  /* Open MPI has made it for itself */
+  ompi_info_t* info; /* a persistent call's, and otherwise NULL */
   tutti_collective_t collective;
   int root;
   ompi_op_t* op;
@@ -32,7 +33,9 @@ typedef struct {
   ompi_request_t* handed_back;
 } started_t;
 
-/* For request.c: starts a call once its team has a verdict, and ends one. The second gives the
+/* All ranks find the same. */
+bool may_run_in_tutti(const call_t* call);
+/* For requests: starts a call once its team has a verdict, and ends one. The second gives the
  * call's error, with any of its own. */
-int start_call(call_t* call, started_t* started);
+int start_call(call_t* call, lazy_team_t* lazy, started_t* started);
 int finish_call(call_t* call, int error, bool was_in_tutti);

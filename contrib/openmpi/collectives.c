@@ -67,16 +67,16 @@ static call_t prefix(ompi_op_t* op, buffer_t input, buffer_t output) {
  * bindings. */
 #define DESCRIBE(described, name, call) \
   call_t described = call;              \
-  described.module = module;            \
-  described.kind = KIND_##name;         \
-  described.is_internal = is_internal
+  (described).module = module;          \
+  (described).kind = KIND_##name;       \
+  (described).is_internal = is_internal
 
 #define BEGIN(name)                                                                   \
   module_t* const module = (module_t*)base;                                           \
   const bool is_internal = kind_bound_at(__builtin_return_address(0)) != KIND_##name; \
   (void)comm
 
-/* Defines the blocking and the non-blocking form. `call` may use `module`. */
+/* Defines the blocking, the non-blocking and the persistent form. `call` may use `module`. */
 #define COLLECTIVE(name, call, ...)                                                            \
   static int name(__VA_ARGS__ ompi_communicator_t* comm, mca_coll_base_module_t* base) {       \
     BEGIN(name);                                                                               \
@@ -90,6 +90,15 @@ static call_t prefix(ompi_op_t* op, buffer_t input, buffer_t output) {
                      mca_coll_base_module_t* base) {                                           \
     BEGIN(name);                                                                               \
     DESCRIBE(any, name, call);                                                                 \
+    return run_call(&any, request);                                                            \
+  }                                                                                            \
+  static int name##_init(__VA_ARGS__ ompi_communicator_t* comm, ompi_info_t* info,             \
+                         ompi_request_t** request, mca_coll_base_module_t* base) {             \
+    module_t* const module = (module_t*)base;                                                  \
+    const bool is_internal = false;                                                            \
+    (void)comm;                                                                                \
+    DESCRIBE(any, name, call);                                                                 \
+    any.info = info ? info : MPI_INFO_NULL;                                                    \
     return run_call(&any, request);                                                            \
   }
 
@@ -143,7 +152,8 @@ COLLECTIVE(exscan, prefix(op, whole(in, out_count, out_type), WHOLE(out)),
            const void* in, RECEIVE ompi_op_t* op,)
 
 void offer_collectives(mca_coll_base_module_t* module) {
-#define OFFER(name) module->coll_##name = name; module->coll_i##name = i##name;
-  FOR_EACH_COLLECTIVE(OFFER)
+#define OFFER(function) module->coll_##function = function;
+#define OFFER_FORMS(name) IN_EACH_FORM(OFFER, name)
+  FOR_EACH_COLLECTIVE(OFFER_FORMS)
 }
 /* clang-format on */

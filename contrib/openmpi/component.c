@@ -34,25 +34,23 @@ static void destruct_module(module_t* module) {
   end_team(&module->blocking);
   end_team(&module->nonblocking);
   report_handed_back(module);
-#define RELEASE(name)                                 \
-  OBJ_RELEASE(module->previous.coll_##name##_module); \
-  OBJ_RELEASE(module->previous.coll_i##name##_module);
-  FOR_EACH_COLLECTIVE(RELEASE)
+#define RELEASE(function) OBJ_RELEASE(module->previous.coll_##function##_module);
+#define RELEASE_FORMS(name) IN_EACH_FORM(RELEASE, name)
+  FOR_EACH_COLLECTIVE(RELEASE_FORMS)
 }
 
 static OBJ_CLASS_INSTANCE(module_t, mca_coll_base_module_t, construct_module, destruct_module);
 
 static int enable_module(mca_coll_base_module_t* base, ompi_communicator_t* comm) {
   module_t* module = (module_t*)base;
-#define REQUIRE(name)                                                              \
-  if (!comm->c_coll->coll_##name##_module || !comm->c_coll->coll_i##name##_module) \
-    return OMPI_ERR_NOT_FOUND;
-  FOR_EACH_COLLECTIVE(REQUIRE)
+#define REQUIRE(function) \
+  if (!comm->c_coll->coll_##function##_module) return OMPI_ERR_NOT_FOUND;
+#define REQUIRE_FORMS(name) IN_EACH_FORM(REQUIRE, name)
+  FOR_EACH_COLLECTIVE(REQUIRE_FORMS)
   module->previous = *comm->c_coll;
-#define RETAIN(name)                                 \
-  OBJ_RETAIN(module->previous.coll_##name##_module); \
-  OBJ_RETAIN(module->previous.coll_i##name##_module);
-  FOR_EACH_COLLECTIVE(RETAIN)
+#define RETAIN(function) OBJ_RETAIN(module->previous.coll_##function##_module);
+#define RETAIN_FORMS(name) IN_EACH_FORM(RETAIN, name)
+  FOR_EACH_COLLECTIVE(RETAIN_FORMS)
 
   const int tag = ompi_coll_base_nbc_reserve_tags(comm, 2 * TAGS_OF_A_TEAM);
   module->comm = comm;
@@ -186,7 +184,7 @@ static int register_parameters(void) {
   register_number("min_ranks", "The smallest communicator that gets a team", &min_ranks);
   register_number("team_after",
                   "Short blocking calls on host memory that Open MPI runs before a communicator "
-                  "gets a team",
+                  "gets a team; also the starts of a persistent call",
                   &team_after);
   register_number("max_teams", "The most teams in a process; Open MPI serves the rest", &max_teams);
   return OMPI_SUCCESS;

@@ -65,9 +65,7 @@ bool find_fold(ompi_op_t* op, ompi_datatype_t* datatype, tutti_op_t* its_op,
   const bool is_logical = *its_op == TUTTI_LAND || *its_op == TUTTI_LOR || *its_op == TUTTI_LXOR;
   const int language = datatype->super.flags & OMPI_DATATYPE_FLAG_DATA_LANGUAGE;
   if (is_logical && language == OMPI_DATATYPE_FLAG_DATA_FORTRAN) return false;
-  /* Open MPI builds MPI_OFFSET, which is signed, on an unsigned type. */
-  if (!find_type(datatype == MPI_OFFSET ? MPI_INT64_T : datatype, *its_op == TUTTI_SUM, its_type))
-    return false;
+  if (!find_type(with_true_sign(datatype), *its_op == TUTTI_SUM, its_type)) return false;
   /* Only comparisons depend on the sign. So, as in Open MPI, ranks may otherwise differ in it. */
   if (*its_op != TUTTI_MIN && *its_op != TUTTI_MAX) *its_type = without_sign(*its_type);
   return true;

@@ -10,6 +10,9 @@
   X(reduce_scatter_block) X(scan) X(exscan)
 /* clang-format on */
 
+/* Blocking, non-blocking and persistent, as Open MPI names its functions. */
+#define IN_EACH_FORM(X, name) X(name) X(i##name) X(name##_init)
+
 #define KIND(name) KIND_##name,
 typedef enum { FOR_EACH_COLLECTIVE(KIND) KINDS } kind_t;
 #undef KIND

@@ -45,5 +45,9 @@ typedef struct {
   uint64_t handed_back[KINDS];
 } module_t;
 
+static inline bool has_deferred_calls(const module_t* module) {
+  return module->deferred != __atomic_load_n(&module->resumed, __ATOMIC_ACQUIRE);
+}
+
 /* Fills in the module's functions. */
 void offer_collectives(mca_coll_base_module_t* module);

@@ -2,12 +2,11 @@
 
 #include <stdio.h>
 
-/* Open MPI 4.1 compares these two with the wrong sign, where Tutti would not have. */
+#include "fold.h"
+
 static ompi_datatype_t* operand_type(const call_t* call) {
-  ompi_datatype_t* const type = call->input.type;
-  if (call->op != MPI_MIN && call->op != MPI_MAX) return type;
-  if (type == MPI_UNSIGNED_LONG && sizeof(long) == sizeof(uint64_t)) return MPI_UINT64_T;
-  return type == MPI_OFFSET ? MPI_INT64_T : type;
+  const bool compares = call->op == MPI_MIN || call->op == MPI_MAX;
+  return compares ? with_true_sign(call->input.type) : call->input.type;
 }
 
 static int call_previous(const call_t* call, void* in, void* out, ompi_request_t** request) {
@@ -15,11 +14,13 @@ static int call_previous(const call_t* call, void* in, void* out, ompi_request_t
   const buffer_t* input = &call->input;
   const buffer_t* output = &call->output;
   ompi_communicator_t* comm = call->module->comm;
-#define PREVIOUS(name, ...)                                                  \
-  case KIND_##name:                                                          \
-    return request ? previous->coll_i##name(__VA_ARGS__ comm, request,       \
-                                            previous->coll_i##name##_module) \
-                   : previous->coll_##name(__VA_ARGS__ comm, previous->coll_##name##_module)
+#define CALL(function, ...) \
+  previous->coll_##function(__VA_ARGS__, previous->coll_##function##_module)
+#define PREVIOUS(name, ...)                                                      \
+  case KIND_##name:                                                              \
+    return call->info ? CALL(name##_init, __VA_ARGS__ comm, call->info, request) \
+           : request  ? CALL(i##name, __VA_ARGS__ comm, request)                 \
+                      : CALL(name, __VA_ARGS__ comm)
 #define SEND in, input->count, input->type,
 #define SEND_V in, input->counts, input->displacements, input->type,
 #define RECEIVE out, output->count, output->type,
@@ -73,14 +74,15 @@ static int call_previous_in_its_slot(const call_t* call, void* in, void* out) {
   }
 }
 
-static void count(module_t* module, kind_t kind) {
-  ++module->handed_back[kind];
+void count_handed_back(const call_t* call) {
+  module_t* const module = call->module;
+  ++module->handed_back[call->kind];
   if (module->name[0] == '\0' && ompi_comm_rank(module->comm) == 0)
     snprintf(module->name, sizeof module->name, "%s", name_of(module->comm));
 }
 
 int hand_back(call_t* call, ompi_request_t** request) {
-  if (!call->is_internal) count(call->module, call->kind);
+  if (!call->is_internal && !call->info) count_handed_back(call);
   void* in = NULL;
   void* out = NULL;
   int error = shadow_buffer(&call->input, &in);

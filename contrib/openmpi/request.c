@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "errors.h"
+#include "persistent.h"
 
 /* The bindings write into the base's fields. */
 typedef struct request {
@@ -12,7 +13,8 @@ typedef struct request {
   call_t call;
   started_t work;
   bool is_deferred;
-  unsigned turn; /* among those that were */
+  unsigned turn;            /* among those that were */
+  persistent_t* persistent; /* or NULL */
   struct request* next;
 } request_t;
 
@@ -34,10 +36,16 @@ static bool is_registered = false;
 /* False while it has to wait. */
 static bool resume(request_t* request) {
   module_t* const module = request->call.module;
-  if (request->turn != module->resumed || !advance_team(&module->nonblocking)) return false;
+  int* const error = &request->super.super.req_status.MPI_ERROR;
+  if (request->persistent) {
+    if (!is_settled(request->persistent)) return false;
+    *error = start_persistent(request->persistent, &request->call, &request->work);
+  } else {
+    if (request->turn != module->resumed || !advance_team(&module->nonblocking)) return false;
+    *error = start_call(&request->call, &module->nonblocking, &request->work);
+    __atomic_store_n(&module->resumed, request->turn + 1, __ATOMIC_RELEASE);
+  }
   request->is_deferred = false;
-  request->super.super.req_status.MPI_ERROR = start_call(&request->call, &request->work);
-  __atomic_store_n(&module->resumed, request->turn + 1, __ATOMIC_RELEASE);
   return true;
 }
 
@@ -57,12 +65,15 @@ static bool has_ended(request_t* request) {
 
 static void complete(request_t* request) {
   int* const error = &request->super.super.req_status.MPI_ERROR;
-  *error = finish_call(&request->call, *error, request->work.in_tutti != NULL);
+  *error = request->persistent && request->work.handed_back
+               ? finish_staged(request->persistent, *error)
+               : finish_call(&request->call, *error, request->work.in_tutti != NULL);
   /* Open MPI 4.1 gives a collective's error to MPI_COMM_WORLD, and a message's to its communicator.
    */
   if (*error != MPI_SUCCESS) request->super.super.req_type = OMPI_REQUEST_PML;
   tutti_request_free(request->work.in_tutti);
-  if (request->work.handed_back) ompi_request_free(&request->work.handed_back);
+  if (request->work.handed_back && !request->persistent)
+    ompi_request_free(&request->work.handed_back);
   ompi_request_complete(&request->super.super, true);
 }
 
@@ -104,13 +115,16 @@ void stop_progress(void) {
   is_registered = false;
 }
 
-/* The program may free the communicator and the datatypes before the request. */
+/* The program may free the communicator, the datatypes and the op before the request. */
 static int free_request(ompi_request_t** handle) {
   request_t* request = (request_t*)*handle;
   if (!REQUEST_COMPLETE(*handle)) return MPI_ERR_REQUEST;
+  if (request->persistent) end_persistent(request->persistent);
+  free(request->persistent);
   ompi_communicator_t* comm = request->call.module->comm;
   if (request->call.input.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.input.type);
   if (request->call.output.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.output.type);
+  if (request->call.op) OBJ_RELEASE(request->call.op);
   OMPI_REQUEST_FINI(*handle);
   OBJ_RELEASE(request);
   OBJ_RELEASE(comm);
@@ -118,24 +132,27 @@ static int free_request(ompi_request_t** handle) {
   return OMPI_SUCCESS;
 }
 
-ompi_request_t* watch(const call_t* call, const started_t* work) {
+static request_t* new_request(const call_t* call, persistent_t* persistent) {
   request_t* const request = OBJ_NEW(request_t);
   ompi_request_t* const base = &request->super.super;
-  OMPI_REQUEST_INIT(base, false);
+  OMPI_REQUEST_INIT(base, persistent != NULL);
   base->req_type = OMPI_REQUEST_COLL;
-  base->req_state = OMPI_REQUEST_ACTIVE;
   base->req_status = ompi_status_empty;
   base->req_mpi_object.comm = call->module->comm;
   base->req_free = free_request;
   request->call = *call;
-  request->work = work ? *work : (started_t){NULL, NULL};
-  request->is_deferred = !work;
-  if (!work) request->turn = call->module->deferred++;
-  request->next = NULL;
+  request->persistent = persistent;
   OBJ_RETAIN(call->module->comm);
   if (call->input.blocks > 0) OMPI_DATATYPE_RETAIN(call->input.type);
   if (call->output.blocks > 0) OMPI_DATATYPE_RETAIN(call->output.type);
+  if (call->op) OBJ_RETAIN(call->op);
+  return request;
+}
 
+/* From here on, any thread's progress may complete it. */
+static void activate(request_t* request) {
+  request->super.super.req_state = OMPI_REQUEST_ACTIVE;
+  request->next = NULL;
   pthread_mutex_lock(&started_mutex);
   if (!is_registered) opal_progress_register(progress);
   is_registered = true;
@@ -143,5 +160,41 @@ ompi_request_t* watch(const call_t* call, const started_t* work) {
   started.end = &request->next;
   __atomic_fetch_add(&running_count, 1, __ATOMIC_RELAXED);
   pthread_mutex_unlock(&started_mutex);
-  return base;
+}
+
+ompi_request_t* watch(const call_t* call, const started_t* work) {
+  request_t* const request = new_request(call, NULL);
+  request->work = work ? *work : (started_t){NULL, NULL};
+  request->is_deferred = !work;
+  if (!work) request->turn = call->module->deferred++;
+  activate(request);
+  return &request->super.super;
+}
+
+/* MPI_Startall ignores what this returns, so an error goes into its request. */
+static int start_requests(size_t count, ompi_request_t** handles) {
+  for (size_t i = 0; i < count; ++i) {
+    request_t* const request = (request_t*)handles[i];
+    int* const error = &handles[i]->req_status.MPI_ERROR;
+    handles[i]->req_complete = REQUEST_PENDING;
+    handles[i]->req_type = OMPI_REQUEST_COLL;
+    request->work = (started_t){NULL, NULL};
+    *error = begin_persistent(request->persistent, &request->call);
+    request->is_deferred = *error == MPI_SUCCESS;
+    if (request->is_deferred) resume(request);
+    activate(request);
+  }
+  return OMPI_SUCCESS;
+}
+
+int persist(const call_t* call, ompi_request_t** request) {
+  persistent_t* const persistent = malloc(sizeof *persistent);
+  const int error = persistent ? init_persistent(persistent, call) : MPI_ERR_NO_MEM;
+  if (error != MPI_SUCCESS) {
+    free(persistent);
+    return error;
+  }
+  *request = &new_request(call, persistent)->super.super;
+  (*request)->req_start = start_requests;
+  return MPI_SUCCESS;
 }

@@ -146,3 +146,10 @@ bool may_wait_for_team(const call_t* call) {
   if (is_rooted(call) && repays_team(call)) votes->wants_team = true;
   return !is_rooted(call);
 }
+
+int starts_before_team(const call_t* call) {
+  const int starts = call->module->policy.team_after;
+  const size_t bytes = call->kind == KIND_bcast ? longest_block(call) : common_bytes(call);
+  if (starts <= 0 || bytes >= bytes_of_a_team) return 0;
+  return is_rooted(call) && bytes <= most_eager_bytes ? -1 : starts;
+}

@@ -14,3 +14,7 @@ int settle_teams(const call_t* call, tutti_op_t op, tutti_type_t type);
 /* For such a non-blocking call that finds no team: whether to make it now. Otherwise the call goes
  * to Open MPI, and a later blocking one makes the team. */
 bool may_wait_for_team(const call_t* call);
+
+/* For such a persistent call, whose ranks take no vote: how many of its starts go to Open MPI
+ * before one makes its team, or -1 for all. */
+int starts_before_team(const call_t* call);

@@ -1,8 +1,10 @@
 // Tests that run inside an MPI job, on all of its ranks.
 #pragma once
 
+#include <dlfcn.h>
 #include <mpi.h>
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -68,6 +70,31 @@ int in_form(bool blocks, Blocking blocking, Started started, Arguments... argume
   MPI_Request request = MPI_REQUEST_NULL;
   const int error = started(arguments..., &request);
   return error == MPI_SUCCESS ? MPI_Wait(&request, MPI_STATUS_IGNORE) : error;
+}
+
+// Makes a persistent request. `name` is such as "Bcast", which Open MPI 4.1 has as an extension.
+template <class... Arguments>
+int init(const std::string& name, MPI_Request* request, Arguments... arguments) {
+  void* function = dlsym(RTLD_DEFAULT, ("MPI_" + name + "_init").c_str());
+  if (!function) function = dlsym(RTLD_DEFAULT, ("MPIX_" + name + "_init").c_str());
+  return reinterpret_cast<int (*)(Arguments..., MPI_Info, MPI_Request*)>(function)(
+      arguments..., MPI_INFO_NULL, request);
+}
+
+inline int start_and_wait(MPI_Request* request) {
+  const int error = MPI_Start(request);
+  return error == MPI_SUCCESS ? MPI_Wait(request, MPI_STATUS_IGNORE) : error;
+}
+
+// Frees the requests, and counts the teams that end with them, on all ranks.
+inline int free_and_count_teams(std::span<MPI_Request> requests) {
+  testing::internal::CaptureStderr();
+  for (MPI_Request& each : requests) MPI_Request_free(&each);
+  const std::string printed = testing::internal::GetCapturedStderr();
+  int teams = 0;
+  for (size_t at = 0; (at = printed.find(", persistent\"", at + 1)) != printed.npos;) ++teams;
+  MPI_Bcast(&teams, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  return teams;
 }
 
 inline int sum_of_ones(MPI_Comm comm, bool blocks = true, int count = 1) {

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <complex>
+#include <list>
 #include <numeric>
 
 #include "support/vocabulary.h"
@@ -37,8 +38,9 @@ struct Side {
   std::vector<int> places;
 };
 
+// With a `persistent`, it only makes that request.
 int call_mpi(const Spec& spec, const tutti_call_t& call, bool blocks, MPI_Comm comm, int rank,
-             int size) {
+             int size, MPI_Request* persistent = nullptr) {
   const auto is = [&](auto... kinds) { return contains(set_of(kinds...), spec.collective); };
   const bool scatters = is(TUTTI_SCATTER, TUTTI_SCATTERV);
   const bool in_place =
@@ -53,7 +55,13 @@ int call_mpi(const Spec& spec, const tutti_call_t& call, bool blocks, MPI_Comm c
                                                   : MPI_DOUBLE;
   MPI_Op op = spec.op == TUTTI_SUM ? MPI_SUM : spec.op == TUTTI_MAX ? MPI_MAX : MPI_PROD;
   const int root = spec.root;
-  const auto run = [&](auto... all) { return in_form(blocks, all..., comm); };
+  const auto run = [&](auto blocking, auto started, auto... arguments) {
+    if (!persistent) return in_form(blocks, blocking, started, arguments..., comm);
+    std::string name =
+        fmt::format("{}{}", name_of(spec.collective), is(TUTTI_REDUCE_SCATTER) ? "_block" : "");
+    name[0] = static_cast<char>(std::toupper(name[0]));
+    return init(name, persistent, arguments..., comm);
+  };
   switch (spec.collective) {
     case TUTTI_ALLGATHER:
       return run(MPI_Allgather, MPI_Iallgather, in.data, in.count, type, out.data, out.count, type);
@@ -112,6 +120,40 @@ TEST_F(Results, RandomCallsMatchTheReference) {
   }
   all.emplace_back(size == 1 ? "self/gpu_copy" : "cuda/");
   expect_statistics(all);
+}
+
+// Each rank starts them in an order of its own, as MPI allows.
+TEST_F(Results, PersistentCallsMatchTheReferenceAtEachStart) {
+  NEEDS_THE_COMPONENT();
+  if (size == 1) GTEST_SKIP() << "Open MPI itself ends most such calls of one rank";
+  std::mt19937 own(rank);
+  for (int round = 0; round < 4; ++round) {
+    std::list<TestCase> problems;
+    std::vector<MPI_Request> requests;
+    for (size_t each = 0; each < kCollectiveCount; ++each) {
+      const auto collective = static_cast<tutti_collective_t>(each);
+      if (collective == TUTTI_REDUCE_SCATTERV) continue;
+      const bool in_place =
+          collective == TUTTI_BCAST || (round % 2 == 1 && collective != TUTTI_REDUCE_SCATTER);
+      Spec spec{collective, round % 2 == 0 ? 20'000 : 3, TUTTI_FLOAT64, TUTTI_MAX, round % size,
+                in_place};
+      // Open MPI's own hangs after an alltoallv in place in which a rank has nothing.
+      spec.least_count = 1;
+      problems.emplace_back(spec, rank, size, round < 2 ? host_memory() : device_memory());
+      ASSERT_MPI(call_mpi(spec, problems.back().call(), false, comm, rank, size,
+                          &requests.emplace_back()));
+    }
+    for (int start = 0; start < 3; ++start) {
+      for (TestCase& problem : problems) problem.refill();
+      std::ranges::shuffle(requests, own);
+      ASSERT_MPI(MPI_Startall(requests.size(), requests.data()));
+      ASSERT_MPI(MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE));
+      for (const TestCase& problem : problems) EXPECT_TRUE(problem.solved());
+    }
+    EXPECT_EQ(free_and_count_teams(requests),
+              std::getenv("OMPI_MCA_coll_tutti_max_teams") ? 0 : std::ssize(requests));
+  }
+  EXPECT_EQ(sum_of_ones(comm), size);
 }
 
 TEST_F(Results, AReduceScatterInPlaceEndsAtTheStart) {

@@ -121,6 +121,31 @@ void add(void* input, void* sums, int* count, MPI_Datatype* /*type*/) {
   for (int i = 0; i < *count; ++i) static_cast<int*>(sums)[i] += static_cast<int*>(input)[i];
 }
 
+// The program frees what it may, and only one rank has device memory.
+TEST_F(Site, APersistentCallGetsATeamOnlyForManyStartsOrALongOne) {
+  for (const auto& [count, starts, is_own_op, teams] : {std::tuple(1, 256, false, 0),
+                                                        {1, 258, false, 1},
+                                                        {kLong, 2, false, 1},
+                                                        {kLong, 2, true, 0}}) {
+    MPI_Comm other = duplicate();
+    MPI_Op op = MPI_SUM;
+    if (is_own_op) MPI_Op_create(add, 1, &op);
+    const Ints sums(rank == 1 ? device_memory() : host_memory(), std::vector(count, rank));
+    MPI_Request request = MPI_REQUEST_NULL;
+    ASSERT_MPI(init("Allreduce", &request, MPI_IN_PLACE, sums.data(), count, MPI_INT, op, other));
+    if (is_own_op) MPI_Op_free(&op);
+    MPI_Comm_free(&other);
+    for (int start = 0; start < starts; ++start) {
+      const std::vector values(count, start + rank);
+      (rank == 1 ? device_memory() : host_memory())
+          .copy(sums.data(), values.data(), count * sizeof(int));
+      ASSERT_MPI(start_and_wait(&request));
+      ASSERT_EQ(sums.values(), std::vector(count, 3 * start + 3));
+    }
+    EXPECT_EQ(free_and_count_teams({&request, 1}), teams);
+  }
+}
+
 // The ranks learn at different times that there is no team, and have started more or fewer by then.
 TEST_F(Site, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
   MPI_Op op = MPI_OP_NULL;
