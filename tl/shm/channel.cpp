@@ -3,7 +3,9 @@
 #include <bit>
 
 #include "core/ops/caches.h"
+#include "core/ops/even_call.h"
 #include "core/ops/mismatch.h"
+#include "support/lock.h"
 #include "support/sparse_segment.h"
 
 namespace tutti::shm {
@@ -46,76 +48,109 @@ uint8_t ShmChannel::put_in_common(Extent piece) {
   return place;
 }
 
+// Moves the piece from `at` on of every extent.
+struct ShmChannel::Step {
+  // Where data flows one way, short pieces let the two copies overlap.
+  Step(const Exchange& exchange, size_t piece, std::optional<size_t> output_bytes)
+      : exchange(exchange), signature(exchange.signature), most(piece) {
+    signature.protocol = exchange.continues ? 1 : 0;
+    size_t received = 0;
+    for (size_t rank = 0; rank < exchange.sends.size(); ++rank) {
+      longest = std::max({longest, exchange.sends[rank].bytes, exchange.receives[rank].bytes});
+      has_one_send &= exchange.sends[rank] == exchange.sends[0];
+      received += exchange.receives[rank].bytes;
+    }
+    bypasses_caches = output_bytes.value_or(received) > kMaxCachedOutput;
+    if (longest > kShortExtent && contains(kRooted & ~kOpenEnded, signature.collective))
+      most = std::min(piece, std::max(kShortExtent, std::bit_floor(longest / kPieces)));
+  }
+
+  Extent send(int rank) const { return exchange.sends[rank]; }
+  Extent receive(int rank) const { return exchange.receives[rank]; }
+  const std::optional<ReduceSpec>& reduction() const { return exchange.reduction; }
+  bool is_first() const { return at == 0 && !exchange.continues; }
+  bool involves(Extent whole) const { return at < whole.bytes || is_first(); }
+  Extent piece_of(Extent whole) const { return whole.slice(at, most); }
+  void deliver(Extent to, const std::byte* from) const {
+    bypasses_caches ? copy_past_caches(to, from) : copy(to, from);
+  }
+
+  const Exchange& exchange;
+  Signature signature;
+  size_t at = 0;
+  size_t most;
+  size_t longest = 0;
+  bool has_one_send = true;
+  bool bypasses_caches = false;
+};
+
+// The same for a call that takes no other.
+struct ShmChannel::OnlyStep {
+  Extent send(int rank) const { return call.send(rank); }
+  Extent receive(int rank) const { return call.receive(rank); }
+  const std::optional<ReduceSpec>& reduction() const { return call.key.reduction; }
+  static bool involves(Extent /*whole*/) { return true; }
+  static Extent piece_of(Extent whole) { return whole; }
+  static void deliver(Extent to, const std::byte* from) { copy(to, from); }
+
+  const EvenCall& call;
+  const Signature& signature = call.signature;
+  size_t longest = call.longest;
+  bool has_one_send = call.sends.stride == 0 && call.sends.only < 0;
+};
+
 // For a next call like this one, while this one waits for its peers.
-void ShmChannel::claim_next_slots(const Exchange& exchange, bool in_common) const {
+template <class AnyStep>
+void ShmChannel::claim_next_slots(const AnyStep& step, bool in_common) const {
   const auto claim = [](Slot& slot, size_t bytes) {
     if (bytes > Slot::kSmall) fetch_to_write(slot.data(bytes), bytes);
   };
-  if (in_common) return claim(common_.slot(next_place_), exchange.sends[0].bytes);
+  if (in_common) return claim(common_.slot(next_place_), step.send(0).bytes);
   for (const PeerFifos& peer : peers_) {
-    const size_t bytes = exchange.sends[peer.rank].bytes;
+    const size_t bytes = step.send(peer.rank).bytes;
     if (peer.to.wants_lines(bytes)) claim(peer.to.slot(), bytes);
   }
 }
 
-// Where data flows one way, short pieces let the two copies overlap.
-inline ShmChannel::Step ShmChannel::first_step(const Exchange& exchange,
-                                               std::optional<size_t> output_bytes) const {
-  Step step{exchange, exchange.signature, 0, piece_};
-  step.signature.protocol = exchange.continues ? 1 : 0;
-  size_t received = 0;
-  for (int rank = 0; rank < size_; ++rank) {
-    step.longest =
-        std::max({step.longest, exchange.sends[rank].bytes, exchange.receives[rank].bytes});
-    step.has_one_send &= exchange.sends[rank] == exchange.sends[0];
-    received += exchange.receives[rank].bytes;
-  }
-  step.bypasses_caches = output_bytes.value_or(received) > kMaxCachedOutput;
-  if (step.longest > kShortExtent && contains(kRooted & ~kOpenEnded, step.signature.collective))
-    step.most = std::min(piece_, std::max(kShortExtent, std::bit_floor(step.longest / kPieces)));
-  return step;
-}
-
-[[gnu::flatten]] ShmChannel::PeerFifos* ShmChannel::post_pieces(const Step& step) {
-  const std::vector<Extent>& sends = step.exchange.sends;
+template <class AnyStep>
+[[gnu::flatten]] ShmChannel::PeerFifos* ShmChannel::post_pieces(const AnyStep& step) {
   for (PeerFifos& peer : peers_) {
-    if (step.involves(sends[peer.rank]) && !peer.to.has_room()) return &peer;
+    if (step.involves(step.send(peer.rank)) && !peer.to.has_room()) return &peer;
   }
-  const Extent kept = sends[rank_].slice(step.at, step.most);
+  const Extent kept = step.piece_of(step.send(rank_));
   const bool spreads = size_ > 2 && step.has_one_send && kept.bytes > Slot::kSmall;
   const uint8_t place = spreads ? put_in_common(kept) : Slot::kHere;
   for (PeerFifos& peer : peers_) {
-    const Extent whole = sends[peer.rank];
+    const Extent whole = step.send(peer.rank);
     if (!step.involves(whole)) continue;
-    peer.to.post({step.signature, whole.bytes}, whole.slice(step.at, step.most),
-                 peer.from.receipt(), place);
+    peer.to.post({step.signature, whole.bytes}, step.piece_of(whole), peer.from.receipt(), place);
   }
   if (step.longest > Slot::kSmall && step.longest <= std::min(kShortExtent, piece_))
-    claim_next_slots(step.exchange, spreads);
+    claim_next_slots(step, spreads);
   inputs_[rank_] = kept.data;
-  if (!step.exchange.reduction)
-    step.deliver(step.exchange.receives[rank_].slice(step.at, step.most), kept.data);
+  if (!step.reduction()) step.deliver(step.piece_of(step.receive(rank_)), kept.data);
   return nullptr;
 }
 
 // From the last peer back, which is the first to have posted to this rank. Lengths always come from
 // this rank's own call, and any place is within the FIFO, so a peer cannot cause a read or write
 // past a buffer.
-[[gnu::flatten]] ShmChannel::PeerFifos* ShmChannel::take_pieces(const Step& step, PeerFifos* from) {
-  const Exchange& exchange = step.exchange;
-  for (size_t left = from ? from - peers_.data() + 1 : peers_.size(); left > 0; --left) {
-    PeerFifos& peer = peers_[left - 1];
-    const Extent whole = exchange.receives[peer.rank];
+template <class AnyStep>
+[[gnu::flatten]] ShmChannel::PeerFifos* ShmChannel::take_pieces(const AnyStep& step,
+                                                                PeerFifos* from) {
+  for (PeerFifos* next = from ? from + 1 : peers_.data() + peers_.size(); next != peers_.data();) {
+    PeerFifos& peer = *--next;
+    const Extent whole = step.receive(peer.rank);
     if (!step.involves(whole)) continue;
     if (!peer.from.has_piece()) return &peer;
     Slot& slot = peer.from.slot();
     const Header expected{step.signature, whole.bytes};
     if (!is_same(slot.header, expected)) throw Mismatch(rank_, expected, peer.rank, slot.header);
     peer.to.take_receipt(slot.receipt);
-    const Extent part = whole.slice(step.at, step.most);
+    const Extent part = step.piece_of(whole);
     const std::byte* const data =
         (slot.place == Slot::kHere ? slot : peer.common.slot(slot.place)).data(part.bytes);
-    if (exchange.reduction) {
+    if (step.reduction()) {
       inputs_[peer.rank] = data;
       if (part.bytes > Slot::kSmall) fetch_to_read(data, std::min(part.bytes, kFetchedAhead));
     } else {
@@ -123,9 +158,9 @@ inline ShmChannel::Step ShmChannel::first_step(const Exchange& exchange,
       peer.from.free();
     }
   }
-  if (!exchange.reduction || !step.involves(exchange.receives[rank_])) return nullptr;
-  const Extent own = exchange.receives[rank_].slice(step.at, step.most);
-  host_reduce(*exchange.reduction, inputs_, own.data, own.bytes);
+  if (!step.reduction() || !step.involves(step.receive(rank_))) return nullptr;
+  const Extent own = step.piece_of(step.receive(rank_));
+  host_reduce(*step.reduction(), inputs_, own.data, own.bytes);
   for (PeerFifos& peer : peers_) peer.from.free();
   return nullptr;
 }
@@ -140,11 +175,11 @@ inline bool ShmChannel::waits_in_vain() {
 // for a piece of an earlier step to be taken, so no cycle of waits can form. The first step of a
 // collective involves all pairs, with data or without, so that they compare signatures.
 Task ShmChannel::run(const Exchange& exchange, std::optional<size_t> output_bytes) {
-  Step step = first_step(exchange, output_bytes);
-  if (rings_ && !exchange.continues) rings_->count_call();
+  Step step(exchange, piece_, output_bytes);
+  PeerFifos* peer = std::exchange(awaited_, nullptr);
+  if (rings_ && !exchange.continues && !peer) rings_->count_call();
   for (; step.at == 0 || step.at < step.longest; step.at += step.most) {
-    PeerFifos* peer = nullptr;
-    while ((peer = post_pieces(step))) {
+    for (const bool has_posted = peer != nullptr; !has_posted && (peer = post_pieces(step));) {
       co_await until(peer->rank, [peer] { return peer->to.has_room(); });
     }
     while ((peer = take_pieces(step, peer))) {
@@ -153,6 +188,24 @@ Task ShmChannel::run(const Exchange& exchange, std::optional<size_t> output_byte
     }
   }
   if (rings_) rings_->end_call();
+}
+
+inline bool ShmChannel::run_short(const EvenCall& call, int polls) {
+  if (call.key.runs_ahead) return rings_->run_short(call, polls);
+  const OnlyStep step{call};
+  if (call.longest > std::min(kShortExtent, piece_) || post_pieces(step)) return false;
+  if (rings_) rings_->count_call();
+  while ((awaited_ = take_pieces(step, awaited_))) {
+    for (; !awaited_->from.has_piece(); relax()) {
+      if (polls-- == 0) return false;
+    }
+  }
+  if (rings_) rings_->end_call();
+  return true;
+}
+
+bool run_short(Channel& channel, const EvenCall& call, int polls) {
+  return static_cast<ShmChannel&>(channel).run_short(call, polls);
 }
 
 Task ShmChannel::close() {

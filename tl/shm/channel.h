@@ -23,6 +23,7 @@ class ShmChannel final : public HostChannel {
   // For a step of a call that writes `output_bytes` in all.
   Task run(const Exchange& exchange, std::optional<size_t> output_bytes);
   Task run_ahead(const Exchange& exchange) { return rings_->run(exchange); }
+  bool run_short(const EvenCall& call, int polls);
   Task close() override;
 
   int rank() const { return rank_; }
@@ -44,31 +45,18 @@ class ShmChannel final : public HostChannel {
     Fifo common;  // its FIFO to itself, whose slots hold the pieces that it has for all alike
   };
 
-  // Moves the piece from `at` on of every extent.
-  struct Step {
-    const Exchange& exchange;
-    Signature signature;
-    size_t at = 0;
-    size_t most = 0;
-    size_t longest = 0;
-    bool has_one_send = true;
-    bool bypasses_caches = false;
-
-    bool involves(Extent whole) const {
-      return at < whole.bytes || (at == 0 && !exchange.continues);
-    }
-    void deliver(Extent to, const std::byte* from) const {
-      bypasses_caches ? copy_past_caches(to, from) : copy(to, from);
-    }
-  };
+  struct Step;
+  struct OnlyStep;
 
   Fifo fifo(int from, int to) const;
-  Step first_step(const Exchange& exchange, std::optional<size_t> output_bytes) const;
   uint8_t put_in_common(Extent piece);
-  void claim_next_slots(const Exchange& exchange, bool in_common) const;
+  template <class AnyStep>
+  void claim_next_slots(const AnyStep& step, bool in_common) const;
   // These two give a peer to wait for and then to come again, or null once they are done.
-  PeerFifos* post_pieces(const Step& step);
-  PeerFifos* take_pieces(const Step& step, PeerFifos* from);
+  template <class AnyStep>
+  PeerFifos* post_pieces(const AnyStep& step);
+  template <class AnyStep>
+  PeerFifos* take_pieces(const AnyStep& step, PeerFifos* from);
   bool waits_in_vain();
 
   int rank_;
@@ -76,6 +64,7 @@ class ShmChannel final : public HostChannel {
   Mapping segment_;
   size_t piece_;
   std::vector<PeerFifos> peers_;  // the others, from the next rank on
+  PeerFifos* awaited_ = nullptr;  // where `run_short` has left a call
   Fifo common_;
   uint8_t next_place_ = 0;  // in it
   std::vector<const std::byte*> inputs_;
@@ -88,6 +77,7 @@ Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel);
 Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 Task pairwise(Channel& channel, const Exchange& exchange);
 Task run_ahead(Channel& channel, const Exchange& exchange);
+bool run_short(Channel& channel, const EvenCall& call, int polls);
 Task split_allreduce(Channel& channel, const Exchange& exchange);
 Task read_directly(Channel& channel, const Exchange& exchange);
 

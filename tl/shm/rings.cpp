@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/ops/mismatch.h"
+#include "support/lock.h"
 
 namespace tutti::shm {
 namespace {
@@ -47,19 +48,17 @@ Rings::Rings(int rank, int size, std::byte* parts) : rank_(rank), size_(size), i
 }
 
 // A further part of a gatherv or scatterv may go either way. No other call has one.
-inline std::span<Rings::Outlet> Rings::outlets_for(const Exchange& exchange) {
-  const Signature& call = exchange.signature;
+inline std::span<Rings::Outlet> Rings::outlets_for(const Signature& call, bool continues) {
   const std::span all(outlets_);
-  if (exchange.continues) return all.first(size_ - 1);
+  if (continues) return all.first(size_ - 1);
   if (contains(kIntoRoot, call.collective) == (call.root == rank_)) return {};
   if (call.root != rank_) return all.subspan(call.root - (call.root > rank_ ? 1 : 0), 1);
   return call.collective == TUTTI_BCAST ? all.subspan(size_ - 1) : all.first(size_ - 1);
 }
 
-inline std::span<Rings::Inlet> Rings::inlets_for(const Exchange& exchange) {
-  const Signature& call = exchange.signature;
+inline std::span<Rings::Inlet> Rings::inlets_for(const Signature& call, bool continues) {
   const std::span all(inlets_);
-  if (exchange.continues) return all.first(size_ - 1);
+  if (continues) return all.first(size_ - 1);
   if (contains(kOutOfRoot, call.collective) == (call.root == rank_)) return {};
   if (call.root == rank_) return all.first(size_ - 1);
   const int first = call.collective == TUTTI_BCAST ? size_ - 1 : 0;
@@ -87,7 +86,7 @@ Task Rings::run(const Exchange& exchange) {
   const Signature& call = exchange.signature;
   if (!exchange.continues) count_call();
   has_run_ = true;
-  for (Outlet& outlet : outlets_for(exchange)) {
+  for (Outlet& outlet : outlets_for(call, exchange.continues)) {
     const Extent whole = exchange.sends[outlet.peer];
     for (size_t at = 0; at < whole.bytes || (at == 0 && !exchange.continues);
          at += outlet.ring.piece_bytes()) {
@@ -102,7 +101,7 @@ Task Rings::run(const Exchange& exchange) {
   if (!exchange.reduction) copy(exchange.receives[rank_], exchange.sends[rank_].data);
   if (exchange.reduction && call.root != rank_) co_return;
 
-  const std::span<Inlet> inlets = inlets_for(exchange);
+  const std::span<Inlet> inlets = inlets_for(call, exchange.continues);
   const size_t most = inlets.empty() ? SIZE_MAX : inlets[0].ring.piece_bytes();
   for (size_t at = 0, longest = 1; at < longest; at += most) {
     for (Inlet& inlet : inlets) {
@@ -129,6 +128,50 @@ Task Rings::run(const Exchange& exchange) {
     host_reduce(*exchange.reduction, inputs_, own.data, own.bytes);
     for (Inlet& inlet : inlets) inlet.ring.free(own.bytes, *inlet.taken);
   }
+}
+
+// Whatever is unusual, such as a full ring or another header, is left to `run`.
+[[gnu::flatten]] bool Rings::run_short(const EvenCall& call, int polls) {
+  const Header header{call.signature, call.longest};
+  const size_t bytes = call.longest;
+  const std::span<Outlet> outlets = outlets_for(call.signature, false);
+  const std::span<Inlet> inlets = inlets_for(call.signature, false);
+  for (const Outlet& outlet : outlets) {
+    if (bytes > outlet.ring.piece_bytes() || outlet.ring.needs_taken(bytes) > outlet.taken)
+        [[unlikely]]
+      return false;
+  }
+  for (const Inlet& inlet : inlets) {
+    if (bytes > inlet.ring.piece_bytes()) [[unlikely]]
+      return false;
+    for (; inlet.ring.number() == 0; relax()) {
+      if (polls-- == 0) [[unlikely]]
+        return false;
+    }
+    const Slot& slot = inlet.ring.slot();
+    if (slot.number != number_ + kNumberStep || !is_same(slot.header, header)) [[unlikely]]
+      return false;
+    inputs_[inlet.peer] = inlet.ring.slot().data(bytes);
+  }
+
+  count_call();
+  has_run_ = true;
+  for (Outlet& outlet : outlets) {
+    outlet.ring.post(number_, header, call.send(outlet.peer));
+    outlet.ring.claim(bytes, outlet.taken);
+  }
+  const Extent own = call.receive(rank_);
+  inputs_[rank_] = call.send(rank_).data;
+  if (!call.key.reduction) {
+    copy(own, inputs_[rank_]);
+  } else if (own.bytes > 0) {
+    host_reduce(*call.key.reduction, inputs_, own.data, bytes);
+  }
+  for (Inlet& inlet : inlets) {
+    if (!call.key.reduction) copy(call.receive(inlet.peer), inputs_[inlet.peer]);
+    inlet.ring.free(bytes, *inlet.taken);
+  }
+  return true;
 }
 
 // The call may come again, with the root's count.

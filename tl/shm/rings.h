@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "core/ops/even_call.h"
 #include "support/task.h"
 #include "tl/shm/ring.h"
 
@@ -20,6 +21,8 @@ class Rings {
 
   // As an Algorithm's `run_ahead`.
   Task run(const Exchange& exchange);
+  // As its `run_short`. It does all or nothing.
+  bool run_short(const EvenCall& call, int polls);
 
   // For any other call on the channel: as it begins, at each poll in vain, and as it ends. The last
   // two throw TUTTI_ERROR_MISMATCH where a piece is left over.
@@ -53,8 +56,8 @@ class Rings {
     int64_t taken = 0;  // by all of them, as last seen
   };
 
-  std::span<Outlet> outlets_for(const Exchange& exchange);
-  std::span<Inlet> inlets_for(const Exchange& exchange);
+  std::span<Outlet> outlets_for(const Signature& call, bool continues);
+  std::span<Inlet> inlets_for(const Signature& call, bool continues);
   Task wait_for_room(Outlet& outlet, size_t bytes, const Signature& call);
   [[noreturn]] void refuse_piece(const Inlet& inlet, const Header& expected);
   void look_for_leftovers(const Signature* call) const;

@@ -16,6 +16,7 @@ constexpr Algorithm kShmAlgorithms[] = {
      .open = shm::open_channel,
      .run = shm::pairwise,
      .run_ahead = shm::run_ahead,
+     .run_short = shm::run_short,
      .make_p2p = [](const TeamView& team) { return make_staged_p2p(team, shm::open_host_p2p); }},
     {.traits = {.name = "split",
                 .collectives = set_of(TUTTI_ALLREDUCE),

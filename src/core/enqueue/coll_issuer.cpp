@@ -85,7 +85,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
     }
     coll.call.key.memory = on_host ? TUTTI_MEMORY_HOST : TUTTI_MEMORY_CUDA;
   }
-  coll.call.key.runs_ahead = run_ahead_.suits(coll.call) &&
+  coll.call.key.runs_ahead = run_ahead_.suits(coll.call.key.collective, coll.call.longest) &&
                              (options_.mixes_memory || coll.call.key.memory == TUTTI_MEMORY_HOST);
   const bool needs_gpu = request.on_stream() || coll.call.key.memory > TUTTI_MEMORY_HOST;
   coll.ordinal = std::max(device, buffers.device);
@@ -131,7 +131,7 @@ void CollIssuer::submit(Request& request) {
       coll.route = nullptr;
     } else if (options_.mixes_memory && counts && setup_queue_.empty() &&
                coll.call.key.memory <= TUTTI_MEMORY_HOST &&
-               !memory_vote_.is_due(coll.call, coll.label.number)) {
+               !memory_vote_.is_due(coll.call.key, coll.call.longest, coll.label.number)) {
       coll.route = selector_.find(MemoryTypeVote::on_host(coll.call.key));
       if (coll.route) coll.call.key.memory = TUTTI_MEMORY_HOST;
     }
@@ -148,38 +148,47 @@ void CollIssuer::submit(Request& request) {
     setup_thread().wake(Urgency::poll);
 }
 
-bool CollIssuer::submit_to_idle_host(CollOp& coll) {
-  Call& call = coll.call;
-  const bool votes = options_.mixes_memory;
-  if (coll.buffers.memory > TUTTI_MEMORY_HOST ||
-      (coll.buffers.memory == TUTTI_MEMORY_DETECT && !votes) || call.has_local_step() ||
-      team_.info.settings.check || !setup_queue_.empty() || !is_drained())
-    return false;
-  call.key.memory = TUTTI_MEMORY_HOST;
-  call.key.runs_ahead = run_ahead_.suits(call);
-  if (votes && memory_vote_.is_due(call, calls_ + 1)) return false;
-  coll.route = selector_.find(votes ? MemoryTypeVote::on_host(call.key) : call.key);
-  if (coll.route) issue_to_idle_host(coll);
-  return coll.route != nullptr;
+Route* CollIssuer::begin_on_idle_host(EvenCall& call) {
+  if (team_.info.settings.check || !setup_queue_.empty() || !is_drained()) [[unlikely]]
+    return nullptr;
+  SelectionKey& key = call.key;
+  key.memory = TUTTI_MEMORY_HOST;
+  key.runs_ahead = run_ahead_.suits(key.collective, call.longest);
+  if (options_.mixes_memory) {
+    if (memory_vote_.is_due(key, call.longest, calls_ + 1)) [[unlikely]]
+      return nullptr;
+    key.size = MemoryTypeVote::on_host(key).size;
+  }
+  Route* const route = selector_.find(key);
+  if (!route) [[unlikely]]
+    return nullptr;
+  record(++calls_, key, call.signature);
+  call.signature.digest = run_ahead_.next_mark(key);
+  routes_.note_use(*route, key.collective, call.bytes, TUTTI_MEMORY_HOST, calls_);
+  return route;
 }
 
-// Not inline: behind so many checks g++ would take it for rare, and make it short but slow.
-[[gnu::noinline, gnu::flatten]] void CollIssuer::issue_to_idle_host(CollOp& coll) {
-  const Call& call = coll.call;
-  coll.label.number = ++calls_;
-  record(coll);
-  team_.status.fail_on_error([&] {
-    routes_.note_use(*coll.route, call.key.collective, call.bytes, TUTTI_MEMORY_HOST, calls_);
-    host_queue_.add(coll);
-  });
+void CollIssuer::go_on(CollOp& coll, Route& route) {
+  coll.route = &route;
+  coll.label.number = calls_;
+  host_queue_.add(coll);
+}
+
+// Gives what the flight recorder then has.
+inline Signature CollIssuer::record(uint64_t number, const SelectionKey& key, Signature call) {
+  if (run_ahead_.has_own_count(key)) call.count = 0;
+  call.protocol =
+      options_.mixes_memory ? TUTTI_MEMORY_DETECT : std::min(key.memory, TUTTI_MEMORY_CUDA);
+  team_.recorder.note_call(number, call);
+  return call;
 }
 
 void CollIssuer::record(CollOp& coll) {
-  Signature noted = run_ahead_.mark(coll);
-  noted.protocol = options_.mixes_memory ? TUTTI_MEMORY_DETECT
-                                         : std::min(coll.call.key.memory, TUTTI_MEMORY_CUDA);
-  team_.recorder.note_call(coll.label.number, noted);
-  coll.noted = noted;
+  Signature& call = coll.call.exchange.signature;
+  call.digest ^= coll.mark;  // that of a start before
+  coll.noted = record(coll.label.number, coll.call.key, call);
+  coll.mark = run_ahead_.next_mark(coll.call.key);
+  call.digest ^= coll.mark;
 }
 
 // The peers count on this call now, so an error here fails the team.
@@ -378,8 +387,8 @@ Task CollIssuer::find_on_host(SelectionKey key, Route*& route) {
 // here.
 Task CollIssuer::settle_memory(CollOp& coll, bool& has_run) {
   Call& call = coll.call;
-  const bool needs_lengths = RunAhead::needs_lengths(call);
-  const bool due = memory_vote_.is_due(call, coll.label.number);
+  const bool needs_lengths = run_ahead_.needs_lengths(call.key);
+  const bool due = memory_vote_.is_due(call.key, call.longest, coll.label.number);
   SelectionKey unasked = call.key;
   unasked.runs_ahead |= needs_lengths;
   unasked = MemoryTypeVote::on_host(unasked);

@@ -11,6 +11,7 @@
 #include "core/enqueue/memory_type_vote.h"
 #include "core/enqueue/p2p_issuer.h"
 #include "core/enqueue/run_ahead.h"
+#include "core/ops/even_call.h"
 #include "core/progress/stream_order.h"
 #include "core/route/selector.h"
 
@@ -29,9 +30,11 @@ class CollIssuer {
 
   // Refuses all of the request's collectives, or takes them. Never waits for a peer.
   void submit(Request& request);
-  // The same for the one plain collective of a blocking request, if it is on host memory and finds
-  // the team idle and set up. False, with nothing done, for any other.
-  bool submit_to_idle_host(CollOp& coll);
+  // Takes a blocking call on host memory, if it finds the team idle and set up, and gives its
+  // route. Null, with nothing done, for any other. Unless the route's `run_short` ends the call,
+  // `go_on` has to get it before this lock is let go.
+  Route* begin_on_idle_host(EvenCall& call);
+  void go_on(CollOp& coll, Route& route);
   // Takes the set-up queue as far as it goes without waiting. True if anything moved.
   bool advance_set_up();
 
@@ -49,6 +52,7 @@ class CollIssuer {
   void find_gpu(CollOp& coll) const;
   void note_gpu();
   void check(CollOp& coll, int& device);
+  Signature record(uint64_t number, const SelectionKey& key, Signature call);
   void record(CollOp& coll);
 
   void issue(CollOp& coll);
@@ -56,7 +60,6 @@ class CollIssuer {
   void issue_captured(CollOp& coll);
   void issue_eager(CollOp& coll);
   void issue_on_host(CollOp& coll);
-  void issue_to_idle_host(CollOp& coll);
   void scale_input(Call& call, tutti_stream_t stream);
   bool enqueue(const CollOp& coll, Launch launch) const;
   bool launch(CollOp& coll, Launch launch);

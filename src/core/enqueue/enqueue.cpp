@@ -40,19 +40,25 @@ P2pGroup::Rules Enqueue::p2p_rules() const {
           options_.collectives.mixes_memory, team_.device.runtime()};
 }
 
-void Enqueue::add(Request& request, const tutti_call_t& call) try {
-  if (call.collective == TUTTI_SEND || call.collective == TUTTI_RECV)
-    return request.group.add(call, p2p_rules());
+inline CollOp& Enqueue::add_coll(Request& request, const tutti_call_t& call) const {
   CollOp& coll = request.add_coll();
   coll.kind = CollOp::Kind::call;
-  const double timeout = team_.info.settings.timeout;
-  coll.label = {name_of(call.collective), 0,
-                call.timeout == 0 ? timeout : seconds_of(call.timeout, timeout)};
+  coll.label = {name_of(call.collective), 0, seconds_of(call.timeout, team_.info.settings.timeout)};
   coll.as_given.reset();
   coll.mark = 0;
   coll.call.takes_less = team_.info.runs_ahead && options_.collectives.mixes_memory;
-  if (!read_even_call(call, team_.info.rank, team_.info.size, coll.call))
+  return coll;
+}
+
+void Enqueue::add(Request& request, const tutti_call_t& call) try {
+  if (call.collective == TUTTI_SEND || call.collective == TUTTI_RECV)
+    return request.group.add(call, p2p_rules());
+  CollOp& coll = add_coll(request, call);
+  if (EvenCall even; read_even_call(call, team_.info.rank, team_.info.size, even)) {
+    expand(even, team_.info.size, coll.call);
+  } else {
     read_call(call, team_.info.rank, team_.info.size, coll.call);
+  }
   coll.buffers = find_buffers(call, coll.call, team_.device.runtime());
   if (call.norm) check_norm_memory(call, coll.buffers, team_.device.runtime());
   if (call.input_scale) add_scaled(request, call);
@@ -99,15 +105,14 @@ OwnedRequest Enqueue::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
   return request;
 }
 
-void Enqueue::restart(Request& request, CallMode mode) {
-  team_.status.check();
-  const bool spins = mode == CallMode::blocking && !crowded_.load(std::memory_order_relaxed);
-  request.restart(mode, spins ? kPollsAtOnce : 0);
+inline int Enqueue::polls_at_once() const {
+  return crowded_.load(std::memory_order_relaxed) ? 0 : kPollsAtOnce;
 }
 
 void Enqueue::submit(Request& request, CallMode mode) {
   if (mode != CallMode::blocking) start_threads(team_.status);
-  restart(request, mode);
+  team_.status.check();
+  request.restart(mode, mode == CallMode::blocking ? polls_at_once() : 0);
   // Whatever may refuse the request comes before any of it is issued. As in NCCL, a stream then
   // gets the collectives first, which is the same order on all ranks.
   if (!request.group.empty()) check_messages(request);
@@ -242,14 +247,50 @@ void Enqueue::run(Request& request) {
   wait(request);
 }
 
+// Outside MPI, a team that has a GPU has few such calls, and asking the driver would slow the rest.
+inline bool Enqueue::is_on_host(const tutti_call_t& given, const EvenCall& call) const {
+  const bool mixes_memory = options_.collectives.mixes_memory;
+  if (!mixes_memory && team_.device.is_attached()) return false;
+  if (call.longest == 0)
+    return mixes_memory && std::max(given.input.memory, given.output.memory) <= TUTTI_MEMORY_HOST;
+  const auto is_there = [&](const tutti_buffer_t& buffer, const void* data) {
+    return !data || locate(buffer, data, team_.device.runtime()).kind <= Place::pinned;
+  };
+  return is_there(given.input, call.input) && is_there(given.output, call.output);
+}
+
+// The peers count on a call that has begun, so an error from then on fails the team.
+inline bool Enqueue::run_on_idle_host(const tutti_call_t& given) {
+  EvenCall call;
+  if (!read_even_call(given, team_.info.rank, team_.info.size, call) || !is_on_host(given, call) ||
+      !(given.timeout >= 0)) [[unlikely]]
+    return false;
+  team_.status.check();
+  OwnedRequest request;
+  {
+    const auto issuer = collectives_.lock();
+    Route* const route = issuer->begin_on_idle_host(call);
+    if (!route) [[unlikely]]
+      return false;
+    team_.status.fail_on_error([&] {
+      const auto run_short = is_profiled_ ? nullptr : route->algorithm->run_short;
+      if (run_short && run_short(*route->channel, call, polls_at_once())) return;
+      request = new_request();
+      CollOp& coll = add_coll(*request, given);
+      expand(call, team_.info.size, coll.call);
+      request->restart(CallMode::blocking, polls_at_once());
+      issuer->go_on(coll, *route);
+      request->running = true;
+    });
+  }
+  request && request->in_queues > 0 ? wait(*request) : team_.status.check();
+  return true;
+}
+
 void Enqueue::run(const tutti_call_t& call) {
+  if (run_on_idle_host(call)) return;
   const OwnedRequest request = new_request();
   add(*request, call);
-  if (request->colls.size() == 1 && request->colls[0].buffers.memory <= TUTTI_MEMORY_HOST) {
-    restart(*request, CallMode::blocking);
-    request->running = collectives_.lock()->submit_to_idle_host(request->colls[0]);
-    if (request->running) return request->in_queues == 0 ? team_.status.check() : wait(*request);
-  }
   seal(*request);
   run(*request);
 }

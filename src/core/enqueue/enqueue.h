@@ -62,8 +62,12 @@ class Enqueue {
 
  private:
   P2pGroup::Rules p2p_rules() const;
+  CollOp& add_coll(Request& request, const tutti_call_t& call) const;
   void add_scaled(Request& request, const tutti_call_t& call);
-  void restart(Request& request, CallMode mode);
+  bool is_on_host(const tutti_call_t& given, const EvenCall& call) const;
+  // False, with nothing done, unless it is an EvenCall on host memory that finds the team idle.
+  bool run_on_idle_host(const tutti_call_t& given);
+  int polls_at_once() const;
   void submit(Request& request, CallMode mode);
   void check_messages(Request& request);
   void submit_collectives(Request& request);
@@ -81,6 +85,7 @@ class Enqueue {
   TeamState& team_;
   Routes& routes_;
   const Options options_;
+  const bool is_profiled_ = NvtxRange::is_wanted();
   RequestPool requests_;
   OpQueue<CollOp> setup_queue_{team_.status};
   HostQueue host_queue_{team_};

@@ -17,11 +17,11 @@ class MemoryTypeVote {
   MemoryTypeVote(TeamState& team, Routes& routes, Selector& selector);
 
   // The same on all ranks.
-  bool is_due(const Call& call, uint64_t number) const {
-    if (contains(kOpenEnded, call.key.collective)) return true;
-    return call.longest > 0 && !call.key.runs_ahead &&
+  bool is_due(const SelectionKey& key, size_t longest, uint64_t number) const {
+    if (contains(kOpenEnded, key.collective)) return true;
+    return longest > 0 && !key.runs_ahead &&
            (votes_owed_ > 0 || number >= last_vote_ + kCallsBetweenVotes ||
-            call.longest > longest_unasked_);
+            longest > longest_unasked_);
   }
   // What a call asks for if there is no vote. The ranks of a bcast may differ in its size.
   static SelectionKey on_host(const SelectionKey& key) {

@@ -47,6 +47,7 @@ RunAhead::RunAhead(TeamState& team, MemoryTypeVote& vote, bool mixes_memory)
       size_(team.info.size),
       vote_(vote),
       collectives_(team.info.runs_ahead ? kRooted : 0),
+      takes_less_(team.info.runs_ahead && mixes_memory),
       longest_block_(mixes_memory ? std::min(kLongest, slice_bytes(size_)) : kLongest) {}
 
 Task RunAhead::run(CollOp& coll) {
@@ -74,7 +75,7 @@ void RunAhead::begin_step(const Exchange& whole, bool continues) {
 // The root of a long one first sends its signature alone.
 Task RunAhead::settle_bcast(CollOp& coll, const Route& route, bool& has_run) {
   for (;;) {
-    has_run = suits(coll.call);
+    has_run = suits(TUTTI_BCAST, coll.call.longest);
     begin_step(coll.call.exchange, false);
     try {
       co_await run_on_any_memory(coll, route, has_run ? coll.call.exchange : step_);

@@ -17,32 +17,27 @@ class RunAhead {
  public:
   RunAhead(TeamState& team, MemoryTypeVote& vote, bool mixes_memory);
 
-  // Whether the call runs ahead as it is, if it is on the host.
-  bool suits(const Call& call) const {
-    const tutti_collective_t collective = call.key.collective;
+  // Whether a call with no longer extent runs ahead as it is, if it is on the host.
+  bool suits(tutti_collective_t collective, size_t longest) const {
     if (!contains(collectives_, collective)) return false;
-    if (contains(kOpenEnded, collective)) return !call.takes_less;
-    return call.longest <= (contains(kOneVector, collective) ? kLongest : longest_block_);
+    if (contains(kOpenEnded, collective)) return !takes_less_;
+    return longest <= (contains(kOneVector, collective) ? kLongest : longest_block_);
   }
   // Whether it may yet, which `settle` finds out.
-  static bool needs_lengths(const Call& call) {
-    return call.takes_less && !call.key.runs_ahead &&
-           contains(set_of(TUTTI_BCAST, TUTTI_GATHERV, TUTTI_SCATTERV), call.key.collective);
+  bool needs_lengths(const SelectionKey& key) const {
+    return takes_less_ && !key.runs_ahead &&
+           contains(set_of(TUTTI_BCAST, TUTTI_GATHERV, TUTTI_SCATTERV), key.collective);
+  }
+  // Whether a call's count may differ between the ranks.
+  bool has_own_count(const SelectionKey& key) const {
+    return takes_less_ && key.collective == TUTTI_BCAST;
   }
 
-  // For each call as it starts; gives what all ranks' have in common. Ranks that do not meet could
-  // pair the wrong two calls, so one that may run ahead gets its place among the host's in its
-  // digest.
-  Signature mark(CollOp& coll) {
-    Call& call = coll.call;
-    Signature common = call.exchange.signature;
-    if (collectives_ == 0) return common;
-    if (call.takes_less || call.key.memory == TUTTI_MEMORY_HOST) ++calls_;
-    common.digest ^= coll.mark;
-    coll.mark = call.key.runs_ahead || needs_lengths(call) ? calls_ : 0;
-    call.exchange.signature.digest = common.digest ^ coll.mark;
-    if (call.takes_less && common.collective == TUTTI_BCAST) common.count = 0;
-    return common;
+  // For each call as it starts: what to mix into its digest. Ranks that do not meet could pair the
+  // wrong two calls, so one that may run ahead gets its place among those on the host.
+  uint64_t next_mark(const SelectionKey& key) {
+    if (takes_less_ || key.memory == TUTTI_MEMORY_HOST) ++calls_;
+    return key.runs_ahead || needs_lengths(key) ? calls_ : 0;
   }
 
   // For a call on host memory that suits, by its `route`.
@@ -65,6 +60,7 @@ class RunAhead {
   int size_;
   MemoryTypeVote& vote_;
   EnumSet collectives_;
+  bool takes_less_;
   size_t longest_block_;
   uint64_t calls_ = 0;
   Exchange step_;

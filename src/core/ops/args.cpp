@@ -290,7 +290,12 @@ Place locate(const tutti_buffer_t& buffer, const void* data, GpuRuntime& runtime
 
 void read_plain_call(const tutti_call_t& given, int rank, int size, Call& call) {
   check_fields(given);
-  begin_reading(given.collective, call);
+  forget_steps(call);
+  call.key = {.collective = given.collective};
+  call.bytes = 0;
+  call.input = call.output = nullptr;
+  call.exchange.signature = {.collective = static_cast<uint8_t>(given.collective)};
+  call.exchange.reduction.reset();
   call.exchange.sends.assign(size, {});
   call.exchange.receives.assign(size, {});
   const Shape& shape = kShapes[given.collective];

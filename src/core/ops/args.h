@@ -76,9 +76,6 @@ Extent read_whole(std::string_view name, const tutti_buffer_t& buffer);
 // Fills `call`, reusing its storage. The second knows nothing of fused calls.
 void read_call(const tutti_call_t& given, int rank, int size, Call& call);
 void read_plain_call(const tutti_call_t& given, int rank, int size, Call& call);
-// The same in a fifth of the time, for most calls: those with blocks of one size, no further step
-// and nothing wrong. False, with `call` untouched, for any other.
-bool read_even_call(const tutti_call_t& given, int rank, int size, Call& call);
 
 // A timeout as the C API takes it, in seconds that may be infinite.
 double seconds_of(double timeout, double fallback);

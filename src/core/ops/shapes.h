@@ -36,13 +36,8 @@ inline constexpr Shape kShapes[] = {
 // More than any machine addresses, and small enough that no sum of sizes overflows.
 inline constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
 
-// Forgets the call that was here before, but for its extents.
-inline void begin_reading(tutti_collective_t collective, Call& call) {
-  call.key = {.collective = collective};
-  call.bytes = 0;
-  call.input = call.output = nullptr;
-  call.exchange.signature = {.collective = static_cast<uint8_t>(collective)};
-  call.exchange.reduction.reset();
+// Of the call that was here before: what only some calls have.
+inline void forget_steps(Call& call) {
   call.exchange.send_counts = call.exchange.receive_counts = {};
   call.widening.reset();
   call.norm.reset();

@@ -30,6 +30,8 @@ std::string range_name(std::span<const P2pOp* const> ops) {
 
 }  // namespace
 
+bool NvtxRange::is_wanted() { return nvtx_domain() != nullptr; }
+
 NvtxRange::NvtxRange(Kind kind, std::string_view what, uint64_t bytes, std::string_view route)
     : kind_(kind) {
   if (nvtx_domain()) begin(fmt::format("{} {} {}", what, format_bytes(bytes), route).c_str());
@@ -65,6 +67,7 @@ NvtxRange::~NvtxRange() {
 #else
 namespace tutti {
 
+bool NvtxRange::is_wanted() { return false; }
 NvtxRange::NvtxRange(Kind kind, std::string_view /*what*/, uint64_t /*bytes*/,
                      std::string_view /*route*/)
     : kind_(kind) {}

@@ -15,6 +15,9 @@ class NvtxRange {
   // drive a call that the host runs, and those calls need not nest.
   enum class Kind { launch, on_host };
 
+  // Whether a profiler is attached, which is for good.
+  static bool is_wanted();
+
   NvtxRange(Kind kind, std::string_view what, uint64_t bytes, std::string_view route);
   // For messages that go together, by one route.
   NvtxRange(Kind kind, std::span<const P2pOp* const> ops);

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "core/ops/args.h"
+#include "core/ops/even_call.h"
 #include "tests/harness/ranks.h"
 
 namespace tutti::test {
@@ -28,7 +28,7 @@ tutti_call_t random_even_call(std::mt19937& random, int size, std::byte* memory)
   return call;
 }
 
-TEST(EvenArgs, AreReadAsAnyOthers) {
+TEST(EvenCalls, AreReadAsAnyOthers) {
   std::mt19937 random(1);
   std::byte memory[256];
   tutti::Call quick;
@@ -38,7 +38,9 @@ TEST(EvenArgs, AreReadAsAnyOthers) {
     const int size = 1 + i % 4;
     const int rank = static_cast<int>(random() % size);
     const tutti_call_t call = random_even_call(random, size, memory);
-    if (!read_even_call(call, rank, size, quick)) continue;
+    EvenCall even;
+    if (!read_even_call(call, rank, size, even)) continue;
+    expand(even, size, quick);
     ++taken;
     ASSERT_NO_THROW(read_call(call, rank, size, general)) << i;
     const auto all_of = [](const tutti::Call& read) {
