@@ -68,7 +68,7 @@ inline void solve_random_calls_ahead(Rank& rank, Memory& memory, bool mixes, int
   }
 }
 
-// A bcast, gatherv or scatterv of bytes with root 0, whose every send has `sent` of 1 + its rank.
+// A bcast or an open-ended call of bytes, with root 0, whose every send has `sent` of 1 + its rank.
 class UnequalCall {
  public:
   UnequalCall(const Rank& rank, Memory& memory, tutti_collective_t collective, int64_t sent,
@@ -83,11 +83,16 @@ class UnequalCall {
     output_ = memory.allocate(expected_.size());
     if (sent > 0) memory.copy(input_.get(), own.data(), own.size());
     memory.copy(output_.get(), expected_.data(), expected_.size());
-    const bool gathers = collective == TUTTI_GATHERV;
+    const bool is_alltoallv = collective == TUTTI_ALLTOALLV;
+    const bool gathers = is_alltoallv || collective == TUTTI_GATHERV;
+    const bool scatters = is_alltoallv || collective == TUTTI_SCATTERV;
     if (collective == TUTTI_BCAST && rank.rank == 0) received = sent;
-    call.input = {input_.get(), sent, collective == TUTTI_SCATTERV ? sent_.data() : nullptr};
+    call.input = {input_.get(), sent, scatters ? sent_.data() : nullptr};
     call.output = {output_.get(), received, gathers ? received_.data() : nullptr};
-    for (int from = 0; from < (!gathers ? 1 : rank.rank == 0 ? rank.size : 0); ++from)
+    for (int from = 0; from < (!gathers                         ? 1
+                               : is_alltoallv || rank.rank == 0 ? rank.size
+                                                                : 0);
+         ++from)
       std::fill_n(&expected_[from * received], std::min(sent, received), 1 + from);
   }
 
@@ -110,7 +115,8 @@ class UnequalCall {
 
 inline void take_less_than_was_expected(Rank& rank, Memory& memory) {
   const TeamPtr team = team_that_runs_ahead(rank);
-  for (const tutti_collective_t collective : {TUTTI_BCAST, TUTTI_GATHERV, TUTTI_SCATTERV}) {
+  for (const tutti_collective_t collective :
+       {TUTTI_ALLTOALLV, TUTTI_BCAST, TUTTI_GATHERV, TUTTI_SCATTERV}) {
     for (const auto& [sent, received] :
          {std::pair(0, 5), {4, 5}, {30'000, 40'000}, {4, 200'000}, {100'000, 200'000}}) {
       const UnequalCall unequal(rank, memory, collective, sent, received);
@@ -163,6 +169,14 @@ inline void name_mismatches_ahead(Rank& rank) {
     }
   }
 
+  {
+    const TeamPtr team = team_that_runs_ahead(rank);
+    const int count = rank.rank == 1 ? 8 : 4;
+    const UnequalCall unequal(rank, host_memory(), TUTTI_ALLTOALLV, count, count);
+    expect_mismatch_ahead(rank, team, tutti_call(team.get(), &unequal.call, kNoStream),
+                          "rank 1 sends 8 bytes");
+  }
+
   // Each takes itself for the root, and so only sends. A later bcast must not get that data.
   for (const int then : {0, 1, 2}) {
     TeamPtr team = team_that_runs_ahead(rank);
@@ -183,7 +197,7 @@ inline void name_mismatches_ahead(Rank& rank) {
       status = bcast(0);
       if (rank.rank != 0) EXPECT_NE(status, TUTTI_OK);
     }
-    expect_mismatch_ahead(rank, team, status, then == 0 ? "root" : "bcast");
+    expect_mismatch_ahead(rank, team, status, "agree");
   }
 
   // Only the root makes a first bcast, and across nodes the barrier goes by other channels.

@@ -415,8 +415,15 @@ Task CollIssuer::settle_memory(CollOp& coll, bool& has_run) {
     routes_.note_use(*route, call.key.collective, call.bytes, call.key.memory, coll.label.number);
     co_return;
   }
+  route = nullptr;
+  if (call.takes_less && call.key.collective == TUTTI_ALLTOALLV && !call.key.device_counts) {
+    const SelectionKey lengths{TUTTI_ALLTOALL, TUTTI_MEMORY_HOST,
+                               team_.info.size * sizeof(uint64_t)};
+    co_await find_on_host(lengths, route);
+  }
   co_await behind_calls([&] { return host_queue_.empty(); });
-  co_await memory_vote_.vote(coll);
+  Task vote = route ? run_ahead_.vote_with_lengths(coll, *route) : memory_vote_.vote(coll);
+  co_await vote;
 }
 
 Task CollIssuer::set_up_and_issue(CollOp& coll) {

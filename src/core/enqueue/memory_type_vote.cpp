@@ -41,11 +41,19 @@ Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
 }
 
 Task MemoryTypeVote::vote(CollOp& coll) {
-  SelectionKey& key = coll.call.key;
-  // A rank with no data votes for `detect`, which counts for nothing.
-  uint8_t kinds = set_of(key.memory) | (key.mixed ? kHostMemory : 0) |
-                  (std::exchange(has_staged_, false) ? kHasStaged : 0);
+  uint8_t kinds = take_ballot(coll.call.key);
   co_await swap_ballots(coll.call.exchange.signature, kinds);
+  settle(coll, kinds);
+}
+
+// A rank with no data votes for `detect`, which counts for nothing.
+uint8_t MemoryTypeVote::take_ballot(const SelectionKey& key) {
+  return set_of(key.memory) | (key.mixed ? kHostMemory : 0) |
+         (std::exchange(has_staged_, false) ? kHasStaged : 0);
+}
+
+void MemoryTypeVote::settle(CollOp& coll, uint8_t kinds) {
+  SelectionKey& key = coll.call.key;
   const bool on_device = (kinds & kDeviceMemory) != 0;
   key.memory = on_device ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST;
   key.runs_ahead = false;

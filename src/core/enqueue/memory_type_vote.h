@@ -38,6 +38,10 @@ class MemoryTypeVote {
   // Runs an exchange on the memory of GPU `ordinal`, which had no vote, on a channel of the host's.
   Task run_unasked(int ordinal, RunOnHost run, Channel& channel, const Exchange& exchange);
 
+  // The two ends of a vote, for a caller who ors all ranks' ballots by itself.
+  uint8_t take_ballot(const SelectionKey& key);
+  void settle(CollOp& coll, uint8_t kinds);
+
   void free_stage() { stage_.reset(); }
 
  private:

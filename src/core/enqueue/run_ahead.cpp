@@ -29,6 +29,13 @@ void take_roots_count(CollOp& coll, const Mismatch& found) {
   output = output.slice(0, call.bytes);
 }
 
+void take_senders_length(CollOp& coll, int rank, int peer, uint64_t sent) {
+  const Signature& call = coll.call.exchange.signature;
+  const Extent place = coll.call.exchange.receives[peer];
+  if (sent > place.bytes) throw Mismatch(rank, {call, place.bytes}, peer, {call, sent});
+  if (sent < place.bytes) cut(coll).exchange.receives[peer] = place.slice(0, sent);
+}
+
 Task receive_bcast(CollOp& coll) {
   for (;;) {
     try {
@@ -107,12 +114,8 @@ Task RunAhead::swap_lengths(CollOp& coll, const Route& route, bool& all_wait) {
   for (int peer = 0; peer < size_; ++peer) {
     if (step_.sends[peer].bytes == 0 && step_.receives[peer].bytes == 0) continue;
     all_wait &= gathers ? lengths_[peer] > kLongest : lengths_[peer] >= kRootWaits;
-    const uint64_t sent = lengths_[peer] & ~kRootWaits;
-    const Extent place = whole.receives[peer];
-    if (step_.receives[peer].bytes == 0 || sent == place.bytes) continue;
-    if (sent > place.bytes)
-      throw Mismatch(rank_, {whole.signature, place.bytes}, peer, {whole.signature, sent});
-    cut(coll).exchange.receives[peer] = place.slice(0, sent);
+    if (step_.receives[peer].bytes > 0)
+      take_senders_length(coll, rank_, peer, lengths_[peer] & ~kRootWaits);
   }
   if (!gathers) co_return;
 
@@ -122,6 +125,26 @@ Task RunAhead::swap_lengths(CollOp& coll, const Route& route, bool& all_wait) {
     if (lengths_[peer] > kLongest) verdicts[peer] = extent_of(all_wait);
   }
   co_await route.algorithm->run_ahead(*route.channel, step_);
+}
+
+Task RunAhead::vote_with_lengths(CollOp& coll, const Route& route) {
+  constexpr int kBallotBits = 8;
+  const Exchange& whole = coll.call.exchange;
+  uint8_t kinds = vote_.take_ballot(coll.call.key);
+  lengths_.resize(2 * size_);
+  begin_step(whole, false);
+  step_.signature = step_of(whole.signature, TUTTI_ALLTOALL, 0, TUTTI_SUM);
+  for (int peer = 0; peer < size_; ++peer) {
+    lengths_[size_ + peer] = whole.sends[peer].bytes << kBallotBits | kinds;
+    step_.sends[peer] = extent_of(lengths_[size_ + peer]);
+    step_.receives[peer] = extent_of(lengths_[peer]);
+  }
+  co_await route.algorithm->run(*route.channel, step_);
+  for (int peer = 0; peer < size_; ++peer) {
+    kinds |= static_cast<uint8_t>(lengths_[peer]);
+    take_senders_length(coll, rank_, peer, lengths_[peer] >> kBallotBits);
+  }
+  vote_.settle(coll, kinds);
 }
 
 Task RunAhead::run_in_slices(const CollOp& coll, const Route& route) {

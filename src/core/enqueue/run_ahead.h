@@ -2,8 +2,8 @@
 //
 // In a team that also mixes memory, which is MPI's, two more things hold. Such a call can have no
 // vote, so it runs on the host, and a rank that has device memory stages it alone. And a receive
-// may be longer than its send, in a bcast, gatherv or scatterv. So there no rank can tell by itself
-// whether the call is short, and the senders first say how much they have.
+// may be longer than its send, in a bcast or an open-ended call. So there the senders first say how
+// much they have, and only then can a rank tell whether the call is short.
 #pragma once
 
 #include <vector>
@@ -45,6 +45,8 @@ class RunAhead {
   // For any call of those two kinds, with no other under way. It runs it by `route`, or clears
   // `has_run`: then all ranks have to wait in it anyway, and go on to a vote.
   Task settle(CollOp& coll, const Route& route, bool& has_run);
+  // An alltoallv's vote, by an alltoall's `route`. Each ballot also has what its rank sends.
+  Task vote_with_lengths(CollOp& coll, const Route& route);
 
  private:
   // Open MPI's greatest eager limit, which is that of TCP.

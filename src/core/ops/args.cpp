@@ -216,9 +216,8 @@ void read_buffers(const tutti_call_t& given, const Shape& shape, int rank, int s
   const bool receives = shape.flow != Flow::to_root || rank == given.root;
   Side input{"input", given.input, shape.input, exchange.sends, call.input};
   Side output{"output", given.output, shape.output, exchange.receives, call.output};
-  const tutti_type_t type =
-      read_sides(input, sends, output, receives, rank,
-                 call.takes_less && rooted && contains(kOpenEnded, given.collective));
+  const tutti_type_t type = read_sides(input, sends, output, receives, rank,
+                                       call.takes_less && contains(kOpenEnded, given.collective));
   if (receives && shape.output == Split::uneven) std::ignore = OutputBlocks(output, rank);
   if (contains(kReductions, given.collective)) exchange.reduction = read_reduction(given, type);
   call.bytes = std::max(input.bytes, output.bytes);

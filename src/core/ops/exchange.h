@@ -32,7 +32,7 @@ constexpr bool overlap(Extent a, Extent b) {
   return a.bytes > 0 && b.bytes > 0 && a.data < b.data + b.bytes && b.data < a.data + a.bytes;
 }
 
-// As ==, but in whole words.
+// As ==, but in whole words. NOLINTNEXTLINE(bugprone-raw-memory-call-on-non-trivial-type)
 inline bool is_same(const Header& a, const Header& b) { return std::memcmp(&a, &b, sizeof a) == 0; }
 
 // On the host.
