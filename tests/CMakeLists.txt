@@ -76,7 +76,7 @@ tutti_test(host LIBRARIES harness counted_new SOURCES
   host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp
   host/digest_test.cpp host/lifetime_test.cpp host/on_failure_test.cpp host/overlap_test.cpp
   host/fused_test.cpp host/gate_test.cpp host/even_call_test.cpp host/run_ahead_test.cpp
-  host/task_test.cpp host/waits_test.cpp)
+  host/stragglers_test.cpp host/task_test.cpp host/waits_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 target_sources(host_test PRIVATE
   host/float_mode_test.cpp host/guest_test.cpp host/launchers_test.cpp host/shorthands_test.cpp)
@@ -94,7 +94,8 @@ add_library(device_cases OBJECT
   device/graph_order_test.cpp device/nccl_check_test.cpp device/on_failure_test.cpp
   device/fused_test.cpp device/mixed_request_test.cpp device/nccl_start_test.cpp
   device/poison_test.cpp device/random_program_test.cpp device/waits_test.cpp
-  device/input_scale_test.cpp device/prepare_test.cpp device/run_ahead_test.cpp)
+  device/input_scale_test.cpp device/prepare_test.cpp device/run_ahead_test.cpp
+  device/stragglers_test.cpp)
 target_link_libraries(device_cases PUBLIC harness)
 add_library(device_model OBJECT device/model.cpp device/model_nccl.cpp)
 target_link_libraries(device_model PUBLIC harness)

@@ -1,8 +1,9 @@
 // tutti_info: prints the topology, the settings, the score map, one call's choice and advice, reads
-// a job's records, or measures the links. See docs/guide/tuning.md, docs/guide/troubleshooting.md
-// and docs/guide/measuring.md.
+// a job's records, watches running jobs, or measures the links. See tuning.md, troubleshooting.md,
+// slow-ranks.md and measuring.md in docs/guide.
 #include <fmt/core.h>
 #include <tutti/tutti.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -45,6 +46,11 @@ struct Options {
   std::string topology_file;
   std::string save;
   std::vector<std::string> records;
+  std::string trace;
+  bool watch = false;
+  bool once = false;
+  std::string format = "text";
+  std::string output = "-";
 };
 
 template <class Value>
@@ -146,12 +152,31 @@ int print_links(const Options& options) {
   return links::verdict_on(survey);
 }
 
+void write_to(const std::string& file, const std::string& text) {
+  file == "-" ? fmt::print("{}", text) : tutti::write_whole(file, text);
+}
+
+// Each report takes a second, and covers that.
+void watch(const Options& options) {
+  const tutti_topic_t topic = options.format == "json"         ? TUTTI_TOPIC_JOBS_JSON
+                              : options.format == "prometheus" ? TUTTI_TOPIC_JOBS_PROMETHEUS
+                                                               : TUTTI_TOPIC_JOBS;
+  const bool redraws = !options.once && options.output == "-" && isatty(STDOUT_FILENO) != 0;
+  for (bool is_first = true; is_first || !options.once; is_first = false) {
+    const std::string text = report(topic, options, nullptr);
+    constexpr std::string_view kClearScreen = "\x1b[H\x1b[2J";
+    if (options.output == "-") fmt::print("{}", redraws ? kClearScreen : is_first ? "" : "\n");
+    write_to(options.output, text);
+    flush_output();
+  }
+}
+
 void print_reports(const Options& options, tutti_team_t* team) {
-  const bool records = !options.records.empty();
+  const bool records = !options.records.empty() && options.trace.empty();
   const bool explains = !options.collective.empty();
   const int reports =
       options.topology + options.settings + options.score_map + explains + options.advice + records;
-  const bool all = reports == 0 && options.save.empty();
+  const bool all = reports == 0 && options.save.empty() && options.trace.empty();
   const bool headed = all || reports > 1;
   const auto section = [&](bool wanted, const char* heading, tutti_topic_t topic) {
     if (!wanted) return;
@@ -167,11 +192,9 @@ void print_reports(const Options& options, tutti_team_t* team) {
   section(all || options.advice, "What costs speed", TUTTI_TOPIC_ADVICE);
   section(records, "Records", TUTTI_TOPIC_RECORDS);
 
-  if (options.save == "-") {
-    fmt::print("{}", report(TUTTI_TOPIC_TOPOLOGY_FILE, options, team));
-  } else if (!options.save.empty()) {
-    tutti::write_whole(options.save, report(TUTTI_TOPIC_TOPOLOGY_FILE, options, team));
-  }
+  if (!options.save.empty())
+    write_to(options.save, report(TUTTI_TOPIC_TOPOLOGY_FILE, options, team));
+  if (!options.trace.empty()) write_to(options.trace, report(TUTTI_TOPIC_TRACE, options, team));
   flush_output();
 }
 
@@ -199,8 +222,25 @@ void declare_explain(CLI::App& app, Options& options) {
       ->needs(explain);
 }
 
+std::string not_empty(const std::string& text) { return text.empty() ? "needs a file" : ""; }
+
+void declare_watch(CLI::App& app, Options& options) {
+  CLI::Option* watch =
+      app.add_flag("-w,--watch", options.watch, "Show your running jobs on this host, each second")
+          ->excludes("-t", "-c", "-s", "-a", "-e", "-n", "--topology", "--mps", "--team", "--save",
+                     "-r", "--links");
+  app.add_flag("--once", options.once, "Show one second of them, and end")->needs(watch);
+  app.add_option("--format", options.format, "Show them as text (the default), json or prometheus")
+      ->type_name("FORMAT")
+      ->transform(CLI::IsMember({"text", "json", "prometheus"}, CLI::ignore_case).description(""))
+      ->needs(watch);
+  app.add_option("-o,--output", options.output, "Replace this file each time, in place of printing")
+      ->type_name("FILE")
+      ->check(not_empty)
+      ->needs(watch);
+}
+
 void declare_flags(CLI::App& app, Options& options) {
-  const auto not_empty = [](const std::string& text) { return text.empty() ? "needs a file" : ""; };
   app.set_version_flag("-v,--version", fmt::format("Tutti {}", tutti_version()));
   app.add_flag("-t,--show-topology", options.topology, "Print the nodes, GPUs and links");
   app.add_flag("-c,--show-settings", options.settings, "Print the settings");
@@ -224,9 +264,15 @@ void declare_flags(CLI::App& app, Options& options) {
                  "Say which rank diverged, from the files or folders of TUTTI_RECORD_DIR")
       ->type_name("PATH")
       ->check(not_empty);
+  app.add_option("--trace", options.trace,
+                 "Instead, save the records' waits for Perfetto; - for standard output")
+      ->type_name("FILE")
+      ->check(not_empty)
+      ->needs("-r");
   app.add_flag("--links", options.links,
                "Measure and check the links between this host's GPUs, and to its memory")
       ->excludes("-t", "-c", "-s", "-a", "-e", "--mps", "--team", "--save", "-r");
+  declare_watch(app, options);
   app.footer(
       "With no report named, those of -t, -c, -s and -a are printed.\n\n"
       "Examples:\n"
@@ -234,7 +280,8 @@ void declare_flags(CLI::App& app, Options& options) {
       "  tutti_info --explain allgather --memory cuda --size 1M --topology box.json\n"
       "  tutti_run -n 8 tutti_info --team --advice\n"
       "  tutti_info --links\n"
-      "  tutti_info --records records/");
+      "  tutti_info --records records/\n"
+      "  tutti_info --watch");
 }
 
 }  // namespace
@@ -246,6 +293,10 @@ int main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     if (options.links) return print_links(options);
+    if (options.watch) {
+      watch(options);
+      return 0;
+    }
     Team team = options.team ? join_team() : Team(nullptr, tutti_team_destroy);
     if (!team || tutti_team_rank(team.get()) == 0) print_reports(options, team.get());
     check(tutti_team_destroy(team.release()));

@@ -608,6 +608,15 @@ typedef TUTTI_ENUM(tutti_topic){
     TUTTI_TOPIC_TUNE_FILE,
     TUTTI_TOPIC_CHOICE, /* For people: what would run the query's call, and why not the others. */
     TUTTI_TOPIC_ADVICE, /* For people: what is costing the team speed, and what to do. */
+    /* For people: how often each rank of the query's team was the last to arrive, and what that has
+     * cost the others. It takes a fifth of a second, in which the peers publish their waits. */
+    TUTTI_TOPIC_STRAGGLERS,
+    TUTTI_TOPIC_STRAGGLERS_JSON, /* The same as JSON. */
+    TUTTI_TOPIC_TRACE,           /* The waits in the query's records, as a trace for Perfetto. */
+    /* For people: what this user's jobs on this host do in the next second. */
+    TUTTI_TOPIC_JOBS,
+    TUTTI_TOPIC_JOBS_JSON,       /* The same as JSON. */
+    TUTTI_TOPIC_JOBS_PROMETHEUS, /* The same in Prometheus's text format. */
 } tutti_topic_t;
 
 /* A question for `tutti_report`. Start from `tutti_query_of`. */
@@ -623,7 +632,8 @@ typedef struct tutti_query {
   const char* topology_file; /* NULL for `TUTTI_TOPOLOGY_FILE`, or else this machine. */
   int32_t mps;               /* Not 0 if the imagined team runs under MPS. */
   int32_t reserved;          /* Has to be 0. */
-  /* For `TUTTI_TOPIC_RECORDS`: record files, or their folders. NULL ends the list. */
+  /* For `TUTTI_TOPIC_RECORDS` and `TUTTI_TOPIC_TRACE`: record files, or their folders. NULL ends
+   * the list. */
   const char* const* records;
 
   /* The call that `TUTTI_TOPIC_CANDIDATES` and `TUTTI_TOPIC_CHOICE` ask about. */
@@ -642,7 +652,7 @@ static inline tutti_query_t tutti_query_of(tutti_topic_t topic) {
 }
 
 /* Answers a query with the text that `tutti_info` prints. `*text` is valid until the thread's next
- * report. Involves no other rank. */
+ * report. No other rank has to call it. */
 TUTTI_API tutti_status_t tutti_report(const tutti_query_t* query, const char** text);
 
 /* ---- For front ends ----

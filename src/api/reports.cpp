@@ -1,9 +1,13 @@
-// Topology, settings, the score map and records as text.
+// Topology, settings, the score map, records and running jobs as text.
 #include <string>
+#include <thread>
 
 #include "api/boundary.h"
+#include "bootstrap/watch_socket.h"
 #include "report/advice.h"
 #include "report/explain.h"
+#include "report/jobs.h"
+#include "report/trace.h"
 #include "report/verdict.h"
 #include "select/transport_list.h"
 #include "select/tune_file.h"
@@ -114,11 +118,38 @@ std::string team_report(const tutti_query_t& query) {
   return describe(facts) + "\n" + body + (query.team ? "" : warnings_of(description));
 }
 
-std::string records_report(const char* const* list) {
+std::vector<RecordFile> records_in(const char* const* list) {
   std::vector<std::string> paths;
   while (list && *list) paths.emplace_back(*list++);
   if (paths.empty()) refuse("query.records names no file or folder");
-  return verdict_on(load_records(paths));
+  return load_records(paths);
+}
+
+std::string stragglers_report(const tutti_query_t& query) {
+  if (!query.team) refuse("query.team is null, and only a real team has waited for anyone");
+  const JobWaits job = TeamInUse(query.team, TeamInUse::kOther)->gather_waits();
+  const TeamWaits& team = job.teams.front();
+  const Stragglers found = find_stragglers(job, team);
+  return query.topic == TUTTI_TOPIC_STRAGGLERS ? describe(found, team)
+                                               : to_json(found, team).dump() + "\n";
+}
+
+// A process of a later release may answer in a way that this one cannot read.
+HostSample sample_host() {
+  constexpr double kPatience = 0.9;
+  HostSample sample;
+  for (const std::optional<std::string>& answer : ask_watch_sockets(kPatience)) {
+    if (!answer || attempt([&] { sample.processes.push_back(parse_snapshot(*answer)); }).failed)
+      ++sample.silent;
+  }
+  return sample;
+}
+
+WatchedJobs watch_jobs() {
+  const Clock::time_point start = Clock::now();
+  const HostSample before = sample_host();
+  std::this_thread::sleep_until(start + std::chrono::seconds(1));
+  return compare_samples(before, sample_host());
 }
 
 std::string report(const tutti_query_t& query) {
@@ -127,7 +158,13 @@ std::string report(const tutti_query_t& query) {
     case TUTTI_TOPIC_TOPOLOGY: return describe(topology_for(query));
     case TUTTI_TOPIC_TOPOLOGY_FILE: return to_json(topology_to_save(query));
     case TUTTI_TOPIC_SETTINGS: return settings_report();
-    case TUTTI_TOPIC_RECORDS: return records_report(query.records);
+    case TUTTI_TOPIC_RECORDS: return verdict_on(records_in(query.records));
+    case TUTTI_TOPIC_TRACE: return trace_of(records_in(query.records));
+    case TUTTI_TOPIC_STRAGGLERS:
+    case TUTTI_TOPIC_STRAGGLERS_JSON: return stragglers_report(query);
+    case TUTTI_TOPIC_JOBS: return describe(watch_jobs());
+    case TUTTI_TOPIC_JOBS_JSON: return to_json(watch_jobs());
+    case TUTTI_TOPIC_JOBS_PROMETHEUS: return to_prometheus(watch_jobs());
     case TUTTI_TOPIC_SCORE_MAP:
     case TUTTI_TOPIC_CANDIDATES:
     case TUTTI_TOPIC_TUNE_FILE:

@@ -86,6 +86,7 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
                              const Error& why) { call(context, why.status(), why.what()); };
   }
   options.membership = read_membership(given, parent, settings);
+  if (parent) options.job_rank = parent->job_rank();
   if (!parent) options.membership.secret = settings.secret;
   options.name = fmt::format("{:.100}", given.name ? given.name : world ? "world" : "unnamed");
   const std::vector<TransportTraits> traits = default_platform().traits();

@@ -133,6 +133,7 @@ void OobEndpoint::on_packet(const std::string& packet, Descriptor descriptor, bo
   if (peer.awaits >= 0 && peers_[peer.awaits].awaits == from) peers_[peer.awaits].awaits = -1;
   peer.spoke |= by_network || hosts_ == 1;
   if (status == kLeftBehind) left_behind_by_ = from;
+  if (status == kComplaint) complaint_ = number;
   if (status > kStepFailed && by_network)
     return on_query_or_answer(status, from, number, std::move(body));
   if (status > kStepFailed || peer.others.size() + peer.parts.size() >= kMaxQueued) return;
@@ -381,6 +382,11 @@ void OobEndpoint::ask_about(int rank) {
     if (other != rank_ && peers_[other].host == peers_[rank].host)
       return network_->send(other, pack(kQuery, rank));
   }
+}
+
+void OobEndpoint::complain_to(int rank, uint32_t complaint) {
+  const std::scoped_lock lock(mutex_);
+  if (network_) network_->send(rank, pack(kComplaint, complaint));
 }
 
 void OobEndpoint::send_exit_notice() {

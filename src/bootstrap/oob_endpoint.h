@@ -111,6 +111,10 @@ class OobEndpoint {
   };
   Answer answer_about(int rank);
 
+  // Across hosts, as the flight recorder's on one. The second gives 0 if none has come.
+  void complain_to(int rank, uint32_t complaint);
+  uint32_t take_complaint() { return complaint_.exchange(0); }
+
   // For a wait on kMaster: where that is, and what stands in the way.
   std::string describe_master();
   // The same for kBootstrap. It is set before the team's first step.
@@ -149,7 +153,7 @@ class OobEndpoint {
 
  private:
   // A packet's status, beside 0 for a step that went well and an error's for its announcement.
-  enum Kind { kStepFailed = 1, kQuery, kAnswer, kExitNotice, kAwaits, kLeftBehind };
+  enum Kind { kStepFailed = 1, kQuery, kAnswer, kExitNotice, kAwaits, kLeftBehind, kComplaint };
 
   struct Received {
     std::string step;
@@ -177,6 +181,7 @@ class OobEndpoint {
 
   std::span<const int> names_;
   std::atomic<int> hosts_ = 1;
+  std::atomic<uint32_t> complaint_ = 0;
   SignalSafeMutex mutex_;  // guards the rest; an atexit handler takes it for the exit notice
   std::optional<UnixSocket> unix_socket_;
   std::unique_ptr<Network> network_;

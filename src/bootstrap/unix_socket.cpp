@@ -116,15 +116,26 @@ bool UnixSocket::is_open(int rank) const {
          errno != ECONNREFUSED;
 }
 
-std::optional<uint64_t> UnixSocket::greet_other_user(int rank) const {
-  const std::string name = fmt::format("@tutti/{:016x}/{}/", key_, rank);
+std::vector<std::pair<int, uint64_t>> UnixSocket::all_of_key() const {
+  const std::string name = fmt::format("@tutti/{:016x}/", key_);
+  std::vector<std::pair<int, uint64_t>> all;
   std::ifstream sockets("/proc/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const size_t at = line.find(name);
     if (at == std::string::npos) continue;
-    const auto user = parse_number<uint64_t>(line.substr(at + name.size()));
-    if (!user || user == user_) continue;
-    const UnixAddress address(key_, *user, rank);
+    const auto parts = split(std::string_view(line).substr(at + name.size()), "/");
+    if (parts.size() != 2) continue;
+    const auto rank = parse_number<int>(parts[0]);
+    const auto user = parse_number<uint64_t>(parts[1]);
+    if (rank && user) all.emplace_back(*rank, *user);
+  }
+  return all;
+}
+
+std::optional<uint64_t> UnixSocket::greet_other_user(int rank) const {
+  for (const auto& [its_rank, user] : all_of_key()) {
+    if (its_rank != rank || user == user_) continue;
+    const UnixAddress address(key_, user, rank);
     const std::string greeting = fmt::format("{}{}", kGreeting, rank_);
     sendto(socket_.number(), greeting.data(), greeting.size(), MSG_NOSIGNAL, address.get(),
            address.length);

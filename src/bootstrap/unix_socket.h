@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "bootstrap/private_socket.h"
 #include "support/error.h"
@@ -25,6 +26,9 @@ class UnixSocket {
   bool try_send(int rank, std::string_view bytes, const Descriptor& descriptor = {}) const;
   std::optional<Datagram> try_receive() const;
   bool is_open(int rank) const;
+  // The rank and the user in the name of each socket on this host that has the same key.
+  std::vector<std::pair<int, uint64_t>> all_of_key() const;
+  uint64_t user() const { return user_; }
   // If another user has a socket for this key and rank: tells that of this rank, and gives the
   // user.
   std::optional<uint64_t> greet_other_user(int rank) const;

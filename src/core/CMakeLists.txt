@@ -3,11 +3,11 @@ target_sources(tutti_internal PRIVATE
   enqueue/p2p_connection.cpp enqueue/p2p_issuer.cpp enqueue/run_ahead.cpp
   fault/exit_notice.cpp fault/flight_recorder.cpp
   fault/hang_report.cpp fault/parent_team.cpp fault/survivors.cpp fault/team_status.cpp
-  fault/watchdog.cpp ops/args.cpp ops/even_call.cpp ops/fused_args.cpp ops/mismatch.cpp
-  ops/scaled_call.cpp
+  fault/wait_ledger.cpp fault/watchdog.cpp ops/args.cpp ops/even_call.cpp ops/fused_args.cpp
+  ops/mismatch.cpp ops/scaled_call.cpp
   progress/block_budget.cpp progress/completion_event.cpp progress/graph_order.cpp
   progress/progress_thread.cpp route/routes.cpp route/selector.cpp route/start_vote.cpp
-  route/sub_team.cpp team.cpp
+  route/sub_team.cpp team.cpp team_monitor.cpp
   transport/device.cpp transport/epilogue.cpp transport/host_staging.cpp
   transport/host_staging_p2p.cpp transport/nvtx.cpp transport/p2p_op.cpp transport/p2p_transport.cpp
   transport/recv_queue.cpp transport/shared_stage.cpp transport/tag_matcher.cpp

@@ -40,15 +40,18 @@ Team::Team(const Platform& platform, TeamOptions options)
   proxy_thread().add(
       this, [this] { return std::max(enqueue_.progress(ProgressRole::proxy), answer_hosts()); });
   watchdog_thread().add(this, [this] {
-    if (!state_.device.is_attached()) return Urgency::nothing;
+    TeamMonitor::look();
+    if (!state_.device.is_attached()) return Urgency::glance;
     if (!status().watchdog().look(proxy_thread().heartbeat())) return Urgency::watch;
     enqueue_.release_streams();
     return Urgency::poll;
   });
   // Until there is a key, forming runs the caller's callbacks, which only the caller may do.
   setup_thread().add(this, [this, is_own = !!state_.info.membership.bootstrap_awaits] {
+    monitor_.warn_if_slow(affinities_);
     return has_key_ || is_own ? enqueue_.progress(ProgressRole::setup) : Urgency::poll;
   });
+  attempt([] { watchdog_thread().wake(Urgency::glance); });
 }
 
 Team::~Team() { stop_threads(); }
@@ -99,8 +102,10 @@ Task Team::form(Selector& selector) {
   note_ranks_on_host(static_cast<int>(affinities_.size()));
   enqueue_.note_crowded(count_cpus(affinities_) < std::ssize(affinities_));
   check_tune_file(state_, /*gpus_sought=*/false);
-  co_await state_.recorder.share(state_.oob);
+  const JobRankId owner = options_.job_rank != 0 ? options_.job_rank : process_key();
+  co_await state_.recorder.share(state_.oob, owner);
   state_.oob.end_meeting(state_.info.membership);
+  monitor_.open();
   state_.formed = true;
   info.debug("formed; {} ranks on this host share {} CPUs", affinities_.size(),
              count_cpus(affinities_));
@@ -127,6 +132,11 @@ TeamDescription Team::description() {
 std::vector<int> Team::survivors() {
   if (!state_.formed) refuse("the team has not formed, so its ranks are not known");
   return status().watchdog().survivors();
+}
+
+JobWaits Team::gather_waits() {
+  if (!state_.formed) refuse("the team has not formed, so none of its calls has begun");
+  return monitor_.gather();
 }
 
 void Team::record(const char* folder) {
@@ -156,9 +166,22 @@ Membership Team::membership_of(std::span<const int32_t> members, uint64_t tag) {
   return child;
 }
 
+void Team::print_statistics() {
+  std::string text = routes_.statistics();
+  if (state_.formed && size() > 1) {
+    const JobWaits job = monitor_.gather();
+    const TeamWaits& team = job.teams.front();
+    text = fmt::format("{}\n{}", text, describe(find_stragglers(job, team), team));
+  }
+  print_line(trim(text));
+}
+
 bool Team::close(const std::function<void()>& become_alone) {
   const bool is_off_gpu = enqueue_.close(become_alone);
-  if (state_.info.settings.stats && rank() == 0) print_line(routes_.statistics());
+  monitor_.publish();
+  if (state_.info.settings.stats && rank() == 0) print_statistics();
+  if (state_.info.settings.stats) status().record_if_wanted();
+  monitor_.withdraw();
   exit_notice_.leave(RankRecord::kLeft);
   state_.oob.close();
   state_.info.membership.listener.reset();

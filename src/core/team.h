@@ -6,12 +6,14 @@
 
 #include "core/enqueue/enqueue.h"
 #include "core/fault/exit_notice.h"
+#include "core/team_monitor.h"
 
 namespace tutti {
 
 struct TeamOptions {
   Membership membership;
   std::string name;
+  JobRankId job_rank = 0;  // as in its parent; 0 for this process
   uint64_t flags = 0;
   int device = -1;
   Settings settings;  // with the caller's options applied
@@ -37,6 +39,10 @@ class Team {
   const char* last_choice() const { return routes_.last_choice(); }
   TeamDescription description();
   std::vector<int> survivors();
+  // As TeamMonitor::gather.
+  JobWaits gather_waits();
+  // For a child's options.
+  JobRankId job_rank() const { return state_.formed ? state_.recorder.own_id() : 0; }
   // With a null `folder`, the setting says where.
   void record(const char* folder);
 
@@ -55,6 +61,7 @@ class Team {
  private:
   Task form(Selector& selector);
   void report_interface();
+  void print_statistics();
   Urgency answer_hosts();
   void stop_threads();
 
@@ -63,6 +70,7 @@ class Team {
   Routes routes_{state_};
   Enqueue enqueue_;
   ExitNotice exit_notice_{state_.recorder, state_.oob};
+  TeamMonitor monitor_{state_, routes_};
 
   std::atomic<bool> has_key_;
   std::atomic<bool> has_addresses_ = false;

@@ -1,2 +1,2 @@
 target_sources(tutti_base PRIVATE
-  record_file.cpp)
+  record_file.cpp snapshot.cpp)

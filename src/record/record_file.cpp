@@ -35,6 +35,25 @@ Json rank_to_json(const RecordedRank& rank) {
           {"calls", Json::list_of(rank.calls, call_to_json)}};
 }
 
+Json wait_to_json(const RecordedWait& wait) {
+  return {{"call", wait.call},
+          {wait.replayed ? "replay" : "number", wait.number},
+          {"for", wait.peer},
+          {"ended", wait.ended},
+          {"ns", wait.nanoseconds}};
+}
+
+RecordedWait read_recorded_wait(const Json& value, int size) {
+  RecordedWait wait;
+  wait.call = lower(value.at("call").text());
+  wait.replayed = value.find("replay") != nullptr;
+  wait.number = value.at(wait.replayed ? "replay" : "number").count();
+  wait.peer = value.at("for").number(0, size - 1);
+  wait.ended = value.at("ended").count();
+  wait.nanoseconds = value.at("ns").count();
+  return wait;
+}
+
 RecordedCall read_recorded_call(const Json& value) {
   return {.collective = lower(value.at("collective").text()),
           .type = lower(value.text_or_empty("type")),
@@ -71,6 +90,9 @@ RecordFile load_record(const std::string& path) try {
                     .error = root.text_or_empty("error")};
   record.rank = root.at("rank").number(0, record.size - 1);
   for (const Json& each : root.list("ranks")) record.ranks.push_back(read_rank(each, record.size));
+  record.job_rank = lower(root.text_or_empty("job_rank"));
+  for (const Json& each : root.list("waits"))
+    record.waits.push_back(read_recorded_wait(each, record.size));
   return record;
 } catch (const Error& error) {
   fail(TUTTI_ERROR_SETTING, "record \"{}\": {}", path, error.what());
@@ -95,10 +117,11 @@ void save_record(const RecordFile& record, const std::string& folder) {
   const std::string path =
       fmt::format("{}/{}-{}-{}.json", folder, kRecordFormat, record.id, record.rank);
   const Json root = {
-      {"format", kRecordFormat}, {"version", kRecordVersion},
-      {"team", record.team},     {"id", record.id},
-      {"size", record.size},     {"rank", record.rank},
-      {"error", record.error},   {"ranks", Json::list_of(record.ranks, rank_to_json)}};
+      {"format", kRecordFormat},     {"version", kRecordVersion},
+      {"team", record.team},         {"id", record.id},
+      {"size", record.size},         {"rank", record.rank},
+      {"error", record.error},       {"ranks", Json::list_of(record.ranks, rank_to_json)},
+      {"job_rank", record.job_rank}, {"waits", Json::list_of(record.waits, wait_to_json)}};
   std::error_code ignored;  // the write then fails
   fs::create_directories(folder, ignored);
   const WriteSignalsDropped dropped;

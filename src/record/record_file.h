@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "record/waits.h"
+
 namespace tutti {
 
 // Its words are kept as text, so that a later release's are read too.
@@ -40,6 +42,8 @@ struct RecordFile {
   int rank = 0;  // the writer
   std::string error;
   std::vector<RecordedRank> ranks;  // the writer, and any that it holds to blame
+  std::string job_rank;             // the same in all of the writer's teams, or empty
+  std::vector<RecordedWait> waits;  // the writer's latest
 };
 
 // Replaces this rank's earlier file of this team, whole or not at all. Makes `folder`.

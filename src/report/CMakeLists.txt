@@ -1,2 +1,3 @@
 target_sources(tutti_base PRIVATE
-  advice_job.cpp advice_map.cpp describe.cpp explain.cpp verdict.cpp)
+  advice_job.cpp advice_map.cpp describe.cpp explain.cpp jobs.cpp jobs_formats.cpp slow_causes.cpp
+  stragglers.cpp trace.cpp verdict.cpp)

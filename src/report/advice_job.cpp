@@ -107,16 +107,6 @@ std::string on_binding(const TeamDescription& description) {
       name_ranks(unbound), unbound.size() == 1 ? "it is" : "they are", kBind);
 }
 
-// `list` is as "0-15,32".
-bool has_any_of(const cpu_set_t& cpus, std::string_view list) {
-  for (const auto& [first, last] : parse_cpu_list(list).value_or(CpuList{})) {
-    for (int cpu = first; cpu <= last; ++cpu) {
-      if (CPU_ISSET(cpu, &cpus)) return true;
-    }
-  }
-  return false;
-}
-
 std::string on_distant_gpus(const TeamDescription& description) {
   if (!description.facts.gpus || description.affinities.empty()) return "";
   const Topology& topology =
@@ -126,8 +116,7 @@ std::string on_distant_gpus(const TeamDescription& description) {
     for (const Node& node : topology.nodes) {
       const auto gpu = std::ranges::find(
           node.gpus, description.facts.gpus->placements[each.rank].gpu, &GpuInfo::uuid);
-      if (gpu != node.gpus.end() && !gpu->cpus.empty() && !has_any_of(each.cpus, gpu->cpus))
-        distant.push_back(each.rank);
+      if (gpu != node.gpus.end() && is_far_from(*gpu, each.cpus)) distant.push_back(each.rank);
     }
   }
   if (distant.empty()) return "";

@@ -21,6 +21,16 @@ inline int count_cpus(std::span<const Affinity> ranks) {
   return CPU_COUNT(&all);
 }
 
+// Whether none of `cpus` is among those near the GPU, if those are known.
+inline bool is_far_from(const GpuInfo& gpu, const cpu_set_t& cpus) {
+  for (const auto& [first, last] : parse_cpu_list(gpu.cpus).value_or(CpuList{})) {
+    for (int cpu = first; cpu <= last; ++cpu) {
+      if (CPU_ISSET(cpu, &cpus)) return false;
+    }
+  }
+  return !gpu.cpus.empty();
+}
+
 struct TeamDescription {
   TeamFacts facts;
   Settings settings;

@@ -14,6 +14,9 @@ constexpr size_t divide_up(size_t value, size_t unit) { return (value + unit - 1
 constexpr size_t round_up(size_t value, size_t unit) { return divide_up(value, unit) * unit; }
 constexpr size_t round_down(size_t value, size_t unit) { return value / unit * unit; }
 
+// The multiples of this, modulo 2^32, are spread as evenly as any can be.
+inline constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+
 // Adds `word` to a 64-bit digest. For either argument held fixed, no two values of the other give
 // the same result. The multipliers are those of SplitMix64.
 constexpr uint64_t mix(uint64_t digest, uint64_t word) {

@@ -102,7 +102,7 @@ constexpr Row kRows[] = {
     {"TUTTI_SECRET", "", [](Settings& s, const Variable& v) { s.secret = trim(v.text); },
      "A random text that a rank on another host has to know to join the job."},
     {"TUTTI_STATS", "0", [](Settings& s, const Variable& v) { s.stats = parse_switch(v); },
-     "Print calls and bytes by collective and algorithm when a team ends."},
+     "Print calls and bytes by algorithm, and who came last, when a team ends."},
     {"TUTTI_COLL_TRACE UCC_COLL_TRACE", "0",
      [](Settings& s, const Variable& v) { s.trace = parse_trace(v); },
      "Print each call of rank 0, with what runs it."},

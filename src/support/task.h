@@ -20,6 +20,17 @@ inline constexpr int kBootstrap = -2;
 inline constexpr int kMaster = -3;
 inline constexpr int kSomePeer = -4;
 
+// Whom a task waits for. A wait for a peer `to_arrive` at the call counts against that peer, where
+// one for data that is on its way does not.
+struct Awaited {
+  Awaited(int rank = 0, bool is_absent = false) : peer(rank), to_arrive(is_absent) {}
+  operator int() const { return peer; }
+
+  int peer;
+  bool to_arrive;
+};
+inline Awaited arrival_of(int peer) { return {peer, true}; }
+
 // While one lives, this thread's coroutine frames come from `pool`.
 class FrameScope {
  public:
@@ -43,7 +54,7 @@ class [[nodiscard]] Task {
   using Handle = std::coroutine_handle<promise_type>;
 
   struct Condition {
-    int peer = 0;
+    Awaited peer;
     const void* state = nullptr;
     bool (*holds)(const void* state) = nullptr;
   };
@@ -94,7 +105,7 @@ class [[nodiscard]] Task {
     return step;
   }
 
-  int awaited() const { return leaf().condition.peer; }
+  Awaited awaited() const { return leaf().condition.peer; }
 
   // Makes the wait that it is in throw Cancelled at the next step, and no later one. So the task
   // may still wait, in `with_cleanup`, for a device to let go of its buffers; step it until it is
@@ -146,7 +157,7 @@ class [[nodiscard]] Task {
 
 template <class Ready>
 struct Until {
-  int peer;
+  Awaited peer;
   Ready ready;
   std::exception_ptr* interruption = nullptr;
 
@@ -163,7 +174,7 @@ struct Until {
 
 // `co_await until(peer, ready);` goes on once `ready()` is true.
 template <class Ready>
-Until<Ready> until(int peer, Ready ready) {
+Until<Ready> until(Awaited peer, Ready ready) {
   return {peer, ready};
 }
 
@@ -205,7 +216,7 @@ class Branch {
   explicit Branch(Task task) : task_(std::move(task)) {}
 
   bool done() const { return done_; }
-  int awaited() const { return task_.awaited(); }
+  Awaited awaited() const { return task_.awaited(); }
   // False if it could only wait.
   bool advance() try {
     if (done_) return false;

@@ -48,7 +48,12 @@ std::string upper(std::string_view text) { return shift_case(text, 'a', 'A'); }
 
 std::string printable(std::string_view text) {
   std::string result(text);
-  std::ranges::replace_if(result, [](unsigned char each) { return each < ' '; }, ' ');
+  std::ranges::replace_if(
+      result, [](unsigned char each) { return each < ' ' || each == 0x7f; }, ' ');
+  // Those from U+0080 to U+009F, which terminals obey too.
+  for (size_t at = 0; (at = result.find('\xc2', at)) != result.npos; ++at) {
+    if ((static_cast<unsigned char>(result[at + 1]) & 0xe0) == 0x80) result.replace(at, 2, " ");
+  }
   return result;
 }
 

@@ -167,4 +167,29 @@ std::vector<CpuMask> discover_gpus(const char* nvml_library, Node& node) try {
   return {};
 }
 
+std::optional<GpuThrottling> read_throttling(const char* nvml_library,
+                                             const std::string& uuid) try {
+  std::vector<std::string> notes;
+  Nvml library(nvml_library, notes);
+  if (!library.call("nvmlInit_v2")) return std::nullopt;
+  nvml::Device gpu = nullptr;
+  GpuThrottling found;
+  unsigned long long bits = 0;
+  const bool knows =
+      library.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &gpu) &&
+      library.call("nvmlDeviceGetClockInfo", gpu, nvml::kSmClock, &found.mhz) &&
+      library.call("nvmlDeviceGetMaxClockInfo", gpu, nvml::kSmClock, &found.highest_mhz) &&
+      library.call("nvmlDeviceGetCurrentClocksThrottleReasons", gpu, &bits);
+  library.status_of("nvmlShutdown");
+  for (const auto& [mask, name] : {std::pair{nvml::kClockSetting, "a clock setting"},
+                                   {nvml::kPower, "its power limit"},
+                                   {nvml::kHeat, "heat"},
+                                   {nvml::kHardwareSlowdown, "a hardware slowdown"}}) {
+    if ((bits & mask) != 0) found.reasons.emplace_back(name);
+  }
+  return knows ? std::optional(found) : std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 }  // namespace tutti

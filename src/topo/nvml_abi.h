@@ -31,6 +31,13 @@ inline constexpr int kPeerWrite = 1;
 inline constexpr int kPeerOk = 0;
 inline constexpr int kPeerUnknown = 6;
 
+inline constexpr int kSmClock = 1;
+// Bits of nvmlDeviceGetCurrentClocksThrottleReasons.
+inline constexpr unsigned long long kClockSetting = 0x2;
+inline constexpr unsigned long long kPower = 0x4 | 0x80;
+inline constexpr unsigned long long kHardwareSlowdown = 0x8;
+inline constexpr unsigned long long kHeat = 0x20 | 0x40;
+
 // A common ancestor is 0 within a board, then 10 for one switch, up to 50 across NUMA nodes.
 inline constexpr int kAncestorStep = 10;
 

@@ -61,9 +61,11 @@ inline constexpr int kMaxImaginedRanks = 4096;
 std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function = 0);
 bool pci_before(std::string_view a, std::string_view b);
 
+inline constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
+
 std::string host_name();
 // This machine, from hwloc and NVML. Starts no CUDA context.
-Topology discover_topology(const char* nvml_library = "libnvidia-ml.so.1");
+Topology discover_topology(const char* nvml_library = kNvmlLibrary);
 // The same, looked at once a process.
 const Topology& this_machine();
 // From hwloc alone; 0 where unknown.

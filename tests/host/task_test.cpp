@@ -39,6 +39,7 @@ struct FlagStatus final : Status {
   void listen() override {}
   void share_alarm(std::shared_ptr<uint64_t> /*word*/) override {}
   void check_wait(const Label& /*label*/, int /*peer*/, double /*waited*/) override {}
+  void note_wait(const Label& /*label*/, int /*peer*/, const TimedWait& /*wait*/) override {}
   double time_running(double seconds) override { return seconds; }
 
   bool has_failed = false;

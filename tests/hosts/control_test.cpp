@@ -77,7 +77,7 @@ TEST(ControlAcrossHosts, GathersInRankOrderAndSharesAFailure) {
 Task form(Oob& oob, FlightRecorder& recorder, Membership& membership) {
   const std::string interface;
   co_await oob.open(membership, interface);
-  co_await recorder.share(oob);
+  co_await recorder.share(oob, 1);
 }
 
 struct TwoRanks {

@@ -1,6 +1,8 @@
 // Waits that are followed from host to host, and a job on several hosts that is stopped.
 #include "tests/harness/waits.h"
 
+#include "tests/harness/process.h"
+#include "tests/harness/stragglers.h"
 #include "tests/hosts/hosts.h"
 
 namespace tutti::test {
@@ -14,6 +16,22 @@ TEST_F(WaitsAcrossHosts, AChainOfMessagesNamesTheRankAtItsHead) {
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
     expect_chain_blames_its_head(rank, team, run_blocking);
   });
+}
+
+// It is alone on its host, so the complaints that lead to its warning cross the network.
+TEST_F(WaitsAcrossHosts, ASlowRankIsNamedAndWarnedOf) {
+  const MemoryFile errors;
+  on_hosts({0, 0, 1, 2}, [&](Rank& rank) {
+    dup2(errors.fd(), STDERR_FILENO);
+    const TeamPtr team = Rank::join(tutti_team_defaults());
+    for (int call = 0; call < 250; ++call) {
+      if (rank.rank == 2) sleep_ms(20);
+      ASSERT_OK(tutti_barrier(team.get(), kNoStream));
+    }
+    expect_named(rank, team, 2, 150);
+  });
+  EXPECT_THAT(errors.text(),
+              testing::MatchesRegex("[^\n]*rank 2 of team [^\n]* is slow: [^\n]*\n"));
 }
 
 TEST_F(WaitsAcrossHosts, AJobThatIsStoppedGoesOn) {

@@ -24,5 +24,5 @@ else()
 endif()
 
 tutti_test(kernels LIBRARIES cpu_kernels simulator
-  SOURCES collectives_test.cpp failures_test.cpp fused_test.cpp primitives_test.cpp
+  SOURCES arrivals_test.cpp collectives_test.cpp failures_test.cpp fused_test.cpp primitives_test.cpp
   send_recv_test.cpp traffic_test.cpp)

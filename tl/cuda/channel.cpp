@@ -24,10 +24,11 @@ Room WindowChannel::least_room(std::span<const OobMessage> all) {
 }
 
 KernelArgs WindowChannel::args_of(const Launch& launch) {
-  return {.timeout = static_cast<float>(launch.label.timeout),
-          .ticket = launch.announces ? launch.ticket : 0,
-          .number = launch.label.number,
-          .polls_abort = launch.polls_abort};
+  return {
+      .timeout = static_cast<float>(launch.label.timeout),
+      .ticket = launch.announces ? launch.ticket : 0,
+      .number = launch.ticket == 0 ? DeviceStatus::kReplayed + launch.bytes : launch.label.number,
+      .polls_abort = launch.polls_abort};
 }
 
 void WindowChannel::launch(size_t row, const Exchange& exchange, const Launch& launch) {

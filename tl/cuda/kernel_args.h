@@ -87,7 +87,7 @@ struct KernelArgs {
   Buffer input;
   Buffer output;
 
-  uint64_t number;  // the call's, for error messages
+  uint64_t number;  // the call's, for reports; see DeviceStatus::kReplayed
   double scale;
 
   // A rank with too little room on its GPU launches the grid in waves, one after another. The

@@ -60,6 +60,7 @@ struct LocalState {
   uint64_t ended;     // as blocks end, each call adds kMaxGrid in all
   uint64_t poisoner;  // 1 + the latest failed call in which a block has taken on the output
   uint64_t blocks_done;
+  DeviceStatus::Replays replays;
   Counters counters[kMaxBlocks];
   RingTable behind;
   // For each registered buffer: what to add to an address in it, to get a peer's address for it.

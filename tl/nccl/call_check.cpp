@@ -114,6 +114,9 @@ RankCheck CallCheck::check_of(const Exchange& exchange, const Launch& launch) co
   RankCheck check = common_;
   check.look_lasts = launch.polls_abort ? 0 : std::chrono::nanoseconds(kHeadStart / 2).count();
   check.posts = check.compares = true;
+  check.collective = exchange.signature.collective;
+  check.weight = weight_;
+  check.number = launch.label.number;
   check.balances = contains(kOpenEnded, exchange.signature.collective);
   const uint64_t balance = check.balances ? balance_of(exchange, team_.info.rank) : 0;
   std::memcpy(check.record, &exchange.signature, sizeof(Signature));
@@ -121,7 +124,23 @@ RankCheck CallCheck::check_of(const Exchange& exchange, const Launch& launch) co
   return check;
 }
 
+// Timing takes a kernel of about 2 us, so short calls are sampled. The golden ratio spreads the
+// samples evenly over a program's loop of any length. In a rooted call, some ranks wait for nobody.
+void CallCheck::choose_weight(const Exchange& exchange, const Launch& launch) {
+  constexpr EnumSet kWaitForAll =
+      set_of(TUTTI_ALLGATHER, TUTTI_ALLGATHERV, TUTTI_ALLREDUCE, TUTTI_ALLTOALL,
+             TUTTI_REDUCE_SCATTER, TUTTI_REDUCE_SCATTERV);
+  constexpr uint16_t kCallsInASample = 16;
+  weight_ = 0;
+  if (!contains(kWaitForAll, exchange.signature.collective)) return;
+  const bool is_sampled = ++calls_ * kGoldenRatio <= UINT32_MAX / kCallsInASample;
+  weight_ = launch.bytes >= 4 * kMiB ? 1 : is_sampled ? kCallsInASample : 0;
+}
+
 void CallCheck::ahead(const Exchange& exchange, const Launch& launch) {
+  choose_weight(exchange, launch);
+  if (weight_ > 0)
+    queue_epilogue(team_, launch.stream, kNoOutputs, {.state = common_.state, .starts = true});
   if (common_.copy_count == 0 || !contains(kOpenEnded, exchange.signature.collective)) return;
   queue_epilogue(team_, launch.stream, kNoOutputs, check_of(exchange, launch));
 }

@@ -29,10 +29,13 @@ class CallCheck {
   Task use_peers_memory();
   Task try_out();
   Task use_pinned_memory();
+  void choose_weight(const Exchange& exchange, const Launch& launch);
   RankCheck check_of(const Exchange& exchange, const Launch& launch) const;
 
   const TeamView& team_;
   RankCheck common_{};
+  uint32_t calls_ = 0;
+  uint16_t weight_ = 0;        // of the call that is being queued
   std::shared_ptr<void> own_;  // the state, and a table for the allreduce
   std::unique_ptr<PeerMemory> peers_;
   Mapping shared_;

@@ -112,6 +112,7 @@ class NcclDirection {
     if (!team_.status.failed() && !interval_.due()) return Urgency::watch;
     team_.status.fail_on_error([&] {
       if (!sends_) compare_stamps();
+      if (!sends_) sample_wait();
       stream_watch_.look(words().stream_watch, team_.status, peer_);
     });
     communicator_.watch();
@@ -185,6 +186,18 @@ class NcclDirection {
     batch.flush();
   }
 
+  // Nothing times NCCL's kernels. But a look that finds a receive begun, and no stamp come, stands
+  // for the time since the look before.
+  void sample_wait() {
+    const Clock::time_point now = Clock::now();
+    const Clock::duration since = now - std::exchange(sampled_at_, now);
+    if (std::atomic_ref(words().stream_watch.raised).load() == 0 ||
+        std::atomic_ref(words().arrived[0][0]).load() != 0)
+      return;
+    team_.status.note_wait({"recv"}, peer_,
+                           {now, std::min<Clock::duration>(since, 3 * WaitTimer::kInterval), true});
+  }
+
   // The words hold still only while one op lasts. A stamp lands byte by byte, so a wrong one
   // counts when it is seen again.
   void compare_stamps() {
@@ -228,6 +241,7 @@ class NcclDirection {
   Stamp suspect_{};
   std::vector<Extent> outputs_;
   WaitTimer interval_;
+  Clock::time_point sampled_at_;
   std::mutex mutex_;
   std::atomic<uint64_t> queued_ = 0;
   Communicator communicator_;

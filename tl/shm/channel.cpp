@@ -179,11 +179,12 @@ Task ShmChannel::run(const Exchange& exchange, std::optional<size_t> output_byte
   PeerFifos* peer = std::exchange(awaited_, nullptr);
   if (rings_ && !exchange.continues && !peer) rings_->count_call();
   for (; step.at == 0 || step.at < step.longest; step.at += step.most) {
+    const bool is_first = step.at == 0 && !exchange.continues;
     for (const bool has_posted = peer != nullptr; !has_posted && (peer = post_pieces(step));) {
-      co_await until(peer->rank, [peer] { return peer->to.has_room(); });
+      co_await until({peer->rank, is_first}, [peer] { return peer->to.has_room(); });
     }
     while ((peer = take_pieces(step, peer))) {
-      co_await until(peer->rank,
+      co_await until({peer->rank, is_first},
                      [this, peer] { return peer->from.has_piece() || waits_in_vain(); });
     }
   }

@@ -15,7 +15,8 @@ class ShmP2p final : public HostP2p {
   Task send(std::span<const Message> messages) override {
     for (const Message& message : messages) {
       for (size_t at = 0; at == 0 || at < message.extent.bytes; at += kPiece) {
-        co_await until(peer_, [&] { return to_.has_room(); });
+        // A receiver that has begun has freed one of these slots.
+        co_await until({peer_, at <= Fifo::kSlots * kPiece}, [&] { return to_.has_room(); });
         to_.post(message.header(), message.extent.slice(at, kPiece));
       }
     }
@@ -24,7 +25,7 @@ class ShmP2p final : public HostP2p {
   bool has_message() override { return from_.has_piece(); }
 
   Task receive(TagMatcher& matcher) override {
-    co_await until(peer_, [&] { return from_.has_piece(); });
+    co_await until(arrival_of(peer_), [&] { return from_.has_piece(); });
     const Extent whole = matcher.place_for(from_.slot().header);
     for (size_t at = 0; at == 0 || at < whole.bytes; at += kPiece) {
       co_await until(peer_, [&] { return from_.has_piece(); });

@@ -205,6 +205,7 @@ bool Endpoints::take(Link& link, const PacketHeader& head, Bytes body, Offer off
   in.rest = in.rest.slice(bytes, SIZE_MAX);
   in.active = in.rest.bytes > 0;
   ++link.taken;
+  link.heard_in = call_;
   link.taken_cost += kFrameCost + body.size();
   return true;
 }
@@ -317,6 +318,9 @@ inline Endpoints::TransferState Endpoints::move(Transfers sends, Transfers recei
     if (from.in.active && !from.early.empty()) take_early(each.peer);
     if (from.taken_cost - from.credited >= from.window / 2) give_credit(each.peer);
     look_at(each.peer, from.in);
+    if (state.to_arrive || from.heard_in == call_) continue;
+    state.awaited = each.peer;
+    state.to_arrive = true;
   }
   for (const Transfer& each : sends) look_at(each.peer, link(each.peer).out);
   return state;
@@ -349,7 +353,7 @@ Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
     }
     while (now.awaited >= 0) {
       const TransferState before = now;
-      co_await until(before.awaited, [&] {
+      co_await until({before.awaited, before.to_arrive}, [&] {
         const std::scoped_lock lock(shared_.lock);
         now = advance(sends, receives);
         return now != before;
@@ -414,7 +418,7 @@ bool Endpoints::has_message(int peer) {
 }
 
 Task Endpoints::peek(int peer, Header& header) {
-  co_await until(peer, [&] {
+  co_await until(arrival_of(peer), [&] {
     const std::scoped_lock lock(shared_.lock);
     const Link& from = link(peer);
     if (!from.early.contains(from.taken)) shared_.progress();

@@ -95,7 +95,8 @@ class Endpoints final : SharedWorker::User {
 
     Flow in;
     std::map<uint32_t, Frame> early;
-    uint32_t taken = 0;  // frames
+    uint32_t taken = 0;     // frames
+    uint64_t heard_in = 0;  // the call of the latest
     uint32_t taken_cost = 0;
     uint32_t credited = 0;
     bool withdrawn = false;  // no loan of the peer's is pulled any more
@@ -108,6 +109,7 @@ class Endpoints final : SharedWorker::User {
   };
   struct TransferState {
     int awaited = -1;  // none, once the step has ended
+    bool to_arrive = false;
     uint64_t left = 0;
     bool operator==(const TransferState&) const = default;
   };

@@ -249,6 +249,7 @@ bool CollIssuer::launch(CollOp& coll, Launch launch) {
   const Algorithm& algorithm = *coll.route->algorithm;
   AbortPolling& polling = team_.device.abort_polling();
   launch.polls_abort = polling.of_collective(launch.capture) || team_.status.failed();
+  launch.bytes = coll.call.bytes;
   if (coll.call.input_scale) scale_input(coll.call, launch.stream);
   const bool announces_itself = enqueue(coll, launch);
   const bool is_step = algorithm.run != nullptr;

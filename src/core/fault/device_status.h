@@ -59,6 +59,36 @@ struct DeviceStatus {
     uint64_t awaits_peer;
   };
   alignas(kCacheLine) Outcome outcomes[2 * kMaxGpuRanks];
+
+  // A call in a graph has no number, so its kernel gets this plus its bytes in place of one.
+  static constexpr uint64_t kReplayed = uint64_t{1} << 55;
+  // Estimates, from one in so many calls. By the windows: in device memory, and on the host.
+  static constexpr uint32_t kReplaysInASample = 32;
+  struct Replays {
+    uint64_t calls;
+    uint64_t bytes;
+  };
+  alignas(kCacheLine) Replays replays[2];
+
+  // A kernel's wait for a peer to arrive. No word is 0, and the host clears what it has read. Its
+  // slot goes by the time, so kernels need no counter, and the host has 33 ms until that repeats.
+  struct Wait {
+    static constexpr uint64_t kShortest = 10'000;  // nanoseconds
+    static constexpr uint64_t kSlotNanoseconds = 8192;
+    static constexpr size_t kSlots = 4096;
+    static constexpr uint64_t kLookAgain = 2;  // what the host makes of `has_waits`
+
+    struct Detail {
+      float seconds;
+      uint16_t peer;
+      uint16_t weight;  // it stands for so many calls
+    };
+    uint64_t ended;  // by the GPU's clock
+    uint64_t call;   // its number times 256, plus its collective
+    uint64_t detail;
+  };
+  alignas(kCacheLine) uint64_t has_waits;
+  alignas(kCacheLine) Wait waits[Wait::kSlots];
 };
 
 }  // namespace tutti

@@ -12,6 +12,7 @@ namespace {
 
 struct Entrance {
   uint64_t id;
+  JobRankId owner;
   int32_t pid;
   uint32_t shares;
   char host[64];
@@ -28,6 +29,22 @@ uint64_t load_word(uint64_t& word) { return std::atomic_ref(word).load(std::memo
 uint64_t milliseconds_now() {
   const auto now = std::chrono::steady_clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+}
+
+using SummaryWords = std::array<uint64_t, sizeof(WaitSummary) / sizeof(uint64_t)>;
+uint64_t* words_of(WaitSummary& summary) { return reinterpret_cast<uint64_t*>(&summary); }
+
+// Its owner may have been stopped in the middle of a change.
+void copy_summary(RankRecord& from, RankRecord& copy) {
+  for (int tries = 0; tries < 100; ++tries) {
+    copy.summary_changes = load_word(from.summary_changes);
+    SummaryWords words{};
+    for (size_t i = 0; i < words.size(); ++i) words[i] = load_word(words_of(from.summary)[i]);
+    copy.summary = std::bit_cast<WaitSummary>(words);
+    if (copy.summary_changes % 2 == 0 && load_word(from.summary_changes) == copy.summary_changes)
+      return;
+  }
+  copy.summary_changes = 1;
 }
 
 // Its owner may be writing, and is not trusted to keep the numbers in bounds.
@@ -87,16 +104,18 @@ Task FlightRecorder::open_segment(Oob& oob) {
 }
 
 // No rank ends its forming, and so none leaves, before all can see that it has.
-Task FlightRecorder::share(Oob& oob) {
+Task FlightRecorder::share(Oob& oob, JobRankId owner) {
   co_await open_segment(oob);
   if (!shared_ && neighbours_.size() > 1) has_gaps_ = true;
-  Entrance entrance{.id = random_word(), .pid = getpid(), .shares = shared_};
+  Entrance entrance{.id = random_word(), .owner = owner, .pid = getpid(), .shares = shared_};
   host_name().copy(entrance.host, sizeof entrance.host);
   const OobMessage mine = OobMessage::of(entrance);
   std::vector<OobMessage> all;
   co_await oob.gather("the flight recorder", mine, all);
+  std::map<JobRankId, int> threads;
   for (const OobMessage& each : all) {
-    const auto [id, pid, shares, host] = each.as<Entrance>();
+    const auto [id, its_owner, pid, shares, host] = each.as<Entrance>();
+    ids_.push_back(its_owner + (uint64_t{1} << 32) * threads[its_owner]++);
     if (shares == 0 && !oob.is_remote(static_cast<int>(places_.size()))) has_gaps_ = true;
     if (places_.empty()) id_ = id;
     places_.push_back(
@@ -127,15 +146,35 @@ void FlightRecorder::note_wait(int peer, bool in_message) {
   store(mine().waited_at, peer == kOwnWork ? 0 : milliseconds_now());
 }
 
+void FlightRecorder::note_summary(const WaitSummary& summary) {
+  RankRecord& record = mine();
+  const uint64_t changes = load_word(record.summary_changes);
+  store(record.summary_changes, changes + 1);
+  const auto words = std::bit_cast<SummaryWords>(summary);
+  for (size_t i = 0; i < words.size(); ++i) store(words_of(record.summary)[i], words[i]);
+  store(record.summary_changes, changes + 2);
+}
+
+void FlightRecorder::complain_to(int rank, uint32_t complaint) {
+  if (RankRecord* const record = record_of(rank)) store(record->complaint, complaint);
+}
+
+uint32_t FlightRecorder::take_complaint() {
+  return static_cast<uint32_t>(std::atomic_ref(mine().complaint).exchange(0));
+}
+
+RankRecord* FlightRecorder::record_of(int rank) {
+  if (rank == rank_) return &mine();
+  if (!shared_) return nullptr;
+  const auto found = std::ranges::lower_bound(neighbours_, rank);
+  if (found == neighbours_.end() || *found != rank) return nullptr;
+  return reinterpret_cast<RankRecord*>(segment_.get()) + (found - neighbours_.begin());
+}
+
 std::optional<RankRecord> FlightRecorder::read(int rank) {
   constexpr uint64_t kJustNow = 400;
-  RankRecord* from = &mine();
-  if (rank != rank_) {
-    if (!shared_) return std::nullopt;
-    const auto found = std::ranges::lower_bound(neighbours_, rank);
-    if (found == neighbours_.end() || *found != rank) return std::nullopt;
-    from = reinterpret_cast<RankRecord*>(segment_.get()) + (found - neighbours_.begin());
-  }
+  RankRecord* const from = record_of(rank);
+  if (!from) return std::nullopt;
   RankRecord copy{.state = load_word(from->state), .last = load_word(from->last)};
   if (copy.state == RankRecord::kAbsent) return std::nullopt;
   for (uint64_t slot = 0; slot < RankRecord::kKept; ++slot) {
@@ -149,6 +188,7 @@ std::optional<RankRecord> FlightRecorder::read(int rank) {
   copy.in_message = load_word(from->in_message);
   copy.waited_at = load_word(from->waited_at);
   if (copy.waited_at + kJustNow < milliseconds_now()) copy.waited_at = 0;
+  copy_summary(*from, copy);
   return copy;
 }
 

@@ -5,15 +5,31 @@
 #include <atomic>
 #include <bit>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "bootstrap/oob.h"
 #include "core/ops/signature.h"
+#include "record/waits.h"
 #include "support/arithmetic.h"
 #include "support/os.h"
 
 namespace tutti {
+
+// The ranks that one has waited for longest, in this team and in all of its teams.
+struct WaitSummary {
+  struct Entry {
+    JobRankId id;
+    uint64_t calls;
+    uint64_t nanoseconds;
+  };
+  using Entries = std::array<Entry, 16>;
+
+  uint64_t total;  // as in JobRankWaits
+  Entries in_team;
+  Entries in_job;
+};
 
 // One rank's part of the flight recorder, or a copy of it.
 struct RankRecord {
@@ -30,6 +46,10 @@ struct RankRecord {
   uint64_t in_message;  // whether that wait is a message's
   SignatureWords calls[kKept];
 
+  alignas(kCacheLine) uint64_t complaint;  // the latest that a peer has left here, or 0
+  uint64_t summary_changes;                // odd while that is being written, also in a copy
+  WaitSummary summary;
+
   // Its `protocol` is the kind of memory: host, CUDA, or `detect` where ranks may mix them.
   Signature call(uint64_t number) const { return std::bit_cast<Signature>(calls[number % kKept]); }
   // Replays are not counted, so after a capture ranks may number the same call differently.
@@ -45,8 +65,9 @@ class FlightRecorder {
 
   // Ranks on other hosts read it by asking.
   void answer_for(Oob& oob);
-  // Collective, as the team forms. A host that has no memory for it does without.
-  Task share(Oob& oob);
+  // Collective, as the team forms. A host that has no memory for it does without. `owner` stands
+  // for this process, or for this rank of the parent team.
+  Task share(Oob& oob, JobRankId owner);
 
   // For the one thread that is issuing calls.
   void note_call(uint64_t number, Signature signature) {
@@ -61,6 +82,11 @@ class FlightRecorder {
   void note_message(bool sends, int peer, int32_t tag);
   void note_wait(int peer, bool in_message = false);
   void note_leaving(RankRecord::State how);
+  // One thread at a time.
+  void note_summary(const WaitSummary& summary);
+  // For a rank on this host.
+  void complain_to(int rank, uint32_t complaint);
+  uint32_t take_complaint();
 
   // Nothing for a rank on another host, or one that has not shared its part.
   std::optional<RankRecord> read(int rank);
@@ -73,6 +99,9 @@ class FlightRecorder {
   std::string_view place_of(int rank) const;
   // The same on all ranks, and no other team's; 0 until the team has formed.
   uint64_t id() const { return placed_ ? id_ : 0; }
+  // Once the team has formed. By rank.
+  std::span<const JobRankId> ids() const { return ids_; }
+  JobRankId own_id() const { return ids_[rank_]; }
   // True for the first on this host to warn of `rank`, which may be none, at so high a `mark`.
   bool claims_warning(int rank, uint64_t mark);
   // True for the first on this host in a minute to warn of an outage.
@@ -87,6 +116,7 @@ class FlightRecorder {
     for (size_t i = 0; i < words.size(); ++i) store(words[i], values[i]);
   }
   RankRecord& mine() { return *mine_.load(std::memory_order_acquire); }
+  RankRecord* record_of(int rank);
   uint64_t& warning_word(int index);
   Task open_segment(Oob& oob);
 
@@ -104,6 +134,7 @@ class FlightRecorder {
   std::atomic<bool> has_gaps_ = false;
 
   std::vector<std::string> places_;
+  std::vector<JobRankId> ids_;
   uint64_t id_ = 0;
   std::atomic<bool> placed_ = false;
 };

@@ -28,6 +28,8 @@ class HangReport {
   // may be none.
   int find_late(int peer, uint64_t number, bool for_message);
 
+  // For a rank on another host, its latest answer.
+  std::optional<RankRecord> record_of(int rank, bool even_stale);
   // Also keeps what is known of a rank on another host up to date.
   std::optional<RankRecord> ask_after(int rank);
 
@@ -56,7 +58,6 @@ class HangReport {
   };
 
   WaitChain follow_waits(int first);
-  std::optional<RankRecord> record_of(int rank, bool even_stale);
   bool is_lost(int rank, int awaited, uint64_t number);
   bool is_mute(int rank);
   int find_idle(uint64_t number);

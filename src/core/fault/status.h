@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/fault/device_status.h"
 #include "support/clock.h"
 #include "support/error.h"
 
@@ -24,6 +25,14 @@ struct Label {
   bool needs_all_ranks() const { return !is_message() && what != kDestroy && what != kUsersKernel; }
   static constexpr std::string_view kUsersKernel = "the program's own kernel";
   static constexpr std::string_view kDestroy = "tutti_team_destroy";
+};
+
+// A wait for a peer to arrive. Shorter ones than this are not accounted, on the host or the GPU.
+inline constexpr std::chrono::nanoseconds kShortestWait{DeviceStatus::Wait::kShortest};
+struct TimedWait {
+  Clock::time_point ended;
+  Clock::duration length{};
+  bool is_sampled = false;  // a look has found the rank waiting, and stands for that much time
 };
 
 // Times one wait, and says when it is worth looking into.
@@ -89,6 +98,8 @@ class Status {
   // long. Call it about every WaitTimer::kInterval, as a much longer pause is taken for a stop of
   // the process.
   virtual void check_wait(const Label& label, int peer, double waited) = 0;
+  // Accounts a wait that has ended.
+  virtual void note_wait(const Label& label, int peer, const TimedWait& wait) = 0;
   // How much of the last so many seconds counts towards a deadline.
   virtual double time_running(double seconds) = 0;
 };

@@ -86,6 +86,9 @@ void TeamStatus::record(const std::string& folder) {
   file.id = fmt::format("{:016x}", recorder_.id());
   file.error = error_ ? error_->what() : "";
   file.ranks = watchdog_.hang_report().evidence();
+  file.job_rank = fmt::format("{:016x}", recorder_.own_id());
+  collect_waits();
+  file.waits = ledger_.recent();
   save_record(file, folder);
 }
 
@@ -155,7 +158,17 @@ void TeamStatus::check_closely() {
   throw Error(whole_->error_->status(), whole_->error_->what());
 }
 
+void TeamStatus::collect_waits() {
+  with_each_part(
+      [this](TeamStatus& part) { ledger_.collect(part.device_status_, part.ranks_in_whole_); });
+}
+
+void TeamStatus::note_wait(const Label& label, int peer, const TimedWait& wait) {
+  whole_->ledger_.note(label, whole_ != this ? ranks_in_whole_[peer] : peer, wait);
+}
+
 void TeamStatus::watch_kernels() {
+  collect_waits();
   with_each_part([](TeamStatus& part) {
     part.fail_on_error([&] {
       part.note_mismatch();

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <span>
 
+#include "core/fault/wait_ledger.h"
 #include "core/fault/watchdog.h"
 #include "support/log.h"
 
@@ -40,17 +41,22 @@ class TeamStatus final : public Status {
   void listen() override;
   void share_alarm(std::shared_ptr<uint64_t> word) override;
   void check_wait(const Label& label, int peer, double waited) override;
+  void note_wait(const Label& label, int peer, const TimedWait& wait) override;
   double time_running(double seconds) override { return whole_->watchdog_.time_running(seconds); }
 
   Watchdog& watchdog() { return watchdog_; }
+  WaitLedger& ledger() { return ledger_; }
+  // Takes the waits that kernels have timed into that.
+  void collect_waits();
   // Writes this rank's last calls.
   void record(const std::string& folder);
+  // The same into TUTTI_RECORD_DIR, if that is set. It only warns if it cannot.
+  void record_if_wanted();
 
  private:
   friend class Watchdog;
 
   void check_closely();
-  void record_if_wanted();
   void note_mismatch();
   void heed_alarm();
   void watch_kernels();
@@ -66,6 +72,7 @@ class TeamStatus final : public Status {
   FlightRecorder& recorder_;
   DeviceStatus& device_status_;
   Watchdog watchdog_;
+  WaitLedger ledger_;
 
   // A list that grows under the whole's mutex, and is read without it.
   struct Alarm {

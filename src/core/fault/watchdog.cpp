@@ -9,6 +9,13 @@
 
 namespace tutti {
 
+namespace {
+
+// A wait that has not been heard of for so long has ended.
+constexpr std::chrono::milliseconds kWaitEnded{400};
+
+}  // namespace
+
 Watchdog::Watchdog(TeamStatus& status)
     : status_(status),
       settings_(status.settings_),
@@ -85,6 +92,18 @@ bool Watchdog::check_outage(const Label& label, int peer, int late, double waite
   return true;
 }
 
+void Watchdog::note_long_wait(const LongWait& wait) {
+  const auto longest = long_wait_.lock();
+  if (wait.seconds >= longest->seconds || wait.seen_at - longest->seen_at > kWaitEnded)
+    *longest = wait;
+}
+
+std::optional<Watchdog::LongWait> Watchdog::long_wait() {
+  const LongWait wait = *long_wait_.lock();
+  if (wait.seconds < 1 || Clock::now() - wait.seen_at > kWaitEnded) return std::nullopt;
+  return wait;
+}
+
 void Watchdog::check_wait(const Label& label, int peer, double waited) {
   constexpr std::chrono::milliseconds kLookInterval{100};
   waited = stops_.look(waited);
@@ -95,8 +114,8 @@ void Watchdog::check_wait(const Label& label, int peer, double waited) {
       waited >= std::min({Seconds(kLookInterval).count(), label.timeout, settings_.warn_after});
   const bool looks_round =
       collective && lasts && (waited > label.timeout || Clock::now() >= next_look_.load());
-  if (collective || is_users || (message && is_held_up_by(peer)))
-    recorder_.note_wait(peer, message);
+  const bool is_held_up = collective || is_users || (message && is_held_up_by(peer));
+  if (is_held_up) recorder_.note_wait(peer, message);
   if (looks_round) next_look_ = Clock::now() + kLookInterval;
 
   // In this order, as a rank that fails says why before it leaves.
@@ -117,6 +136,7 @@ void Watchdog::check_wait(const Label& label, int peer, double waited) {
   const bool soon = waited + 2 >= std::min(label.timeout, settings_.warn_after);
   const bool seeks = (collective || message) && (soon || peer == kSomePeer);
   const int late = seeks ? hang_report_.find_late(peer, label.number, message) : peer;
+  if (is_held_up) note_long_wait({label, peer >= 0 ? peer : late, waited, Clock::now()});
   const bool unheard = late >= 0 && !hang_report_.ask_after(late);
   // Another wait, a later look or an answer from another host may name the right rank, so that
   // comes first.

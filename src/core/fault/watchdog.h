@@ -12,6 +12,7 @@
 #include "core/fault/hang_report.h"
 #include "core/fault/parent_team.h"
 #include "core/fault/status.h"
+#include "support/lock.h"
 #include "support/settings.h"
 #include "support/stop_log.h"
 
@@ -50,6 +51,15 @@ class Watchdog {
   // Before the team goes.
   void leave_children() { as_parent_->let_go(); }
 
+  // The longest of this rank's waits that are under way, if it has lasted a second.
+  struct LongWait {
+    Label label;
+    int peer = 0;
+    double seconds = 0;
+    Clock::time_point seen_at;
+  };
+  std::optional<LongWait> long_wait();
+
   HangReport& hang_report() { return hang_report_; }
   // As Survivors::poll. Waits a few seconds at most, and only across hosts.
   std::vector<int> survivors();
@@ -66,6 +76,7 @@ class Watchdog {
   bool is_held_up_by(int peer) const;
   std::optional<int> find_lost(const Label& label, int peer, bool looks_round);
   bool check_outage(const Label& label, int peer, int late, double waited, bool looks_round);
+  void note_long_wait(const LongWait& wait);
   Survivors ask_for_survivors();
   void warn(const Label& label, int late);
   std::string describe(const Label& label) const;
@@ -81,6 +92,7 @@ class Watchdog {
   std::optional<ParentTeam> parent_;
   std::shared_ptr<ParentTeam::Anchor> as_parent_ = std::make_shared<ParentTeam::Anchor>(this);
   std::atomic<Clock::time_point> next_look_ = Clock::time_point{};
+  Guarded<LongWait> long_wait_;
   std::atomic<uint64_t> recorded_at_ = 0;
   std::atomic<bool> may_go_on_ = false;  // it has failed, and this rank is on the side that may
 

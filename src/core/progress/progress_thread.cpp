@@ -175,6 +175,7 @@ void ProgressThread::run() {
     const Clock::duration debt = naps ? share.take_debt() : 0ns;
     switch (urgency) {
       case Urgency::nothing: alarm_.wait(lock); break;
+      case Urgency::glance: alarm_.wait_for(lock, kGlanceInterval); break;
       case Urgency::watch: alarm_.wait_for(lock, WaitTimer::kInterval); break;
       case Urgency::poll: alarm_.wait_for(lock, kPollInterval + debt); break;
       case Urgency::spin:

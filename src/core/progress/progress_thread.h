@@ -12,14 +12,16 @@ namespace tutti {
 // How soon something wants to be served again.
 enum class Urgency {
   nothing,
-  watch,  // a kernel may be stuck
-  poll,   // work is waiting for something
-  spin,   // work is moving, or a stream is about to wait for it
+  glance,  // there is a team, which a watcher may ask about
+  watch,   // a kernel may be stuck
+  poll,    // work is waiting for something
+  spin,    // work is moving, or a stream is about to wait for it
 };
 
 class ProgressThread {
  public:
   using Duty = std::function<Urgency()>;
+  static constexpr std::chrono::milliseconds kGlanceInterval{100};
 
   // `name` is what debuggers and `top -H` show.
   explicit ProgressThread(const char* name) : name_(name) {}
@@ -35,6 +37,8 @@ class ProgressThread {
   void wake(Urgency urgency);
   // Whether this is the calling thread.
   bool is_current() const { return current == this; }
+  // Whether the calling thread is any of them.
+  static bool runs_this() { return current != nullptr; }
   // Odd while the thread is at its duties. It changes with each round of them.
   uint64_t heartbeat() const { return heartbeat_.load(std::memory_order_relaxed); }
 
@@ -63,7 +67,8 @@ ProgressThread& proxy_thread();
 // which is why this is a thread of its own.
 ProgressThread& setup_thread();
 
-// Watches kernels, and the proxy thread. It calls no library that could hold it up.
+// Watches kernels, the proxy thread, and who waits for whom. It calls no library that could hold it
+// up.
 ProgressThread& watchdog_thread();
 
 }  // namespace tutti

@@ -69,8 +69,8 @@ class ProxyHandoff {
     if (!posted.record) runner_.cancel();  // where the watchdog has ended its round
     if (!posted.record) return posted.more_to_come ? Urgency::poll : Urgency::nothing;
     if (!runner_.busy())
-      runner_.begin(posted.record->label,
-                    [&] { return task_of(posted.record->work, posted.round()); });
+      runner_.begin(
+          posted.record->label, [&] { return task_of(posted.record->work, posted.round()); }, true);
     const Task::Step step = runner_.step();
     if (step != Task::Step::done)
       return step == Task::Step::waiting ? Urgency::poll : Urgency::spin;

@@ -6,6 +6,7 @@
 #include <memory_resource>
 
 #include "core/fault/status.h"
+#include "core/progress/arrival_timer.h"
 #include "support/lock.h"
 #include "support/task.h"
 
@@ -40,15 +41,17 @@ class TaskRunner {
 
   bool busy() const { return static_cast<bool>(task_); }
 
+  // `holds_up` is as for an ArrivalTimer, and true of any collective.
   template <class MakeTask>
-  void begin(const Label& label, MakeTask make) {
+  void begin(const Label& label, MakeTask make, bool holds_up = false) {
+    holds_up_ = holds_up;
     const FrameScope scope(frames_);
     task_ = make();
     label_ = label;
   }
 
-  // The same, with a first step and up to so many more, which no deadline times. True if it is
-  // done.
+  // The same, with a first step and up to so many more, which read no clock, for a deadline or for
+  // a late peer. True if it is done.
   template <class MakeTask>
   bool begin_and_poll(const Label& label, MakeTask make, int polls) {
     const FrameScope scope(frames_);
@@ -81,7 +84,7 @@ class TaskRunner {
     Task::Step step = Task::Step::done;
     try {
       status_.check();
-      step = task_.step();
+      step = timed_step();
       if (step != Task::Step::waiting) {
         wait_timer_.reset();
         polls_ = 0;
@@ -105,6 +108,17 @@ class TaskRunner {
   }
 
  private:
+  Task::Step timed_step() {
+    if (!arrivals_) arrivals_.emplace(holds_up_ || !label_.is_message());
+    arrivals_->before_step();
+    const Task::Step step = task_.step();
+    arrivals_->after_step(step, task_);
+    if (step != Task::Step::done) return step;
+    arrivals_->report(status_, label_);
+    arrivals_.reset();
+    return step;
+  }
+
   [[gnu::cold]] Task::Step finish() {
     if (!std::exchange(cancelled_, true)) task_.cancel();
     try {
@@ -121,6 +135,8 @@ class TaskRunner {
   Task task_;
   Label label_;
   WaitTimer wait_timer_;
+  std::optional<ArrivalTimer> arrivals_;  // from a task's first timed step on
+  bool holds_up_ = false;
   int polls_ = 0;
   bool cancelled_ = false;
 };

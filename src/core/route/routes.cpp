@@ -50,13 +50,21 @@ bool Routes::unmap_ended() { return std::ranges::count_if(channels_, &Channel::u
 
 void Routes::note_use(Route& route, tutti_collective_t call, uint64_t bytes, tutti_memory_t memory,
                       uint64_t number) {
-  if (team_.info.settings.stats) {
-    std::atomic_ref(route.uses[call].calls).fetch_add(1, std::memory_order_relaxed);
-    std::atomic_ref(route.uses[call].bytes).fetch_add(bytes, std::memory_order_relaxed);
-  }
+  const bool message = contains(kMessages, call);
+  // Collectives are issued under a lock, so they can do without an atomic addition.
+  const auto add = [message](uint64_t& counter, uint64_t amount) {
+    const std::atomic_ref word(counter);
+    if (message) {
+      word.fetch_add(amount, std::memory_order_relaxed);
+    } else {
+      word.store(word.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+    }
+  };
+  add(route.uses[call].calls, 1);
+  add(route.uses[call].bytes, bytes);
+  if (first_use_.load(std::memory_order_relaxed) == Clock::time_point{}) first_use_ = Clock::now();
   last_choice_.store(route.name.c_str(), std::memory_order_relaxed);
   if (!team_.info.settings.trace || team_.info.rank != 0) return;
-  const bool message = contains(kMessages, call);
   print_line(fmt::format("team \"{}\" {} {}: {} of {} on {} memory by {}", team_.info.name,
                          message ? "peer" : "call", number, name_of(call), format_bytes(bytes),
                          name_of(memory), route.name));
@@ -93,16 +101,33 @@ void Routes::free_channels() {
   for (Route& route : all()) route.p2p.reset();
 }
 
+std::vector<AlgorithmUse> Routes::uses() const {
+  std::vector<AlgorithmUse> uses;
+  const auto add = [&](std::string_view what, std::string_view by, auto& counters) {
+    const uint64_t calls = std::atomic_ref(counters.calls).load(std::memory_order_relaxed);
+    const uint64_t bytes = std::atomic_ref(counters.bytes).load(std::memory_order_relaxed);
+    if (calls > 0) uses.push_back({std::string(what), std::string(by), calls, bytes});
+  };
+  for (size_t collective = 0; collective < kCallNames.size(); ++collective) {
+    for (const Route& route : all())
+      add(kCallNames[collective], route.name, route.uses[collective]);
+  }
+  add("graph replays", "cuda", team_.device.status().replays[0]);
+  add("graph replays", "cuda/host_window", team_.device.status().replays[1]);
+  return uses;
+}
+
+double Routes::seconds_in_use() const {
+  const Clock::time_point first = first_use_;
+  return first == Clock::time_point{} ? 0 : Seconds(Clock::now() - first).count();
+}
+
 std::string Routes::statistics() const {
   std::string text = fmt::format("team \"{}\", {} ranks, as rank {} saw it:", team_.info.name,
                                  team_.info.size, team_.info.rank);
-  for (size_t collective = 0; collective < kCallNames.size(); ++collective) {
-    for (const Route& route : all()) {
-      const auto [calls, bytes] = route.uses[collective];
-      if (calls == 0) continue;
-      text += fmt::format("\n  {:<16} {:<18} {:>10} calls {:>16} bytes", kCallNames[collective],
-                          route.name, calls, bytes);
-    }
+  for (const auto& [collective, algorithm, calls, bytes] : uses()) {
+    text += fmt::format("\n  {:<16} {:<18} {:>10} calls {:>16} bytes", collective, algorithm, calls,
+                        bytes);
   }
   for (const auto& channel : channels_) text += channel->statistics();
   return text;

@@ -9,6 +9,7 @@
 
 #include "core/route/start_vote.h"
 #include "core/transport/team_state.h"
+#include "record/snapshot.h"
 #include "select/score_map.h"
 
 namespace tutti {
@@ -28,7 +29,7 @@ struct Route {
     uint64_t calls;
     uint64_t bytes;
   };
-  std::array<Use, kCallNames.size()> uses{};
+  mutable std::array<Use, kCallNames.size()> uses{};  // read through atomic_ref
 };
 
 // Warns on rank 0, and only informs on the others, which mostly have the same to say.
@@ -63,6 +64,11 @@ class Routes {
   void note_use(Route& route, const P2pOp& op);
   const char* last_choice() const { return last_choice_.load(std::memory_order_relaxed); }
 
+  // So far, with an estimate for the kernels that graphs have replayed.
+  std::vector<AlgorithmUse> uses() const;
+  // Since the first call.
+  double seconds_in_use() const;
+
   // As a Channel's.
   Urgency progress();
   void release_streams();
@@ -89,6 +95,7 @@ class Routes {
   std::vector<TransportTraits> traits_;
   std::vector<std::vector<Route>> routes_;  // by transport and algorithm
   std::atomic<const char*> last_choice_ = "";
+  std::atomic<Clock::time_point> first_use_ = Clock::time_point{};
   std::vector<std::unique_ptr<Channel>> half_open_;
 
   std::mutex p2p_mutex_;  // for making a Route's `p2p`

@@ -57,8 +57,9 @@ SubTeam::SubTeam(const TeamView& whole, std::vector<int> ranks, std::string_view
 
 Task SubTeam::follow(Branch& branch) const {
   while (!branch.done()) {
-    const int peer = branch.awaited();
-    co_await until(peer >= 0 ? ranks_[peer] : peer, [&] { return branch.advance(); });
+    Awaited awaited = branch.awaited();
+    if (awaited.peer >= 0) awaited.peer = ranks_[awaited.peer];
+    co_await until(awaited, [&] { return branch.advance(); });
   }
 }
 

@@ -14,15 +14,18 @@ struct TeamView;
 
 // A comparison of the ranks' calls, through a table with a record for each rank.
 struct RankCheck {
-  // A record is a signature and then a balance, in pieces of 32 bits, one to a word of the table.
+  // A record is a signature, a balance and the time that the call took, in pieces of 32 bits, one
+  // to a word of the table.
   static constexpr int kSignatureWords = sizeof(Signature) / sizeof(uint32_t);
-  static constexpr int kWords = kSignatureWords + 2;
+  static constexpr int kTicksWord = kSignatureWords + 2;
+  static constexpr int kWords = kTicksWord + 1;
 
   // In device memory, zeroed at first.
   struct State {
-    uint64_t rounds;    // the checks so far
-    uint64_t failed;    // one of DeviceStatus::failed_words
-    uint64_t clean_at;  // the GPU's time at which the abort word was last found clear
+    uint64_t rounds;      // the checks so far
+    uint64_t failed;      // one of DeviceStatus::failed_words
+    uint64_t clean_at;    // the GPU's time at which the abort word was last found clear
+    uint64_t started_at;  // and at which the latest timed call began
   };
   State* state;
   // The work before it goes wrong only some time after the abort word is set. So, with a state, a
@@ -36,6 +39,13 @@ struct RankCheck {
   bool compares;
   bool balances;  // the ranks' balances have to add up to 0
   uint32_t record[kWords];
+
+  // A call is timed from a kernel before it, which `starts` and does nothing else. It then stands
+  // for so many calls; 0 where it is not timed.
+  bool starts;
+  uint8_t collective;
+  uint16_t weight;
+  uint64_t number;
 
   // This rank reads `table`, in two halves that alternate, and posts to so many `copies` of it.
   // With none, an allreduce fills the first half between `posts` and `compares`.

@@ -17,7 +17,7 @@ TUTTI_DEVICE void store_shared(uint64_t& word, uint64_t value) {
   device::SystemAtomic(word).store(value, device::kRelaxed);
 }
 
-// These five are for one thread.
+// These six are for one thread.
 TUTTI_DEVICE bool is_aborted(DeviceStatus& status) { return load_shared(status.abort) != 0; }
 
 // Makes the team's later kernels store nothing.
@@ -47,6 +47,21 @@ TUTTI_DEVICE void report_stall(DeviceStatus& status, int peer, uint64_t number, 
   store_shared(status.stalls[peer], std::bit_cast<uint64_t>(stall));
 }
 
+// A wait for `peer` to arrive, which has just ended. Messages of several peers may end together, so
+// each has slots of its own.
+TUTTI_DEVICE void report_arrival(DeviceStatus& status, int peer, uint64_t number, int collective,
+                                 uint64_t ended, uint64_t nanoseconds, uint16_t weight = 1) {
+  using Wait = DeviceStatus::Wait;
+  const uint64_t apart = collective >= TUTTI_SEND ? 127 * (2 * peer + collective) : 0;
+  Wait& slot = status.waits[(ended / Wait::kSlotNanoseconds + apart) % Wait::kSlots];
+  store_shared(slot.ended, ended);
+  store_shared(slot.call, number * 256 + collective);
+  store_shared(slot.detail,
+               std::bit_cast<uint64_t>(Wait::Detail{static_cast<float>(nanoseconds) * 1e-9F,
+                                                    static_cast<uint16_t>(peer), weight}));
+  store_shared(status.has_waits, 1);
+}
+
 // For all threads of a block. Fills `extent` with ones, which are NaN in every float type.
 TUTTI_DEVICE void block_poison(Extent extent) {
   const size_t thread = device::thread_index();
@@ -67,11 +82,16 @@ class EpilogueRun {
   TUTTI_DEVICE explicit EpilogueRun(const Epilogue& call) : call_(call), check_(call.check) {}
 
   TUTTI_DEVICE void run() {
+    if (check_.starts) {
+      if (thread_ == 0) store_shared(check_.state->started_at, device::nanoseconds());
+      return;
+    }
     if (check_.state) round_ = load_shared(check_.state->rounds) + 1;
     if (check_.copy_count > 0) half_ = round_ % 2 * check_.size * kWords;
     bool failed = device::sync_any(thread_ == 0 && has_failed());
     if (check_.posts) post(failed);
     if (check_.compares && !failed) failed = !agrees();
+    if (check_.compares && !failed && check_.weight > 0) account_wait();
     if (thread_ == 0 && check_.compares) store_shared(check_.state->rounds, round_);
     if (!failed) return;
     if (thread_ == 0) mark_failed(*call_.device_status);
@@ -81,6 +101,7 @@ class EpilogueRun {
 
  private:
   static constexpr int kWords = RankCheck::kWords;
+  static constexpr uint64_t kTickNanoseconds = 128;
   static constexpr uint32_t kSpinsBetweenLooks = 4096;
 
   TUTTI_DEVICE bool has_failed() const {
@@ -102,10 +123,48 @@ class EpilogueRun {
            load_shared(word(rank * kWords + 2 * index + 1)) << 32;
   }
 
+  TUTTI_DEVICE uint32_t ticks_since_start() const {
+    const uint64_t ticks =
+        (device::nanoseconds() - load_shared(check_.state->started_at)) / kTickNanoseconds;
+    return ticks < UINT32_MAX ? static_cast<uint32_t>(ticks) + 1 : UINT32_MAX;
+  }
+
+  // All ranks end the call together. So the one that has spent the least time in it came last, and
+  // that time is what the data took. A rank that has not timed the call shows 0.
+  TUTTI_DEVICE void account_wait() const {
+    constexpr int kRankBits = 10;
+    static_assert(TUTTI_MOST_RANKS <= 1 << kRankBits);
+    const auto ticks_of = [&](int rank) {
+      return load_shared(word(rank * kWords + RankCheck::kTicksWord)) & UINT32_MAX;
+    };
+    const uint64_t own = ticks_of(check_.rank);
+    uint64_t mine = own << kRankBits | check_.rank;
+    for (int rank = thread_; rank < check_.size; rank += threads_) {
+      const uint64_t theirs = ticks_of(rank) << kRankBits | rank;
+      mine = theirs < mine ? theirs : mine;
+    }
+    const auto waited = [&] { return (own - (mine >> kRankBits)) * kTickNanoseconds; };
+    if (!device::sync_any(waited() >= DeviceStatus::Wait::kShortest)) return;
+    // The least of the threads' values, a bit at a time.
+    uint64_t least = 0;
+    for (int bit = 31 + kRankBits; bit >= 0; --bit) {
+      if (!device::sync_any(mine >> bit == least >> bit)) least |= uint64_t{1} << bit;
+    }
+    mine = least;
+    if (thread_ != 0 || least >> kRankBits == 0) return;
+    report_arrival(*call_.device_status, static_cast<int>(least % (1 << kRankBits)),
+                   check_.number != 0 ? check_.number : DeviceStatus::kReplayed + round_,
+                   check_.collective, load_shared(check_.state->started_at) + waited(), waited(),
+                   check_.weight);
+  }
+
   // A rank that has failed posts nothing, so that no peer takes what it sent for good.
   TUTTI_DEVICE void post(bool failed) const {
     const int own = check_.rank * kWords;
-    const auto tagged = [&](int index) { return round_ << 32 | check_.record[index]; };
+    const uint32_t ticks = check_.weight > 0 ? ticks_since_start() : 0;
+    const auto tagged = [&](int index) {
+      return round_ << 32 | (index == RankCheck::kTicksWord ? ticks : check_.record[index]);
+    };
     for (int i = thread_; !failed && i < check_.copy_count * kWords; i += threads_)
       store_shared(check_.copies[i / kWords][half_ + own + i % kWords], tagged(i % kWords));
     if (check_.copy_count > 0) return;

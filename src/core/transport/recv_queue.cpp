@@ -92,7 +92,10 @@ bool RecvQueue::advance() {
   bool moved = false;
   while (lock && !ops_.empty()) {
     try {
-      if (!runner_.busy()) runner_.begin({}, [&] { return host_p2p_.receive(matcher_); });
+      if (!runner_.busy()) {
+        const bool is_awaited = !ops_.front().label;  // by `receive`
+        runner_.begin({"recv"}, [&] { return host_p2p_.receive(matcher_); }, is_awaited);
+      }
       const Task::Step step = runner_.step([&](double waited) { check_deadlines(waited); });
       if (step == Task::Step::waiting) break;
       moved = true;

@@ -83,6 +83,7 @@ struct Launch {
   Label label;
   StreamInfo context;                           // the stream's
   const std::shared_ptr<CompletionEvent>& end;  // is recorded behind it, outside graphs
+  uint64_t bytes = 0;                           // the whole call's, as statistics count them
 };
 
 // It has `run`, `enqueue` or both. With both, ranks that use different ones still work together.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "core/transport/epilogue_body.h"
+#include "tl/cuda/device/arrivals.h"
 #include "tl/cuda/device/extents.h"
 
 namespace tutti::cuda_tl {
@@ -18,8 +19,8 @@ TUTTI_DEVICE_CALL bool report_wait(const TeamArgs& team, const KernelArgs& args,
     mark_failed(status);
     return false;
   }
-  report_stall(status, peer, args.number, called_collective(args.signature),
-               {waited, args.timeout});
+  report_stall(status, peer, args.number < DeviceStatus::kReplayed ? args.number : 0,
+               called_collective(args.signature), {waited, args.timeout});
   return true;
 }
 
@@ -125,16 +126,16 @@ struct Collective {
   // block 0 swaps the call's header with every linked peer. Its digest and a pair's bytes, which
   // most calls imply, follow the rest. A mismatch fails the team.
   TUTTI_DEVICE void send_header() const {
-    if (swaps_header()) send_header_to(header_peer());
+    if (has_headers()) send_headers();
   }
   TUTTI_DEVICE void compare_header() {
-    if (swaps_header()) compare_header_of(header_peer());
+    if (has_headers()) compare_headers();
   }
   TUTTI_DEVICE void swap_header() {
-    if (!swaps_header()) [[likely]]
+    if (!has_headers()) [[likely]]
       return;
-    send_header_to(header_peer());
-    compare_header_of(header_peer());
+    send_headers();
+    compare_headers();
   }
 
   // Saves the counter. If the host is waiting, the last block to end tells it.
@@ -165,10 +166,22 @@ struct Collective {
   }
 
   TUTTI_DEVICE static uint32_t header_peer() { return thread_index() - (block_threads() - kLanes); }
+  TUTTI_DEVICE bool has_headers() const { return block.index() == 0 && header_peer() < kLanes; }
   TUTTI_DEVICE bool swaps_header() const {
-    if (block.index() != 0 || header_peer() >= static_cast<uint32_t>(team.size)) return false;
     const int peer = static_cast<int>(header_peer());
-    return peer != team.rank && team.peers().is_linked(peer) && !abort.failed();
+    return peer < team.size && peer != team.rank && team.peers().is_linked(peer) && !abort.failed();
+  }
+
+  // These two are for that whole warp.
+  TUTTI_DEVICE void send_headers() const {
+    if (swaps_header()) send_header_to(header_peer());
+    if (is_sampled_replay(args, ended_at_start / kMaxGrid) && header_peer() == 0) [[unlikely]]
+      count_replays(team, args);
+  }
+  TUTTI_DEVICE void compare_headers() {
+    ArrivalClock clock;
+    if (swaps_header()) compare_header_of(header_peer(), clock);
+    clock.account(team, args, header_peer(), ended_at_start / kMaxGrid);
   }
 
   TUTTI_DEVICE void send_header_to(int peer) const {
@@ -178,7 +191,7 @@ struct Collective {
   }
 
   // Both slots are read together, but only a signature that matches says that details will come.
-  TUTTI_DEVICE void compare_header_of(int peer) {
+  TUTTI_DEVICE void compare_header_of(int peer, ArrivalClock& clock) {
     Packets* const slots = team.own().headers[parity()][peer];
     const Packets expected = details(extents.receive(peer));
     const bool is_detailed = has_details();
@@ -187,6 +200,7 @@ struct Collective {
     const auto has_come = [&] {
       theirs = peek(slots[0]);
       if (is_detailed) sent = peek(slots[1]);
+      clock.note_poll();
       return arrived(theirs) && (arrived(sent) || theirs != signature_packets());
     };
     if (!abort.wait(peer, has_come)) return;

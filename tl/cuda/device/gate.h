@@ -12,15 +12,18 @@ TUTTI_DEVICE void run_gate(const TeamArgs& team, const KernelArgs& args) {
   AbortCheck<TeamHost> abort{{team, args}, args.polls_abort};
   const uint64_t calls_ended = GpuAtomic(team.local->ended).load(kRelaxed) / kMaxGrid;
   const int peer = static_cast<int>(thread_index());
+  ArrivalClock clock;
   if (team.peers().is_peer(peer) && team.peers().is_linked(peer) && !abort.failed()) {
     SystemAtomic(team.window(peer).gates[team.rank]).store(calls_ended + 1, kRelaxed);
     abort.wait(peer, [&] {
       const uint64_t gate = SystemAtomic(team.own().gates[peer]).load(kRelaxed);
+      clock.note_poll();
       return arrived(peek(team.own().headers[calls_ended % 2][peer][0])) || gate > calls_ended;
     });
   }
   sync_block();
   admit_next_kernel();
+  clock.account(team, args, peer, static_cast<uint32_t>(calls_ended * kMaxGrid) / kMaxGrid);
 }
 
 }  // namespace tutti::cuda_tl

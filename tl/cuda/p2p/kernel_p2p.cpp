@@ -59,6 +59,7 @@ class KernelP2p final : public P2pTransport {
     start({ops.data(), running_.size()}, {gpu().stream(), {}, nullptr, false},
           {.tells_host = true});
     finished_->record(gpu().stream());
+    launched_at_ = Clock::now();
   }
 
  private:
@@ -67,6 +68,7 @@ class KernelP2p final : public P2pTransport {
     std::atomic<const P2pOp*> op = nullptr;
     std::atomic<uint64_t> moves = 0;
     WaitTimer wait_timer;
+    TimedWait idle;  // the launches in a row that found no sign of the peer
   };
 
   // Has an op pumped until it ends, or until a failure ends its task.
@@ -87,9 +89,23 @@ class KernelP2p final : public P2pTransport {
     ActiveOp& active;
   };
 
+  // As in an ArrivalTimer, the time counts only while a caller polls.
+  void account_wait(ActiveOp& active, const P2pOp* op, bool is_idle) const {
+    TimedWait& idle = active.idle;
+    if (is_idle && !ProgressThread::runs_this()) {
+      const Clock::time_point now = Clock::now();
+      idle = {now, idle.length + (now - (idle.length.count() > 0 ? idle.ended : launched_at_))};
+      return;
+    }
+    if (op && !is_idle && idle.length >= kShortestWait)
+      team_.status.note_wait(op->label, op->peer, idle);
+    idle = {};
+  }
+
   void take_outcome(ActiveOp& active, DeviceStatus::Outcome& reported) const {
     const auto [moved, awaits_turn, awaits_peer] = std::exchange(reported, {});
     const P2pOp* const op = active.op;
+    account_wait(active, op, op && awaits_peer > 0 && moved + awaits_turn == 0);
     if (!op || awaits_turn + awaits_peer == 0) {
       active.wait_timer.reset();
       active.op = nullptr;
@@ -140,6 +156,7 @@ class KernelP2p final : public P2pTransport {
   std::unique_ptr<Event> finished_ = gpu().event();
   std::vector<int> running_;  // the entries of `active_` in the latest kernel
   size_t launches_ = 0;
+  Clock::time_point launched_at_;
 };
 
 }  // namespace

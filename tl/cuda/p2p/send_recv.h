@@ -41,6 +41,8 @@ struct Stripe {
     if (state.phase == StripeState::queued) try_to_start();
     if (state.phase != StripeState::waiting || !(sends ? claim_slot() : find_piece())) return {};
     state.phase = StripeState::moving;
+    if (state.idle_since != 0 && stripe == 0 && args.may_wait) [[unlikely]]
+      account_wait();
     const KernelMessage& message = messages[now.current];
     const size_t at = stripe * piece_of(message) + now.at;
     const uint32_t bytes = clip(message.bytes, at, piece_of(message));
@@ -106,6 +108,15 @@ struct Stripe {
   }
 
  private:
+  // A receive waits for its sender at a message's first piece. A send has its slots to fill first.
+  TUTTI_DEVICE void account_wait() const {
+    const size_t buffered = sends ? kP2pSlots * op.stripes * piece_of(messages[now.current]) : 0;
+    const uint64_t time = nanoseconds();
+    if (now.at > buffered || time - state.idle_since < DeviceStatus::Wait::kShortest) return;
+    report_arrival(*args.device_status, op.peer, 0, sends ? TUTTI_SEND : TUTTI_RECV, time,
+                   time - state.idle_since);
+  }
+
   TUTTI_DEVICE static size_t piece_of(const KernelMessage& message) {
     return message.piece_tiles * kTileBytes;
   }
