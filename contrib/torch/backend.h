@@ -25,6 +25,16 @@ class Backend final : public c10d::Backend {
   ~Backend() override { close(); }
 
   void check() const { teams_.check(); }
+  // As JSON.
+  std::string stragglers(bool on_gpu) const {
+    const char* text = nullptr;
+    (on_gpu ? teams_.cuda : teams_.cpu)->use([&](tutti_team_t* handle) {
+      tutti_query_t query = tutti_query_of(TUTTI_TOPIC_STRAGGLERS_JSON);
+      query.team = handle;
+      return tutti_report(&query, &text);
+    });
+    return text;
+  }
 
   const std::string getBackendName() const override { return "tutti"; }
   bool supportsCoalescing() const override { return true; }

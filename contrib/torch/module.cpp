@@ -164,5 +164,6 @@ PYBIND11_MODULE(_C, module) {
             backend.registry(gpu).remove_pool(id);
           },
           without_gil)
+      .def("stragglers", &Backend::stragglers, without_gil)
       .def("check", &Backend::check, without_gil);
 }

@@ -1,6 +1,7 @@
 #include "load/pace_flags.h"
 
 #include <fmt/core.h>
+#include <tutti/tutti.h>
 
 #include <algorithm>
 #include <cmath>
@@ -38,6 +39,8 @@ void PaceFlags::add_to(std::vector<Flag>& flags) {
                  pace_.poisson),
       {"--skew", "TIME", "The last rank is due this long after the first (0)",
        [this](Text text) { pace_.skew = parse_pause(text); }},
+      {"--late", "RANK", "This rank is always that last one, and the others are on time",
+       [this](Text text) { pace_.late = parse_integer(text, 0, TUTTI_MOST_RANKS - 1); }},
       switch_for("--spin", "Spin through the pauses, in place of sleeping", pace_.spin),
       {"--seed", "NUMBER", "For --poisson and --skew (1)",
        [this](Text text) { pace_.seed = parse_integer(text); }},
@@ -56,6 +59,7 @@ std::optional<Pace> PaceFlags::pace() const {
   if (std::ranges::count(given_, "--seed") > 0 && !pace_.poisson && pace_.skew == 0) {
     throw UsageError("--seed needs --poisson or --skew, as nothing else is random");
   }
+  if (pace_.late && pace_.skew == 0) throw UsageError("--late needs --skew, to say how late");
   if (pace_.gap && pace_.rate) throw UsageError("--gap does not go with --rate; choose one");
   if (!pace_.gap && !pace_.rate) {
     throw UsageError(fmt::format("{} needs --gap or --rate", given_.front()));

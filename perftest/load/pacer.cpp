@@ -57,6 +57,8 @@ class SharedClock {
 
 void require_feasible(const Pace& pace, int64_t calls, int32_t ranks) {
   if (pace.skew > 0 && ranks == 1) throw UsageError("--skew needs more than one rank");
+  if (pace.late >= ranks)
+    throw UsageError(fmt::format("--late is {}, and the ranks are 0 to {}", *pace.late, ranks - 1));
   if (calls <= kMaxStamps / ranks) return;
   throw UsageError(fmt::format("{} paced calls are too many; {} ranks can keep the times of {}",
                                calls, ranks, kMaxStamps / ranks));

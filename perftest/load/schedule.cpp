@@ -24,8 +24,10 @@ std::string describe(const Pace& pace) {
   text += pace.spin ? ", spun" : ", slept";
   if (pace.burst > 1) text += fmt::format(", bursts of {}", pace.burst);
   if (pace.poisson) text += ", Poisson";
-  if (pace.skew > 0) text += fmt::format(", {} of skew", duration_text(pace.skew));
-  if (pace.poisson || pace.skew > 0) text += fmt::format(", seed {}", pace.seed);
+  if (pace.late) text += fmt::format(", rank {} late by {}", *pace.late, duration_text(pace.skew));
+  const bool draws_lags = pace.skew > 0 && !pace.late;
+  if (draws_lags) text += fmt::format(", {} of skew", duration_text(pace.skew));
+  if (pace.poisson || draws_lags) text += fmt::format(", seed {}", pace.seed);
   return text;
 }
 
@@ -46,6 +48,7 @@ std::vector<Arrival> schedule(const Pace& pace, int64_t calls, int32_t rank, int
     arrival.pause = std::llround(pace.mean_pause() * (pace.poisson ? -std::log1p(-uniform) : 1));
     const auto place = static_cast<int64_t>((random() % ranks + rank) % ranks);
     arrival.lag = pace.skew * place / std::max(1, ranks - 1);
+    if (pace.late) arrival.lag = rank == *pace.late ? pace.skew : 0;
   }
   return arrivals;
 }

@@ -18,7 +18,8 @@ struct Pace {
   int64_t burst = 1;
   bool poisson = false;  // pauses are exponential, with the same mean
   bool spin = false;
-  Nanoseconds skew = 0;  // from the first rank to the last
+  Nanoseconds skew = 0;         // from the first rank to the last
+  std::optional<int32_t> late;  // the one rank that lags, by all of the skew
   uint64_t seed = 1;
 
   double mean_pause() const { return gap ? *gap : 1e9 * burst / *rate; }
@@ -35,7 +36,8 @@ struct Arrival {
   Nanoseconds lag;    // of this rank
 };
 
-// Ranks' lags are spread evenly over the skew, and who comes last is drawn for each burst.
+// Unless one is late, ranks' lags are spread evenly over the skew, and who comes last is drawn for
+// each burst.
 std::vector<Arrival> schedule(const Pace& pace, int64_t calls, int32_t rank, int32_t ranks);
 
 // One call on one rank.

@@ -34,6 +34,14 @@ TEST(Paced, ReportsEachPartAndNoCallEndsBeforeTheLastRankIsDue) {
   EXPECT_THAT(outcome.out, Not(HasSubstr("clocks")));
 }
 
+TEST(Paced, TheLibrarysAccountAgreesOnTheRankThatWasMadeLate) {
+  const Outcome outcome = timed(3, "-b 1 -e 1 -w 1 -n 20 --gap 0 --skew 20ms --late 1");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("rank 1 late by 20 ms"));
+  EXPECT_THAT(outcome.out,
+              testing::ContainsRegex("account, rank 1 came last in [12][0-9] of 20 calls"));
+}
+
 TEST(Paced, SaysThatARateIsOutOfReach) {
   const Outcome outcome =
       timed(2, "-c reduce -S 1 -p -w 0 -n 10 --rate 1e8 --burst 4 --poisson --spin");
@@ -100,6 +108,7 @@ TEST(Kinds, RefuseContradictions) {
       {"--gap 1ms -F", "-F does not go with --gap"},
       {"--gap 1ms --profile", "--profile does not go with --gap"},
       {"--gap 1ms --skew 1ms", "--skew needs more than one rank"},
+      {"--gap 1ms --late 0", "--late needs --skew"},
       {"--gap 0 -n 1G", "paced calls are too many"},
       {"--profile -w 3", "-w does not go with --profile"},
       {"--threads 65", "--threads 65: must be at most 64"},

@@ -212,3 +212,16 @@ def test_the_flight_recorder_is_off_unless_it_has_a_size(monkeypatch):
     monkeypatch.delenv("TORCH_FR_BUFFER_SIZE", raising=False)
     with pytest.raises(RuntimeError, match="set TORCH_FR_BUFFER_SIZE"):
         tutti.dump_trace()
+
+
+def test_stragglers_names_the_rank_that_is_late(rank, device):
+    group, x = dist.new_group(), sample(rank, device)
+    for _ in range(30):
+        time.sleep(0.02 * (rank == 2))
+        dist.all_reduce(x, dist.ReduceOp.MAX, group)
+        x.cpu()
+    meet()
+    report = tutti.stragglers(group, device)
+    worst = max(report["ranks"], key=lambda each: each["cost"])
+    assert (worst["rank"], worst["last_arrivals"] >= 20) == (2, True), report
+    meet()

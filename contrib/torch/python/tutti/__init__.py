@@ -5,11 +5,13 @@ torch.distributed.init_process_group("tutti")
 """
 
 import atexit
+import json
 import os
 import sys
 from importlib import metadata
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from tutti._built import TORCH_VERSION
@@ -23,7 +25,7 @@ if metadata.version("torch").partition("+")[0] != TORCH_VERSION.partition("+")[0
 from tutti import _C, _c10d  # type: ignore[attr-defined]
 from tutti._all_to_all import all_to_all_single
 from tutti._fused import all_reduce_rms_norm, all_reduce_to_float32, reduce_scatter_rms_norm
-from tutti._groups import backends_of, default_group
+from tutti._groups import backends_of, default_group, required_backend
 from tutti._registered import registered_zeros
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "reduce_scatter_rms_norm",
     "register",
     "registered_zeros",
+    "stragglers",
 ]
 __version__: str = _C.version
 Options = _C.Options
@@ -49,6 +52,20 @@ def check(group: dist.ProcessGroup | None = None) -> None:
     """
     for backend in backends_of(group or default_group()):
         backend.check()
+
+
+def stragglers(
+    group: dist.ProcessGroup | None = None, device: torch.device | str | None = None
+) -> dict[str, Any]:
+    """Returns how often each rank of `group` came last, and what that has cost the others.
+
+    It covers the calls on tensors of `device`: by default CUDA's, if this process has used CUDA.
+    No other rank has to call this. It takes a fifth of a second.
+    """
+    kind = torch.device(device or ("cuda" if torch.cuda.is_initialized() else "cpu"))
+    backend = required_backend(group or default_group(), kind)
+    report: dict[str, Any] = json.loads(backend.stragglers(kind.type == "cuda"))
+    return report
 
 
 def dump_trace(*, with_stacks: bool = True, only_active: bool = False) -> bytes:
