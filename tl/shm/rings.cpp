@@ -70,7 +70,7 @@ Task Rings::wait_for_room(Outlet& outlet, size_t bytes, const Signature& call) {
   int64_t least = INT64_MAX;
   for (const Outlet::Reader& reader : outlet.readers) {
     int64_t taken = 0;
-    co_await until(reader.peer, [&] {
+    co_await until(arrival_of(reader.peer), [&] {
       taken = std::atomic_ref(*reader.taken).load(std::memory_order_acquire);
       if (taken < needed) poll(&call);
       return taken >= needed;
@@ -108,7 +108,7 @@ Task Rings::run(const Exchange& exchange) {
       const Extent whole = exchange.receives[inlet.peer];
       if (at >= whole.bytes && (at > 0 || exchange.continues)) continue;
       longest = std::max(longest, whole.bytes);
-      co_await until(inlet.peer, [&] {
+      co_await until({inlet.peer, at == 0 && !exchange.continues}, [&] {
         if (inlet.ring.number() != 0) return true;
         poll(&call);
         return false;
