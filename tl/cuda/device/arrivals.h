@@ -32,10 +32,17 @@ TUTTI_DEVICE_CALL void report_last(const TeamArgs& team, const KernelArgs& args,
                  uint64_t{longest / kLanes} * kTick);
 }
 
-// Times one lane's wait for its peer.
+// Times one lane's wait for its peer, from its first poll in vain to its last. So the clock, which is
+// slow to read, is not read once the peer has come.
 class ArrivalClock {
  public:
-  TUTTI_DEVICE void note_poll() { polled_at_ = ticks(); }
+  // Gives `has_come`.
+  TUTTI_DEVICE bool note_poll(bool has_come) {
+    if (has_come) return true;
+    polled_at_ = ticks();
+    if (since_ == 0) since_ = polled_at_;
+    return false;
+  }
 
   // For all lanes. The one that has waited longest reports it. `kernels` is the same on all ranks.
   TUTTI_DEVICE void account(const TeamArgs& team, const KernelArgs& args, uint32_t peer,
@@ -47,8 +54,8 @@ class ArrivalClock {
   }
 
  private:
-  const uint32_t since_ = ticks();
-  uint32_t polled_at_ = since_;
+  uint32_t since_ = 0;
+  uint32_t polled_at_ = 0;
 };
 
 TUTTI_DEVICE bool is_sampled_replay(const KernelArgs& args, uint32_t kernels) {

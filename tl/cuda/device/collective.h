@@ -200,8 +200,7 @@ struct Collective {
     const auto has_come = [&] {
       theirs = peek(slots[0]);
       if (is_detailed) sent = peek(slots[1]);
-      clock.note_poll();
-      return arrived(theirs) && (arrived(sent) || theirs != signature_packets());
+      return clock.note_poll(arrived(theirs) && (arrived(sent) || theirs != signature_packets()));
     };
     if (!abort.wait(peer, has_come)) return;
     clear(slots[0]);

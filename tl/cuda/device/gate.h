@@ -17,8 +17,8 @@ TUTTI_DEVICE void run_gate(const TeamArgs& team, const KernelArgs& args) {
     SystemAtomic(team.window(peer).gates[team.rank]).store(calls_ended + 1, kRelaxed);
     abort.wait(peer, [&] {
       const uint64_t gate = SystemAtomic(team.own().gates[peer]).load(kRelaxed);
-      clock.note_poll();
-      return arrived(peek(team.own().headers[calls_ended % 2][peer][0])) || gate > calls_ended;
+      const Packets header = peek(team.own().headers[calls_ended % 2][peer][0]);
+      return clock.note_poll(arrived(header) || gate > calls_ended);
     });
   }
   sync_block();
