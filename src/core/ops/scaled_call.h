@@ -8,7 +8,8 @@
 
 namespace tutti {
 
-inline constexpr size_t kScaleScratchBytes = 16 * kMiB;
+// With its windows and FIFOs, a team still fits 64 MiB.
+inline constexpr size_t kScaleScratchBytes = 8 * kMiB;
 
 // For a plain call that has been read from `given`, whose `buffers` have been found. Throws
 // TUTTI_ERROR_ARGUMENT, or gives the number of pieces.
