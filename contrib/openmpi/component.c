@@ -15,13 +15,14 @@ static int min_ranks = 2;
 static int team_after = 256;
 static int max_teams = 64;
 static char* collectives = "all";
+static bool wants_statistics = false; /* to ask takes longer than to make a communicator */
 
 static void construct_module(module_t* module) {
   memset((char*)module + sizeof module->super, 0, sizeof *module - sizeof module->super);
 }
 
 static void report_handed_back(const module_t* module) {
-  if (module->name[0] == '\0' || !tutti_statistics_wanted()) return;
+  if (module->name[0] == '\0' || !wants_statistics) return;
   for (int each = 0; each < KINDS; ++each) {
     if (module->handed_back[each] == 0) continue;
     fprintf(stderr, "tutti: \"%s\" handed back to Open MPI: %s, %" PRIu64 " calls\n", module->name,
@@ -139,6 +140,7 @@ static mca_coll_base_module_t* query_communicator(ompi_communicator_t* comm, int
 static int query_threads(bool progress_threads, bool mpi_threads) {
   (void)progress_threads;
   (void)mpi_threads;
+  wants_statistics = tutti_statistics_wanted() != 0;
   return OMPI_SUCCESS;
 }
 
