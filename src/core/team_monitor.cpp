@@ -55,6 +55,8 @@ struct TeamMonitor::Process {
   TeamMonitor* largest_team_of(JobRankId own, JobRankId other, int& other_rank) const;
   void exchange_complaints(Clock::time_point now);
   Snapshot snapshot();
+  // It takes the mutex itself. The UUID is empty if none of that rank's teams has a GPU.
+  std::pair<int, std::string> gpu_of(JobRankId own);
 };
 
 // Never freed, as a team may outlive static destructors. A forked child starts afresh.
@@ -162,14 +164,23 @@ void TeamMonitor::look() {
   });
 }
 
+std::pair<int, std::string> TeamMonitor::Process::gpu_of(JobRankId own) {
+  const std::scoped_lock lock(mutex);
+  for (const TeamMonitor* each : teams) {
+    const TeamState& team = each->team_;
+    if (each->ledger_.is_open() && team.recorder.own_id() == own && team.device.is_attached())
+      return {team.device.gpu().ordinal(), team.device.gpu().uuid()};
+  }
+  return {};
+}
+
 void TeamMonitor::warn_if_slow(const std::vector<Affinity>& affinities) {
   if (slow_share_.load(std::memory_order_relaxed) == 0) return;
   const double share = slow_share_.exchange(0);
   const TeamInfo& info = team_.info;
   if (!std::isfinite(info.settings.warn_after) || info.settings.log_level < LogLevel::warn) return;
   attempt([&] {
-    const bool has_gpu = team_.device.is_attached();
-    const std::string uuid = has_gpu ? team_.device.gpu().uuid() : "";
+    const auto [ordinal, uuid] = process_.gpu_of(team_.recorder.own_id());
     const std::vector<std::string> causes =
         likely_causes(examine_this_process(info.rank, affinities, uuid));
     info.log.write(
@@ -177,8 +188,7 @@ void TeamMonitor::warn_if_slow(const std::vector<Affinity>& affinities) {
         printable(fmt::format(
             "rank {} of team \"{}\" ({}{}) is slow: it costs the others {:.0f}% of their time; {}",
             info.rank, info.name, team_.recorder.place_of(info.rank),
-            has_gpu ? fmt::format(", GPU {}, {}", team_.device.gpu().ordinal(), uuid) : "",
-            100 * share,
+            uuid.empty() ? "" : fmt::format(", GPU {}, {}", ordinal, uuid), 100 * share,
             causes.empty() ? "its machine shows no cause, so it may have more work than they do"
                            : join(causes, "; "))));
   });
