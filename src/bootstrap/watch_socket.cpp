@@ -15,6 +15,8 @@
 namespace tutti {
 namespace {
 
+using namespace std::chrono_literals;
+
 // In place of a team's key. Processes take even numbers in place of a rank, and watchers odd ones.
 constexpr uint64_t kWatchKey = 0;
 constexpr size_t kMaxAnswerBytes = 256 << 20;
@@ -40,16 +42,19 @@ void WatchSocket::serve(const std::function<std::string()>& answer) const {
   std::optional<std::string> text;
   while (const auto query = socket_.try_receive()) {
     const std::optional<int> watcher = parse_number<int>(query->bytes);
-    if (!watcher || !query->descriptor) continue;
-    if (!text) text = answer();
-    const WriteSignalsDropped dropped;
-    if (pwrite(query->descriptor.number(), text->data(), text->size(), 0) == std::ssize(*text))
-      socket_.try_send(*watcher, std::to_string(number_));
+    if (!watcher) continue;
+    if (query->descriptor) {
+      if (!text) text = answer();
+      const WriteSignalsDropped dropped;
+      if (pwrite(query->descriptor.number(), text->data(), text->size(), 0) < 0) continue;
+    }
+    socket_.try_send(*watcher, std::to_string(number_));
   }
 }
 
 std::vector<std::optional<std::string>> ask_watch_sockets(double seconds) {
   struct Query {
+    Clock::time_point next_call;  // a full socket drops a reply, so it is called again
     Descriptor file;
     std::optional<std::string> answer;
   };
@@ -62,18 +67,23 @@ std::vector<std::optional<std::string>> ask_watch_sockets(double seconds) {
   const auto is_open = [](const auto& each) { return !each.second.answer; };
   for (const auto end = Clock::now() + Seconds(seconds);
        std::ranges::any_of(queries, is_open) && Clock::now() < end;
-       std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+       std::this_thread::sleep_for(1ms)) {
     for (auto& [number, query] : queries) {
-      if (query.file || query.answer) continue;
-      query.file = Descriptor(memfd_create("tutti", MFD_CLOEXEC));
-      if (query.file && !socket.try_send(number, std::to_string(own), query.file)) query.file = {};
+      if (query.answer || Clock::now() < query.next_call) continue;
+      if (socket.try_send(number, std::to_string(own))) query.next_call = Clock::now() + 250ms;
     }
     while (const auto reply = socket.try_receive()) {
       const auto found = queries.find(parse_number<int>(reply->bytes).value_or(-1));
-      if (found == queries.end() || !found->second.file) continue;
-      const Descriptor file = std::move(found->second.file);
-      found->second.answer =
-          read_text_file(fmt::format("/proc/self/fd/{}", file.number()), kMaxAnswerBytes);
+      if (found == queries.end() || found->second.answer) continue;
+      auto& [number, query] = *found;
+      if (!query.file) {
+        query.file = Descriptor(memfd_create("tutti", MFD_CLOEXEC));
+        if (!socket.try_send(number, std::to_string(own), query.file)) query.file = {};
+      } else if (lseek(query.file.number(), 0, SEEK_END) > 0) {
+        const Descriptor file = std::move(query.file);
+        query.answer =
+            read_text_file(fmt::format("/proc/self/fd/{}", file.number()), kMaxAnswerBytes);
+      }
     }
     std::erase_if(queries,
                   [&](const auto& each) { return is_open(each) && !socket.is_open(each.first); });

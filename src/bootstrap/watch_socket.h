@@ -1,7 +1,10 @@
 // How `tutti_info --watch` asks this user's processes on the host for their state.
 //
-// Each has a UnixSocket, so it hears no other user. A query carries an empty file in memory. The
-// process writes its answer there, and says so with a datagram that holds no more than its number.
+// Each has a UnixSocket, so it hears no other user. It replies to any datagram with its own number,
+// and no more, since another user may by then have taken the name of the watcher's socket. If the
+// datagram carries a file, it first writes its state there. A watcher sends a file only to a
+// process that has just replied: a stopped one would keep it, and Linux limits a user's files in
+// flight.
 #pragma once
 
 #include <functional>

@@ -6,6 +6,17 @@
 #include "core/transport/team_topology.h"
 
 namespace tutti {
+namespace {
+
+// A process is one rank of the job, and one more for each further GPU that its teams name.
+JobRankId job_rank_on(int device) {
+  static std::atomic<int> first_named = -1;
+  int first = -1;
+  const bool is_first = first_named.compare_exchange_strong(first, device) || first == device;
+  return mix(process_key(), device < 0 || is_first ? 0 : 1 + device);
+}
+
+}  // namespace
 
 Team::Team(const Platform& platform, TeamOptions options)
     : options_(std::move(options)),
@@ -102,7 +113,7 @@ Task Team::form(Selector& selector) {
   note_ranks_on_host(static_cast<int>(affinities_.size()));
   enqueue_.note_crowded(count_cpus(affinities_) < std::ssize(affinities_));
   check_tune_file(state_, /*gpus_sought=*/false);
-  const JobRankId owner = options_.job_rank != 0 ? options_.job_rank : process_key();
+  const JobRankId owner = options_.job_rank != 0 ? options_.job_rank : job_rank_on(options_.device);
   co_await state_.recorder.share(state_.oob, owner);
   state_.oob.end_meeting(state_.info.membership);
   monitor_.open();

@@ -186,7 +186,8 @@ void TeamMonitor::warn_if_slow(const std::vector<Affinity>& affinities) {
     info.log.write(
         LogLevel::warn,
         printable(fmt::format(
-            "rank {} of team \"{}\" ({}{}) is slow: it costs the others {:.0f}% of their time; {}",
+            "rank {} of team \"{}\" ({}{}) is slow: it costs the ranks that wait for it {:.0f}% of "
+            "their time; {}",
             info.rank, info.name, team_.recorder.place_of(info.rank),
             uuid.empty() ? "" : fmt::format(", GPU {}, {}", ordinal, uuid), 100 * share,
             causes.empty() ? "its machine shows no cause, so it may have more work than they do"

@@ -8,8 +8,7 @@
 
 namespace tutti {
 
-// Stands for one rank of the job, in all of its teams: a process, or a thread where several of one
-// process are in a team.
+// Stands for one rank of the job, in all of its teams.
 using JobRankId = uint64_t;
 
 // One rank's waits for one other to arrive.

@@ -114,8 +114,9 @@ Stragglers find_stragglers(const JobWaits& job, const TeamWaits& team) {
   Stragglers found;
   for (auto& [id, rank] : all) {
     const size_t others = std::max<size_t>(1, team.waits.size() - team.waits.count(id));
-    rank.awaited /= static_cast<double>(others);
-    rank.cost /= static_cast<double>(others);
+    // A wait is booked whole as it ends, and may have begun before the time that is covered.
+    for (double* each : {&rank.awaited, &rank.cost})
+      *each = std::min(*each / static_cast<double>(others), team.seconds);
     found.last_arrivals += rank.last_arrivals;
     if (rank.cost > (found.slowest ? found.slowest->cost : 0)) found.slowest = rank;
     found.ranks.push_back(std::move(rank));

@@ -108,18 +108,40 @@ TEST(SlowRank, IsFoundAtTheHeadOfAPipeline) {
   });
 }
 
-TEST(SlowRank, AReceiveThatNobodyWaitsForCostsNothing) {
+TEST(SlowRank, ARequestThatNobodyWaitsForCostsNothing) {
   on_processes(2, [](Rank& rank) {
     const TeamPtr team = rank.team();
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
     const Mail mail({{0, 1, 8}}, rank.rank);
-    const RequestPtr request = prepare(team, mail.calls()[0]);
-    if (rank.rank == 0) sleep_ms(300);
-    ASSERT_OK(tutti_start(request.get(), kNoStream));
+    for (const tutti_call_t& call : {mail.calls()[0], tutti_call_of(TUTTI_BARRIER)}) {
+      const RequestPtr request = prepare(team, call);
+      if (rank.rank == 0) sleep_ms(300);
+      ASSERT_OK(tutti_start(request.get(), kNoStream));
+      rank.meet();
+      ASSERT_OK(tutti_wait(request.get()));
+    }
     rank.meet();
-    ASSERT_OK(tutti_wait(request.get()));
+    EXPECT_LT(costliest(stragglers_of(team)).at("cost").real(), 0.15);
     rank.meet();
-    EXPECT_LT(costliest(stragglers_of(team)).at("cost").real(), 0.1);
+  });
+}
+
+// Nothing says which rank of the pair is which of the other team.
+TEST(SlowRank, ThreadsOfUnrelatedTeamsAreNotTakenForEachOther) {
+  on_threads(4, [](Rank& rank) {
+    const TeamPtr world = rank.team();
+    const tutti_team_options_t both[] = {rank.options(), rank.options()};
+    tutti_team_options_t options = both[rank.rank / 2];
+    options.rank %= 2;
+    options.size = 2;
+    const TeamPtr pair = Rank::join(options);
+    for (int step = 0; step < 20; ++step) {
+      if (rank.rank == 3) sleep_ms(10);
+      add_up(pair);
+      add_up(world);
+    }
+    rank.meet();
+    EXPECT_GE(costliest(stragglers_of(world)).at("rank").count(), 2U);
     rank.meet();
   });
 }
@@ -139,7 +161,7 @@ TEST(SlowRank, DrawsOneWarningAndThoseThatPassItsDelayOnDrawNone) {
   EXPECT_THAT(errors,
               testing::MatchesRegex(
                   "tutti: [a-z: ]*rank 3 of team \"world\" .[^\n]*, pid [0-9]+. is slow: it "
-                  "costs the others [0-9]+% of their time; [^\n]*\n"));
+                  "costs the ranks that wait for it [0-9]+% of their time; [^\n]*\n"));
 }
 
 TEST(SlowRank, AMillionCallsWithNoRankLateDrawNoWarning) {
@@ -236,6 +258,27 @@ TEST_F(Watch, ShowsWhoWaitsForWhomInAStuckJob) {
                   HasSubstr("rank=\"1\",call=\"barrier (call 2)\",for_rank=\"2\"} "));
     }
     EXPECT_OK(tutti_barrier(team.get(), kNoStream));
+  });
+}
+
+// Linux lets a user have no more descriptors in flight than it may have open.
+TEST_F(Watch, LeavesNoDescriptorWithAProcessThatIsStopped) {
+  on_own_host(2, [&](Rank& rank) {
+    const TeamPtr team = rank.team();
+    int32_t other = 0;
+    add_up(team, rank.rank == 1 ? getpid() : 0, &other);
+    if (rank.rank == 0) {
+      kill(other, SIGSTOP);
+      EXPECT_THAT(once("text"), HasSubstr("1 process has not answered"));
+      const std::string folder = fmt::format("/proc/{}/fdinfo", other);
+      for (const auto& each : std::filesystem::directory_iterator(folder)) {
+        std::ifstream file(each.path());
+        EXPECT_THAT(std::string(std::istreambuf_iterator<char>(file), {}),
+                    testing::Not(ContainsRegex("scm_fds: [1-9]")));
+      }
+      kill(other, SIGCONT);
+    }
+    rank.meet();
   });
 }
 

@@ -168,6 +168,12 @@ TEST(Watching, ShowsRatesBetweenTwoLooksAndKeepsNamesAsText) {
                     HasSubstr("rank=\"1\",of_team=\"\",place=\"b, pid 2\"} 0.25\n")));
 }
 
+TEST(Watching, ALongWaitThatHasJustEndedCostsNoMoreThanAllTheTime) {
+  HostSample after = sample_at(20, "a");
+  after.processes[0].taken_at = 2;
+  EXPECT_THAT(describe(compare_samples(sample_at(1, "a"), after)), HasSubstr(" 100% of their"));
+}
+
 // Rank 1's clock is an hour ahead, and rank 2 has left no record.
 TEST(Traces, LinkEachWaitToTheLateRankWithNoCommonClock) {
   std::vector<RecordFile> records(2);

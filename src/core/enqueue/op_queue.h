@@ -16,7 +16,7 @@ namespace tutti {
 // streams drain, is never the proxy's, for which streams wait.
 enum class ProgressRole { proxy, setup };
 
-// An Op has a `label`, and a count that includes it while it is `pending`.
+// An Op has a `label`, a `request`, and a count that includes it while it is `pending`.
 template <class Op>
 class OpQueue {
  public:
@@ -60,7 +60,8 @@ class OpQueue {
     bool moved = false;
     while (lock && !ops_.empty()) {
       Op& op = *ops_.front();
-      if (!runner_.busy()) runner_.begin(op.label, [&] { return task_of(op); });
+      if (!runner_.busy())
+        runner_.begin(op.label, [&] { return task_of(op); }, op.request->on_stream());
       const Task::Step step = runner_.step();
       moved |= step != Task::Step::waiting;
       if (step != Task::Step::done) break;

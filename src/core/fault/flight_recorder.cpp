@@ -112,12 +112,14 @@ Task FlightRecorder::share(Oob& oob, JobRankId owner) {
   const OobMessage mine = OobMessage::of(entrance);
   std::vector<OobMessage> all;
   co_await oob.gather("the flight recorder", mine, all);
-  std::map<JobRankId, int> threads;
+  std::map<JobRankId, int> owned;
+  for (const OobMessage& each : all) ++owned[each.as<Entrance>().owner];
   for (const OobMessage& each : all) {
     const auto [id, its_owner, pid, shares, host] = each.as<Entrance>();
-    ids_.push_back(its_owner + (uint64_t{1} << 32) * threads[its_owner]++);
     if (shares == 0 && !oob.is_remote(static_cast<int>(places_.size()))) has_gaps_ = true;
     if (places_.empty()) id_ = id;
+    // Threads that nothing tells apart are not known again in another team.
+    ids_.push_back(owned[its_owner] == 1 ? its_owner : id);
     places_.push_back(
         fmt::format("{}, pid {}", std::string_view(host, strnlen(host, sizeof host)), pid));
   }

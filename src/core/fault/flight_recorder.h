@@ -66,7 +66,7 @@ class FlightRecorder {
   // Ranks on other hosts read it by asking.
   void answer_for(Oob& oob);
   // Collective, as the team forms. A host that has no memory for it does without. `owner` stands
-  // for this process, or for this rank of the parent team.
+  // for this rank in its other teams.
   Task share(Oob& oob, JobRankId owner);
 
   // For the one thread that is issuing calls.

@@ -10,15 +10,15 @@ namespace tutti {
 
 class ArrivalTimer {
  public:
-  // Unless the task `holds_up` its rank, time counts only while a caller polls it: a receive may be
-  // posted long before it is needed.
+  // Unless the task `holds_up` a stream, time counts only while a caller polls it: a request may
+  // be started long before it is needed.
   explicit ArrivalTimer(bool holds_up) : holds_up_(holds_up) {}
 
   // A step that ends a wait also moves data, so the wait ends as that step begins.
   void before_step() {
     if (peer_ < 0) return;
-    polled_at_ = Clock::now();
-    if (!holds_up_ && ProgressThread::runs_this()) since_ = polled_at_;
+    const Clock::time_point before = std::exchange(polled_at_, Clock::now());
+    if (!holds_up_ && ProgressThread::runs_this()) since_ += polled_at_ - before;
   }
 
   void after_step(Task::Step step, const Task& task) {

@@ -41,7 +41,7 @@ class TaskRunner {
 
   bool busy() const { return static_cast<bool>(task_); }
 
-  // `holds_up` is as for an ArrivalTimer, and true of any collective.
+  // `holds_up` is as for an ArrivalTimer.
   template <class MakeTask>
   void begin(const Label& label, MakeTask make, bool holds_up = false) {
     holds_up_ = holds_up;
@@ -60,6 +60,7 @@ class TaskRunner {
       for (; task_.step() != Task::Step::done; relax()) {
         if (polls-- > 0) continue;
         label_ = label;
+        holds_up_ = false;
         wait_timer_.reset();
         polls_ = 0;
         return false;
@@ -109,7 +110,7 @@ class TaskRunner {
 
  private:
   Task::Step timed_step() {
-    if (!arrivals_) arrivals_.emplace(holds_up_ || !label_.is_message());
+    if (!arrivals_) arrivals_.emplace(holds_up_);
     arrivals_->before_step();
     const Task::Step step = task_.step();
     arrivals_->after_step(step, task_);
