@@ -15,9 +15,10 @@ namespace {
 using testing::ElementsAre;
 
 void solve_at_random(Rank& rank) {
-  for (const char* tune : {"shm=@pairwise",
-                           "shm=allreduce:@split#alltoall,alltoallv,allgather,allgatherv,bcast,"
-                           "gather,gatherv,scatter,scatterv:@direct"}) {
+  for (const char* tune :
+       {"shm=@pairwise",
+        "shm=allreduce,reduce:@split#alltoall,alltoallv,allgather,allgatherv,bcast,"
+        "gather,gatherv,scatter,scatterv:@direct"}) {
     const TeamPtr team = rank.team(tune);
     std::mt19937 random(rank.size + strlen(tune));
     for (size_t round = 0; round < 4 * kCollectiveCount; ++round) {

@@ -50,7 +50,8 @@ uint8_t ShmChannel::put_in_common(Extent piece) {
 
 // Moves the piece from `at` on of every extent.
 struct ShmChannel::Step {
-  // Where data flows one way, short pieces let the two copies overlap.
+  // Where data flows one way, short pieces let the two copies overlap. The ranks have to agree
+  // on them, and have the same longest extent only in a whole call.
   Step(const Exchange& exchange, size_t piece, std::optional<size_t> output_bytes)
       : exchange(exchange), signature(exchange.signature), most(piece) {
     signature.protocol = exchange.continues ? 1 : 0;
@@ -61,7 +62,8 @@ struct ShmChannel::Step {
       received += exchange.receives[rank].bytes;
     }
     bypasses_caches = output_bytes.value_or(received) > kMaxCachedOutput;
-    if (longest > kShortExtent && contains(kRooted & ~kOpenEnded, signature.collective))
+    if (!output_bytes && longest > kShortExtent &&
+        contains(kRooted & ~kOpenEnded, signature.collective))
       most = std::min(piece, std::max(kShortExtent, std::bit_floor(longest / kPieces)));
   }
 

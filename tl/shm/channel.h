@@ -31,6 +31,10 @@ class ShmChannel final : public HostChannel {
   size_t piece_bytes() const { return piece_; }
   // For an algorithm that is made of other Exchanges.
   Exchange& scratch() { return scratch_; }
+  Extent spare(size_t bytes) {
+    spare_.resize(std::max(bytes, spare_.size()));
+    return {spare_.data(), bytes};
+  }
 
   Offers& offers() { return offers_; }
   // Set once that rank has left a call early, so that its offers are void. Its FIFO to itself has
@@ -69,6 +73,7 @@ class ShmChannel final : public HostChannel {
   uint8_t next_place_ = 0;  // in it
   std::vector<const std::byte*> inputs_;
   Exchange scratch_;
+  std::vector<std::byte> spare_;
   Offers offers_;
   std::optional<Rings> rings_;  // in a team that runs ahead
 };
@@ -78,7 +83,7 @@ Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 Task pairwise(Channel& channel, const Exchange& exchange);
 Task run_ahead(Channel& channel, const Exchange& exchange);
 bool run_short(Channel& channel, const EvenCall& call, int polls);
-Task split_allreduce(Channel& channel, const Exchange& exchange);
+Task reduce_by_shares(Channel& channel, const Exchange& exchange);
 Task read_directly(Channel& channel, const Exchange& exchange);
 
 }  // namespace tutti::shm

@@ -23,22 +23,21 @@ class Ring {
   int64_t needs_taken(size_t bytes) const {
     return after(bytes) + static_cast<int64_t>(sizeof(Slot)) - static_cast<int64_t>(capacity_);
   }
-  // `number` is not 0.
-  void post(uint32_t number, const Header& header, Extent piece) {
-    Slot& next = slot();
-    at_ = after(piece.bytes);
-    std::atomic_ref(slot().number).store(0, std::memory_order_relaxed);
+  // `number` is not 0. It also takes a later short piece's lines from the readers, if they are so
+  // far that they have `taken` those.
+  void post(uint32_t number, const Header& header, Extent piece, int64_t taken) {
+    constexpr int64_t kAhead = 8 * kCacheLine;
+    const int64_t start = at_;
+    const int64_t end = at_ = after(piece.bytes);
+    Slot& next = slot_at(start);
+    if (end - start <= kAhead && end + kAhead - taken < static_cast<int64_t>(capacity_)) {
+      for (int64_t at = start + kAhead; at < end + kAhead; at += kCacheLine)
+        fetch_to_write(reinterpret_cast<std::byte*>(&slot_at(at)), 1);
+    }
+    std::atomic_ref(slot_at(end).number).store(0, std::memory_order_relaxed);
     writer_.write({next.data(piece.bytes), piece.bytes}, piece.data);
     next.header = header;
     std::atomic_ref(next.number).store(number, std::memory_order_release);
-  }
-  // Takes the lines of a later piece of that size from the readers, if they are done with them.
-  void claim(size_t bytes, int64_t taken) const {
-    constexpr int64_t kAhead = 8 * kCacheLine;
-    if (bytes > kAhead || needs_taken(bytes) + kAhead > taken) return;
-    const int64_t end = after(bytes) + kAhead;
-    for (int64_t at = at_ + kAhead; at < end; at += kCacheLine)
-      fetch_to_write(reinterpret_cast<std::byte*>(&slot_at(at)), 1);
   }
 
   // For a reader: that of the next piece, or 0.

@@ -94,8 +94,7 @@ Task Rings::run(const Exchange& exchange) {
       if (outlet.ring.needs_taken(piece.bytes) > outlet.taken) {
         co_await wait_for_room(outlet, piece.bytes, call);
       }
-      outlet.ring.post(number_, {call, whole.bytes}, piece);
-      outlet.ring.claim(piece.bytes, outlet.taken);
+      outlet.ring.post(number_, {call, whole.bytes}, piece, outlet.taken);
     }
   }
   if (!exchange.reduction) copy(exchange.receives[rank_], exchange.sends[rank_].data);
@@ -130,17 +129,23 @@ Task Rings::run(const Exchange& exchange) {
   }
 }
 
-// Whatever is unusual, such as a full ring or another header, is left to `run`.
-[[gnu::flatten]] bool Rings::run_short(const EvenCall& call, int polls) {
-  const Header header{call.signature, call.longest};
-  const size_t bytes = call.longest;
+[[gnu::flatten]] bool Rings::send_short(const EvenCall& call) {
   const std::span<Outlet> outlets = outlets_for(call.signature, false);
-  const std::span<Inlet> inlets = inlets_for(call.signature, false);
   for (const Outlet& outlet : outlets) {
-    if (bytes > outlet.ring.piece_bytes() || outlet.ring.needs_taken(bytes) > outlet.taken)
-        [[unlikely]]
+    if (call.longest > outlet.ring.piece_bytes() ||
+        outlet.ring.needs_taken(call.longest) > outlet.taken) [[unlikely]]
       return false;
   }
+  count_call();
+  for (Outlet& outlet : outlets)
+    outlet.ring.post(number_, {call.signature, call.longest}, call.send(outlet.peer), outlet.taken);
+  if (call.receives.first) copy(call.receive(rank_), call.send(rank_).data);
+  return true;
+}
+
+[[gnu::flatten]] bool Rings::receive_short(const EvenCall& call, int polls) {
+  const size_t bytes = call.longest;
+  const std::span<Inlet> inlets = inlets_for(call.signature, false);
   for (const Inlet& inlet : inlets) {
     if (bytes > inlet.ring.piece_bytes()) [[unlikely]]
       return false;
@@ -148,24 +153,18 @@ Task Rings::run(const Exchange& exchange) {
       if (polls-- == 0) [[unlikely]]
         return false;
     }
-    const Slot& slot = inlet.ring.slot();
-    if (slot.number != number_ + kNumberStep || !is_same(slot.header, header)) [[unlikely]]
+    Slot& slot = inlet.ring.slot();
+    if (slot.number != number_ + kNumberStep || !is_same(slot.header, {call.signature, bytes}))
+        [[unlikely]]
       return false;
-    inputs_[inlet.peer] = inlet.ring.slot().data(bytes);
+    inputs_[inlet.peer] = slot.data(bytes);
   }
-
   count_call();
-  has_run_ = true;
-  for (Outlet& outlet : outlets) {
-    outlet.ring.post(number_, header, call.send(outlet.peer));
-    outlet.ring.claim(bytes, outlet.taken);
-  }
-  const Extent own = call.receive(rank_);
-  inputs_[rank_] = call.send(rank_).data;
-  if (!call.key.reduction) {
-    copy(own, inputs_[rank_]);
-  } else if (own.bytes > 0) {
-    host_reduce(*call.key.reduction, inputs_, own.data, bytes);
+  if (call.key.reduction) {
+    inputs_[rank_] = call.send(rank_).data;
+    host_reduce(*call.key.reduction, inputs_, call.receives.first, bytes);
+  } else if (call.sends.first) {
+    copy(call.receive(rank_), call.send(rank_).data);
   }
   for (Inlet& inlet : inlets) {
     if (!call.key.reduction) copy(call.receive(inlet.peer), inputs_[inlet.peer]);

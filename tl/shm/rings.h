@@ -21,8 +21,13 @@ class Rings {
 
   // As an Algorithm's `run_ahead`.
   Task run(const Exchange& exchange);
-  // As its `run_short`. It does all or nothing.
-  bool run_short(const EvenCall& call, int polls);
+  // As its `run_short`. It does all or nothing, and leaves to `run` whatever is unusual, such as a
+  // full ring or another header.
+  bool run_short(const EvenCall& call, int polls) {
+    has_run_ = true;
+    const bool sends = contains(kOutOfRoot, call.key.collective) == (call.signature.root == rank_);
+    return sends ? send_short(call) : receive_short(call, polls);
+  }
 
   // For any other call on the channel: as it begins, at each poll in vain, and as it ends. The last
   // two throw TUTTI_ERROR_MISMATCH where a piece is left over.
@@ -58,6 +63,8 @@ class Rings {
 
   std::span<Outlet> outlets_for(const Signature& call, bool continues);
   std::span<Inlet> inlets_for(const Signature& call, bool continues);
+  bool send_short(const EvenCall& call);
+  bool receive_short(const EvenCall& call, int polls);
   Task wait_for_room(Outlet& outlet, size_t bytes, const Signature& call);
   [[noreturn]] void refuse_piece(const Inlet& inlet, const Header& expected);
   void look_for_leftovers(const Signature* call) const;

@@ -18,12 +18,13 @@ constexpr Algorithm kShmAlgorithms[] = {
      .run_ahead = shm::run_ahead,
      .run_short = shm::run_short,
      .make_p2p = [](const TeamView& team) { return make_staged_p2p(team, shm::open_host_p2p); }},
-    {.traits = {.name = "split",
-                .collectives = set_of(TUTTI_ALLREDUCE),
-                .memories = kHostMemory,
-                .tune = "4k-inf:[3-inf]:55#32k-inf:[2]:55"},
+    {.traits =
+         {.name = "split",
+          .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
+          .memories = kHostMemory,
+          .tune = "allreduce:4k-inf:[3-inf]:55#allreduce:32k-inf:[2]:55#reduce:32k-inf:[3-inf]:55"},
      .open = shm::open_channel,
-     .run = shm::split_allreduce},
+     .run = shm::reduce_by_shares},
     // It wins where a rank has so many different bytes for its peers that the FIFOs leave the
     // caches.
     {.traits = {.name = "direct",
