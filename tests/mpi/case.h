@@ -92,7 +92,7 @@ inline int free_and_count_teams(std::span<MPI_Request> requests) {
   for (MPI_Request& each : requests) MPI_Request_free(&each);
   const std::string printed = testing::internal::GetCapturedStderr();
   int teams = 0;
-  for (size_t at = 0; (at = printed.find(", persistent\"", at + 1)) != printed.npos;) ++teams;
+  for (size_t at = 0; (at = printed.find(" ranks, as rank", at + 1)) != printed.npos;) ++teams;
   MPI_Bcast(&teams, 1, MPI_INT, 0, MPI_COMM_WORLD);
   return teams;
 }
