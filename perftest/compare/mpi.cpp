@@ -67,15 +67,15 @@ const MpiApi& mpi_api() {
 bool under_mpirun() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
 
 // For the communicators that are made from now on.
-void enable_component(int enabled) {
+void set_parameter(const char* name, int value) {
   int level = 0;
   int index = 0;
   int count = 0;
   MPI_T_cvar_handle variable = nullptr;
   mpi_api().start_tools(MPI_THREAD_SINGLE, &level);
-  const bool found = mpi_api().find_variable("coll_tutti_enable", &index) == MPI_SUCCESS &&
+  const bool found = mpi_api().find_variable(name, &index) == MPI_SUCCESS &&
                      mpi_api().open_variable(index, nullptr, &variable, &count) == MPI_SUCCESS &&
-                     mpi_api().write_variable(variable, &enabled) == MPI_SUCCESS;
+                     mpi_api().write_variable(variable, &value) == MPI_SUCCESS;
   if (variable) mpi_api().close_variable(&variable);
   mpi_api().end_tools();
   if (!found) throw Failure("Open MPI has not loaded mca_coll_tutti.so");
@@ -90,7 +90,10 @@ class Mpi final : public Backend {
         ranks_(context.world.size()),
         on_gpu_(context.device.gpu() != nullptr) {
     if (!under_mpirun()) throw Failure("the ranks were not started by Open MPI's mpirun");
-    if (by_tutti) enable_component(1);
+    if (by_tutti) {
+      set_parameter("coll_tutti_enable", 1);
+      set_parameter("coll_tutti_team_after", 0);
+    }
     if (!on_gpu_ || by_tutti) return;
     int (*const knows_cuda)() = mpi_api().library.find("MPIX_Query_cuda_support");
     if (!knows_cuda || knows_cuda() == 0) throw Failure("this MPI does not take CUDA buffers");
@@ -107,7 +110,9 @@ class Mpi final : public Backend {
 
   void open(std::span<const Bytes>) override {
     mpi_api().duplicate(mpi_api().world, &comm_);
-    if (by_tutti_) enable_component(0);
+    if (!by_tutti_) return;
+    set_parameter("coll_tutti_enable", 0);
+    mpi_api().barrier(comm_);  // makes its team, which a short rooted call would not
   }
   void close() override { mpi_api().free(&comm_); }
 
