@@ -104,6 +104,27 @@ TEST_F(AcrossHosts, AMixedMemoryTeamVotes) {
   });
 }
 
+// The root of the reduce waits for rank 1, long after rank 2 has made both calls and gone.
+TEST_F(AcrossHosts, ARankThatHasRunAheadMayLeave) {
+  on_hosts({0, 0, 1}, [](Rank& rank) {
+    tutti_team_options_t options = tutti_team_defaults();
+    options.flags = TUTTI_TEAM_MIXED_MEMORY | TUTTI_TEAM_RUN_AHEAD;
+    TeamPtr team = Rank::join(options);
+    ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_HOST));
+    if (rank.rank == 1) rank.meet(), sleep_ms(600);
+    const TestCase bcast({.collective = TUTTI_BCAST, .count = 60'000, .root = 2}, rank.rank,
+                         rank.size);
+    const TestCase reduce({TUTTI_REDUCE, 100}, rank.rank, rank.size);
+    if (rank.rank == 0) rank.meet();
+    for (const TestCase* each : {&bcast, &reduce}) {
+      EXPECT_OK(tutti_call(team.get(), &each->call(), kNoStream));
+      EXPECT_TRUE(each->solved());
+    }
+    EXPECT_OK(tutti_team_destroy(team.release()));
+    if (rank.rank == 2) rank.meet();
+  });
+}
+
 TEST_F(AcrossHosts, ASenderMayExitBeforeItsMessageIsTaken) {
   on_hosts({0, 1}, [](Rank& rank) {
     TeamPtr team = world();
