@@ -36,6 +36,7 @@ static size_t longest_block(const call_t* call) {
   if (!used->counts) return bytes_before(used, used->blocks > 0 ? 1 : 0);
   size_t most = 0;
   for (int block = 0; block < used->blocks; ++block) {
+    if (is_rooted(call) && block == call->root) continue; /* which is sent to nobody */
     if ((size_t)used->counts[block] > most) most = used->counts[block];
   }
   return most * used->type->super.size;
@@ -149,7 +150,7 @@ bool may_wait_for_team(const call_t* call) {
 
 int starts_before_team(const call_t* call) {
   const int starts = call->module->policy.team_after;
-  const size_t bytes = call->kind == KIND_bcast ? longest_block(call) : common_bytes(call);
+  const size_t bytes = common_bytes(call);
   if (starts <= 0 || bytes >= bytes_of_a_team) return 0;
   return is_rooted(call) && bytes <= most_eager_bytes ? -1 : starts;
 }

@@ -188,6 +188,20 @@ TEST_F(GpuSetUp, ALoadedCubeMeshRunsTheRing) {
   });
 }
 
+TEST_F(GpuSetUp, TeamsThatUseIpcHandlesMayBeDestroyedInAnyOrder) {
+  on_devices(2, [](Rank& rank) {
+    driver().cuMemImportFromShareableHandle = [](auto...) { return CUDA_ERROR_NOT_SUPPORTED; };
+    std::vector<TeamPtr> teams;
+    for (int i = 0; i < 2; ++i) {
+      tutti_team_options_t options = rank.options();
+      options.timeout = 4;
+      expect_gather(teams.emplace_back(Rank::join(options)), 100, "cuda/packet");
+    }
+    for (const int i : {rank.rank, 1 - rank.rank})
+      EXPECT_OK(tutti_team_destroy(teams[i].release()));
+  });
+}
+
 TEST_F(GpuSetUp, WhereOneRankCannotImportAllUseIpcHandlesOrElseHostMemory) {
   on_devices(3, [](Rank& rank) {
     if (rank.rank == 1) {

@@ -1,6 +1,8 @@
 // Rooted calls that run ahead, through shared memory.
 #include "tests/harness/run_ahead.h"
 
+#include "tests/harness/environment.h"
+
 namespace tutti::test {
 namespace {
 
@@ -42,7 +44,10 @@ TEST(RunAhead, TheWindowIsBounded) {
 }
 
 TEST(RunAhead, AReceiveMayBeLongerThanItsSend) {
-  on_threads(3, [](Rank& rank) { take_less_than_was_expected(rank, host_memory()); });
+  for (const char* checks : {"0", "1"}) {
+    const ScopedVariable check("TUTTI_CHECK", checks);
+    on_threads(3, [](Rank& rank) { take_less_than_was_expected(rank, host_memory()); });
+  }
 }
 
 TEST(RunAhead, AMismatchIsNamedLaterOrAtTheEnd) { on_threads(3, name_mismatches_ahead); }

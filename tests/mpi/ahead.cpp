@@ -56,6 +56,21 @@ class Ahead : public MpiCase {
   }
 };
 
+TEST_F(Ahead, AScattervsRootDoesNotWaitForItsOwnLongBlock) {
+  const std::vector counts{1 << 18, 1, 1};
+  const std::vector starts{2, 0, 1};
+  const std::vector in((1 << 18) + 2, 7);
+  for (const bool has_team : {false, true}) {
+    if (has_team) make_teams();
+    std::vector out(counts[rank], 0);
+    if (rank == 1) MPI_Recv(nullptr, 0, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE);
+    ASSERT_MPI(MPI_Scatterv(in.data(), counts.data(), starts.data(), MPI_INT, out.data(),
+                            counts[rank], MPI_INT, 0, comm));
+    if (rank == 0) MPI_Send(nullptr, 0, MPI_INT, 1, 0, comm);
+    EXPECT_TRUE(out == std::vector(counts[rank], 7));
+  }
+}
+
 // The first round has more calls than come before a team.
 TEST_F(Ahead, ShortRootedCallsDoNotWaitForTheirReceivers) {
   for (int round = 0; round < 2; ++round) {

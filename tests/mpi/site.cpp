@@ -146,6 +146,16 @@ TEST_F(Site, APersistentCallGetsATeamOnlyForManyStartsOrALongOne) {
   }
 }
 
+TEST_F(Site, APersistentBcastMayHaveALongerReceive) {
+  std::vector values(rank == 0 ? 2 : kLong, rank);
+  MPI_Request request = MPI_REQUEST_NULL;
+  ASSERT_MPI(
+      init("Bcast", &request, values.data(), static_cast<int>(values.size()), MPI_INT, 0, comm));
+  ASSERT_MPI(start_and_wait(&request));
+  EXPECT_EQ(values[1], 0);
+  EXPECT_EQ(free_and_count_teams({&request, 1}), 0);
+}
+
 // The ranks learn at different times that there is no team, and have started more or fewer by then.
 TEST_F(Site, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
   MPI_Op op = MPI_OP_NULL;

@@ -28,6 +28,8 @@ Task check_args_across_ranks(TeamState& team, const CollOp& coll) {
       expected.bytes = exchange.receives[peer].bytes;
       all[peer].body.erase(0, sizeof(Signature) + team.info.rank * sizeof(uint64_t));
       sent.bytes = all[peer].as<uint64_t>();
+      if (coll.call.takes_less && contains(kOpenEnded, coll.call.key.collective))
+        expected.bytes = std::min(expected.bytes, sent.bytes);
     }
     if (sent != expected)
       fail_by_difference(team.info.name, coll.label.number, team.info.rank, expected, peer, sent);

@@ -98,7 +98,10 @@ Task RunAhead::settle_bcast(CollOp& coll, const Route& route, bool& has_run) {
 Task RunAhead::swap_lengths(CollOp& coll, const Route& route, bool& all_wait) {
   const Exchange& whole = coll.call.exchange;
   const bool gathers = whole.signature.collective == TUTTI_GATHERV;
-  const uint64_t mark = !gathers && coll.call.longest > kLongest ? kRootWaits : 0;
+  const auto is_long = [&](const Extent& each) {
+    return each.bytes > kLongest && &each != &whole.sends[rank_];
+  };
+  const uint64_t mark = !gathers && std::ranges::any_of(whole.sends, is_long) ? kRootWaits : 0;
   lengths_.assign(size_, 0);
   begin_step(whole, false);
   for (int peer = 0; peer < size_; ++peer) {

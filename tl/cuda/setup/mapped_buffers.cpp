@@ -66,6 +66,32 @@ Task MappedBuffers::unmap() {
   co_await setup_.step("the end of sharing GPU memory", all, [&] { mappings_ = {}; });
 }
 
+Task MappedBuffers::swap_farewells() {
+  constexpr std::string_view kTopic = "the end of sharing its window";
+  const TeamView& team = setup_.team;
+  OobMessage nothing;
+  for (int peer = 0; peer < team.info.size; ++peer) {
+    if (peer == team.info.rank || team.oob.has_left(peer)) continue;
+    co_await team.oob.give(peer, kTopic, nothing);
+  }
+  for (int peer = 0; peer < team.info.size; ++peer) {
+    if (peer == team.info.rank) continue;
+    co_await team.oob.accept(peer, kTopic, nothing);
+  }
+}
+
+Task MappedBuffers::unmap_within(double seconds, bool& is_unused) {
+  for (int peer = 0; peer < setup_.team.info.size; ++peer) unmap(peer);
+  Branch farewells(swap_farewells());
+  const auto end = Clock::now() + Seconds(seconds);
+  co_await until(kOwnWork, [&] {
+    farewells.advance();
+    return farewells.done() || Clock::now() > end;
+  });
+  farewells.rethrow();
+  is_unused = farewells.done();
+}
+
 // For channels that know nothing of CUDA.
 Task open_peer_memory(const TeamView& team, size_t bytes, std::unique_ptr<PeerMemory>& memory) {
   struct MappedMemory final : PeerMemory {

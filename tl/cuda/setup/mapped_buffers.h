@@ -46,6 +46,10 @@ class MappedBuffers : public Registration {
   Task map(Addresses& shifts);
   Task unmap();
 
+  // As `unmap`, but the peers may come in any order, or never. `is_unused` stays false unless all
+  // have within so many seconds.
+  Task unmap_within(double seconds, bool& is_unused);
+
   // Whether each rank may free its buffer while the others have it mapped. The same on all ranks.
   bool outlives_owners() const { return outlives_owners_; }
   bool maps(int peer) const { return mappings_[peer] != nullptr; }
@@ -53,6 +57,7 @@ class MappedBuffers : public Registration {
   void unmap(int peer);
 
  private:
+  Task swap_farewells();
   OobMessage map_peers(std::span<const OobMessage> offers);
 
   GpuSetup& setup_;

@@ -58,7 +58,11 @@ class PeerWindows final : public WindowChannel {
   // A peer may still be reading this rank's window after this rank's kernel has ended.
   Task close() override {
     co_await unshare(nullptr);
-    if (sharing_ == Sharing::ipc_handle) co_await mapped_->unmap();
+    if (sharing_ != Sharing::ipc_handle) co_return;
+    // MPI lets ranks free their requests, and so their teams, in any order.
+    bool is_unused = false;
+    co_await mapped_->unmap_within(std::min(10.0, team_.info.settings.timeout / 2), is_unused);
+    if (!is_unused) std::ignore = own_.release();
   }
 
   Task share(Extent buffer, Registration*& shared) override {
