@@ -39,6 +39,7 @@ class TraceWriter {
     }
     // A rank goes by its number in its largest team.
     std::vector<const RecordFile*> by_size;
+    by_size.reserve(writers_.size());
     for (const auto& [key, record] : writers_) by_size.push_back(record);
     std::ranges::stable_sort(by_size, std::greater(), &RecordFile::size);
     for (const RecordFile* record : by_size) row_of(*record, record->rank);

@@ -28,7 +28,7 @@ TEST(Kernels, EachRankTimesItsWaitForThePeerThatCameLast) {
       ASSERT_EQ(long_waits.size(), rank == 1 ? 0U : 1U) << rank;
       if (rank == 1) continue;
       EXPECT_EQ(long_waits[0].first, 1);
-      EXPECT_NEAR(long_waits[0].second * 1e9, rank == 2 ? kLate / 2 : kLate, kLate / 5);
+      EXPECT_NEAR(long_waits[0].second * 1e9, rank == 2 ? kLate / 2.0 : kLate, kLate / 5.0);
     }
   }
 }

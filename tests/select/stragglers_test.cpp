@@ -22,8 +22,8 @@ using testing::Pointwise;
 class GivenJob {
  public:
   explicit GivenJob(JobRankId size) {
-    std::vector<JobRankId> all;
-    for (JobRankId id = 0; id < size; ++id) all.push_back(id);
+    std::vector<JobRankId> all(size);
+    for (JobRankId id = 0; id < size; ++id) all[id] = id;
     add_team("world", all);
   }
 

@@ -32,8 +32,8 @@ TUTTI_DEVICE_CALL void report_last(const TeamArgs& team, const KernelArgs& args,
                  uint64_t{longest / kLanes} * kTick);
 }
 
-// Times one lane's wait for its peer, from its first poll in vain to its last. So the clock, which is
-// slow to read, is not read once the peer has come.
+// Times one lane's wait for its peer, from its first poll in vain to its last. So the clock, which
+// is slow to read, is not read once the peer has come.
 class ArrivalClock {
  public:
   // Gives `has_come`.
