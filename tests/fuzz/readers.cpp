@@ -3,6 +3,7 @@
 
 #include "core/transport/transport.h"
 #include "report/advice.h"
+#include "report/trace.h"
 #include "report/verdict.h"
 #include "results/baseline.h"
 #include "select/tune_file.h"
@@ -72,7 +73,19 @@ bool takes_topology(const std::string& bytes) {
 }
 
 bool takes_record(const std::string& bytes) {
-  return is_taken([&] { verdict_on(load_records({path_to(MemoryFile(bytes))})); });
+  return is_taken([&] {
+    const std::vector<RecordFile> records = load_records({path_to(MemoryFile(bytes))});
+    verdict_on(records);
+    trace_of(records);
+  });
+}
+
+std::vector<std::string> record_seeds() {
+  std::vector<std::string> seeds = stored_files("records");
+  seeds.emplace_back(R"({"id": "1", "size": 3, "rank": 0, "job_rank": "2", "waits": [
+      {"call": "allreduce", "number": 9, "for": 2, "ended": 900000, "ns": 50000},
+      {"call": "recv", "replay": 4, "for": 1, "ended": 910000, "ns": 20000}]})");
+  return seeds;
 }
 
 bool takes_results(const std::string& bytes) {
@@ -97,7 +110,7 @@ const FuzzTarget kTuneFileTarget{"tune_file", takes_tune_file,
                                  [] { return stored_files("tuning"); }};
 const FuzzTarget kTopologyTarget{"topology", takes_topology,
                                  [] { return stored_files("topologies"); }};
-const FuzzTarget kRecordTarget{"record", takes_record, [] { return stored_files("records"); }};
+const FuzzTarget kRecordTarget{"record", takes_record, record_seeds};
 const FuzzTarget kResultsTarget{"results", takes_results, [] { return stored_files("results"); }};
 
 }  // namespace tutti::test
