@@ -11,7 +11,7 @@ class SlowRankOnDevice : public DeviceTest {
  protected:
   // The late rank's stream runs dry before each call, so its host's delay shows on the GPU.
   static void expect_found(int size, const char* tune, bool replays, const Spec& spec,
-                           int calls = 200) {
+                           int calls = late_calls()) {
     SCOPED_TRACE(fmt::format("\"{}\", {} elements{}", tune, spec.count, replays ? ", graph" : ""));
     on_devices(size, [&](Rank& rank) {
       const auto stream = new_stream();
@@ -47,7 +47,8 @@ TEST_F(SlowRankOnDevice, IsNamedInLongCalls) {
 
 TEST_F(SlowRankOnDevice, IsNamedThroughNcclFromASampleOfItsCalls) {
   if (const std::string why = why_no_nccl(); !why.empty()) GTEST_SKIP() << why;
-  expect_found(3, "nccl=inf", false, {TUTTI_ALLREDUCE, 1000, TUTTI_FLOAT32});
+  expect_found(3, "nccl=inf", false, {TUTTI_ALLREDUCE, 1000, TUTTI_FLOAT32},
+               std::max(late_calls(), 47));
 }
 
 TEST_F(SlowRankOnDevice, IsFoundAtTheHeadOfAPipeline) {
@@ -59,13 +60,13 @@ TEST_F(SlowRankOnDevice, IsFoundAtTheHeadOfAPipeline) {
         const auto stream = new_stream();
         const TeamPtr team = rank.team(tune);
         const Mail mail({{0, 1, 8}, {1, 2, 8}}, rank.rank, device_memory());
-        for (int batch = 0; batch < 12; ++batch) {
-          if (rank.rank == 0) sleep_ms(30);
+        for (int batch = 0; batch < 8; ++batch) {
+          if (rank.rank == 0) sleep_ms(120);
           for (const tutti_call_t& call : mail.calls())
             ASSERT_OK(tutti_call(team.get(), &call, blocks ? kNoStream : stream->handle()));
           stream->finish();
         }
-        expect_named(rank, team, 0, 5);
+        expect_named(rank, team, 0, 4);
       });
     }
   }

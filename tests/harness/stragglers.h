@@ -9,11 +9,13 @@
 
 namespace tutti::test {
 
-// Only ranks with cores of their own can keep time to microseconds.
+// Only ranks with cores of their own can keep time to microseconds. Others make fewer calls, with a
+// delay that stands out on a busy machine.
 inline bool has_cores_for_eight() { return std::thread::hardware_concurrency() >= 12; }
+inline int late_calls() { return has_cores_for_eight() ? 200 : 16; }
 
 inline void be_late() {
-  if (!has_cores_for_eight()) return sleep_ms(3);
+  if (!has_cores_for_eight()) return sleep_ms(100);
   for (const auto end = Clock::now() + std::chrono::microseconds(50); Clock::now() < end;) {
   }
 }

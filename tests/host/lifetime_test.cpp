@@ -232,7 +232,9 @@ TEST_F(Lifetime, AForkedChildIsRefusedItsParentsTeamAndLeavesItWhole) {
       for (const TeamUse& use : uses) EXPECT_ERROR(use(team.get()), TUTTI_ERROR_ARGUMENT, "forked");
       tutti_request_free(request.get());
       EXPECT_TRUE(problem.untouched());
-      EXPECT_OK(tutti_barrier(Rank::join(tutti_team_defaults()).get(), kNoStream));
+      // ThreadSanitizer lets the child of a process with threads start none.
+      if (!kFindsRaces)
+        EXPECT_OK(tutti_barrier(Rank::join(tutti_team_defaults()).get(), kNoStream));
       std::fflush(nullptr);
       _exit(HasFailure() ? 1 : 0);
     } else if (int status = -1; child > 0) {

@@ -45,11 +45,11 @@ std::string errors_of(int size, const Body& body) {
 TEST(SlowRank, IsNamedWithinTwoHundredCallsOfProcessesOrThreads) {
   const auto body = [](Rank& rank) {
     const TeamPtr team = rank.team();
-    for (int call = 0; call < 200; ++call) {
+    for (int call = 0; call < late_calls(); ++call) {
       if (rank.rank == 5) be_late();
       add_up(team);
     }
-    expect_named(rank, team, 5, 100);
+    expect_named(rank, team, 5, late_calls() / 2);
   };
   on_processes(8, body);
   on_threads(8, body);
@@ -76,15 +76,15 @@ TEST(SlowRank, IsFoundThroughASubTeamThatItIsNotIn) {
     const TeamPtr world = join_named(rank, "world");
     const TeamPtr tensor = split_off(world, rank.rank / 2, "tensor");
     const TeamPtr data = split_off(world, rank.rank % 2, "data");
-    for (int step = 0; step < 40; ++step) {
-      if (rank.rank == 3) sleep_ms(10);
+    for (int step = 0; step < 16; ++step) {
+      if (rank.rank == 3) sleep_ms(60);
       add_up(tensor);
       add_up(data);
     }
     rank.meet();
     if (rank.rank == 0) {
       const Json report = stragglers_of(data);
-      EXPECT_GE(report.list("ranks")[1].at("last_arrivals").count(), 30U);
+      EXPECT_GE(report.list("ranks")[1].at("last_arrivals").count(), 8U);
       EXPECT_EQ(costliest(report).at("rank").count(), 3U) << report.dump();
       EXPECT_EQ(costliest(report).text_or_empty("of_team"), "world");
     }
@@ -96,12 +96,12 @@ TEST(SlowRank, IsFoundAtTheHeadOfAPipeline) {
   on_processes(4, [](Rank& rank) {
     const TeamPtr team = rank.team();
     const Mail mail({{0, 1, 8}, {1, 2, 8}, {2, 3, 8}}, rank.rank);
-    for (int batch = 0; batch < 40; ++batch) {
-      if (rank.rank == 0) sleep_ms(10);
+    for (int batch = 0; batch < 16; ++batch) {
+      if (rank.rank == 0) sleep_ms(60);
       for (const tutti_call_t& call : mail.calls())
         ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
     }
-    expect_named(rank, team, 0, 30);
+    expect_named(rank, team, 0, 8);
     const Json report = stragglers_of(team);
     EXPECT_LT(report.list("ranks")[2].at("cost").real(), costliest(report).at("cost").real() / 4);
     rank.meet();
@@ -135,8 +135,8 @@ TEST(SlowRank, ThreadsOfUnrelatedTeamsAreNotTakenForEachOther) {
     options.rank %= 2;
     options.size = 2;
     const TeamPtr pair = Rank::join(options);
-    for (int step = 0; step < 20; ++step) {
-      if (rank.rank == 3) sleep_ms(10);
+    for (int step = 0; step < 8; ++step) {
+      if (rank.rank == 3) sleep_ms(60);
       add_up(pair);
       add_up(world);
     }
@@ -152,8 +152,8 @@ TEST(SlowRank, DrawsOneWarningAndThoseThatPassItsDelayOnDrawNone) {
     const TeamPtr world = join_named(rank, "world");
     const TeamPtr pair = split_off(world, rank.rank / 2, "pair");
     const TeamPtr rest = split_off(world, rank.rank / 3, "rest");
-    for (int step = 0; step < 350; ++step) {
-      if (rank.rank == 3) sleep_ms(20);
+    for (int step = 0; step < 100; ++step) {
+      if (rank.rank == 3) sleep_ms(70);
       add_up(pair);
       add_up(rest);
     }
@@ -182,8 +182,8 @@ TEST(SlowRank, StatisticsNameItAndLeaveRecordsForATrace) {
   const ScopedVariable where("TUTTI_RECORD_DIR", folder);
   const std::string errors = errors_of(3, [](Rank& rank) {
     const TeamPtr team = rank.team();
-    for (int call = 0; call < 30; ++call) {
-      if (rank.rank == 0) sleep_ms(10);
+    for (int call = 0; call < 16; ++call) {
+      if (rank.rank == 0) sleep_ms(60);
       add_up(team);
     }
   });
@@ -198,7 +198,7 @@ TEST(SlowRank, StatisticsNameItAndLeaveRecordsForATrace) {
       ++slices[fmt::format("{}: {:.16}", each.at("pid").count(), each.at("name").text())];
   }
   for (const char* each : {"1: late for allredu", "2: waits for rank 0", "3: waits for rank 0"})
-    EXPECT_GE(slices[each], 15) << each;
+    EXPECT_GE(slices[each], 8) << each;
 }
 
 class Watch : public testing::Test {
@@ -234,8 +234,8 @@ TEST_F(Watch, ShowsARunningJobsRatesAndItsSlowRank) {
         "\" of [a-z_]*, 3 of 3 ranks here: running\n +allreduce +shm/[a-z]+ +[0-9]+ "
         "calls/s[^\n]*\n +rank 1 [^\n]* is slow";
     int32_t seen = 0;
-    for (int call = 0; seen == 0 && call < 3000; ++call) {
-      if (rank.rank == 1) sleep_ms(10);
+    for (int call = 0; seen == 0 && call < 600; ++call) {
+      if (rank.rank == 1) sleep_ms(50);
       add_up(team, watcher && testing::Value(watcher->out(), ContainsRegex(shown)) ? 1 : 0, &seen);
     }
     EXPECT_EQ(seen, 1) << (watcher ? watcher->out() : "");

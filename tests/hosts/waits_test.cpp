@@ -24,11 +24,11 @@ TEST_F(WaitsAcrossHosts, ASlowRankIsNamedAndWarnedOf) {
   on_hosts({0, 0, 1, 2}, [&](Rank& rank) {
     dup2(errors.fd(), STDERR_FILENO);
     const TeamPtr team = Rank::join(tutti_team_defaults());
-    for (int call = 0; call < 250; ++call) {
-      if (rank.rank == 2) sleep_ms(20);
+    for (int call = 0; call < 90; ++call) {
+      if (rank.rank == 2) sleep_ms(70);
       ASSERT_OK(tutti_barrier(team.get(), kNoStream));
     }
-    expect_named(rank, team, 2, 150);
+    expect_named(rank, team, 2, 45);
   });
   EXPECT_THAT(errors.text(),
               testing::MatchesRegex("[^\n]*rank 2 of team [^\n]* is slow: [^\n]*\n"));

@@ -35,9 +35,9 @@ TEST(Paced, ReportsEachPartAndNoCallEndsBeforeTheLastRankIsDue) {
 }
 
 TEST(Paced, TheLibrarysAccountAgreesOnTheRankThatWasMadeLate) {
-  const Outcome outcome = timed(3, "-b 1 -e 1 -w 1 -n 20 --gap 0 --skew 20ms --late 1");
+  const Outcome outcome = timed(3, "-b 1 -e 1 -w 1 -n 20 --gap 0 --skew 60ms --late 1");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_THAT(outcome.out, HasSubstr("rank 1 late by 20 ms"));
+  EXPECT_THAT(outcome.out, HasSubstr("rank 1 late by 60 ms"));
   EXPECT_THAT(outcome.out,
               testing::ContainsRegex("account, rank 1 came last in [12][0-9] of 20 calls"));
 }

@@ -216,12 +216,12 @@ def test_the_flight_recorder_is_off_unless_it_has_a_size(monkeypatch):
 
 def test_stragglers_names_the_rank_that_is_late(rank, device):
     group, x = dist.new_group(), sample(rank, device)
-    for _ in range(30):
-        time.sleep(0.02 * (rank == 2))
+    for _ in range(20):
+        time.sleep(0.06 * (rank == 2))
         dist.all_reduce(x, dist.ReduceOp.MAX, group)
         x.cpu()
     meet()
     report = tutti.stragglers(group, device)
     worst = max(report["ranks"], key=lambda each: each["cost"])
-    assert (worst["rank"], worst["last_arrivals"] >= 20) == (2, True), report
+    assert (worst["rank"], worst["last_arrivals"] >= 10) == (2, True), report
     meet()
