@@ -1,6 +1,7 @@
 target_sources(tutti_internal PRIVATE
-  enqueue/arg_check.cpp enqueue/coll_issuer.cpp enqueue/enqueue.cpp enqueue/memory_type_vote.cpp
-  enqueue/p2p_connection.cpp enqueue/p2p_issuer.cpp enqueue/run_ahead.cpp
+  enqueue/arg_check.cpp enqueue/coll_issuer.cpp enqueue/enqueue.cpp enqueue/launch_turn.cpp
+  enqueue/memory_type_vote.cpp enqueue/p2p_connection.cpp enqueue/p2p_issuer.cpp
+  enqueue/run_ahead.cpp
   fault/exit_notice.cpp fault/flight_recorder.cpp
   fault/hang_report.cpp fault/parent_team.cpp fault/survivors.cpp fault/team_status.cpp
   fault/wait_ledger.cpp fault/watchdog.cpp ops/args.cpp ops/even_call.cpp ops/fused_args.cpp

@@ -80,7 +80,7 @@ class ModelStream final : public Stream {
   void push(Work work) {
     if (recording_) return recording_->push_back(std::move(work));
     const std::scoped_lock lock(mutex_);
-    queue_.push_back(std::move(work));
+    queue_.push_back(has_one_queue_ && work ? in_turn(std::move(work)) : std::move(work));
     ++pending_;
     ++pending_on[gpu_];
     more_.notify_one();
@@ -122,6 +122,18 @@ class ModelStream final : public Stream {
   }
 
  private:
+  // A hardware queue at its worst: work waits for all that any stream of the GPU was given before.
+  Work in_turn(Work work) const {
+    static std::atomic<uint64_t> given[kGpus];
+    static std::atomic<uint64_t> ended[kGpus];
+    return [work = std::move(work), gpu = gpu_, turn = given[gpu_]++] {
+      while (ended[gpu] != turn) std::this_thread::yield();
+      work();
+      ++ended[gpu];
+    };
+  }
+  static bool is_one(const char* value) { return value && std::string_view(value) == "1"; }
+
   void run() {
     for (bool more = true; more; --pending_, --pending_on[gpu_]) {
       std::unique_lock lock(mutex_);
@@ -141,6 +153,7 @@ class ModelStream final : public Stream {
   static inline std::atomic<int> pending_on[kGpus] = {};
   uint64_t id_ = ++made;
   int gpu_;
+  bool has_one_queue_ = is_one(std::getenv("CUDA_DEVICE_MAX_CONNECTIONS"));
   std::vector<Work>* recording_ = nullptr;
   std::mutex mutex_;
   std::condition_variable more_;

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tests/device/device.h"
+#include "tests/harness/environment.h"
 
 namespace tutti::test {
 namespace {
@@ -135,6 +136,33 @@ TEST_F(DeviceOrder, TwoTeamsStartedInOppositeOrderFinishWhileAThirdIsMade) {
     late.join();
     for (const Side& each : sides) EXPECT_TRUE(each.problem.solved());
     EXPECT_TRUE(third_problem.solved());
+  });
+}
+
+// As MPI allows for communicators. Behind a kernel that waits, a hardware queue holds up all teams.
+TEST_F(DeviceOrder, TeamsThatMixMemoryMayBeStartedInAnyOrderOnOneHardwareQueue) {
+  const ScopedVariable queues("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+  on_devices(3, [](Rank& rank) {
+    std::list<TeamPtr> teams;
+    std::list<TestCase> problems;
+    std::vector<RequestPtr> requests;
+    for (int each = 0; each < 6; ++each) {
+      tutti_team_options_t options = rank.options();
+      options.flags = TUTTI_TEAM_MIXED_MEMORY;
+      options.timeout = 10;
+      const Spec spec{each % 2 == 0 ? TUTTI_ALLGATHER : TUTTI_ALLTOALL, 10 << 3 * each};
+      requests.push_back(
+          prepare(teams.emplace_back(Rank::join(options)),
+                  problems.emplace_back(spec, rank.rank, rank.size, device_memory()).call()));
+    }
+    std::mt19937 own(rank.rank);
+    for (int round = 0; round < 5; ++round) {
+      for (TestCase& problem : problems) problem.refill();
+      std::ranges::shuffle(requests, own);
+      for (const RequestPtr& each : requests) ASSERT_OK(tutti_start(each.get(), kNoStream));
+      for (const RequestPtr& each : requests) ASSERT_OK(tutti_wait(each.get()));
+      for (const TestCase& problem : problems) EXPECT_TRUE(problem.solved());
+    }
   });
 }
 

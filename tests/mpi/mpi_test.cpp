@@ -15,7 +15,9 @@ TEST(Mpi, ResultsAreRightOnOneRank) {
   expect_cases_to_pass("mpi_cases", 1, "Results.*-*Bcast*:*Absolute*");
 }
 TEST(Mpi, ResultsAreRightOnThreeRanks) { expect_cases_to_pass("mpi_cases", 3, "Results.*"); }
-TEST(Mpi, ResultsAreRightOnFourRanks) { expect_cases_to_pass("mpi_cases", 4, "Results.*"); }
+TEST(Mpi, ResultsAreRightOnFourRanksWithOneHardwareQueue) {
+  expect_cases_to_pass("mpi_cases", 4, "Results.*", {{"CUDA_DEVICE_MAX_CONNECTIONS", "1"}});
+}
 TEST(Mpi, ItsRulesHold) { expect_cases_to_pass("mpi_cases", 3, "Rules.*"); }
 TEST(Mpi, ProgramsThatCountOnOpenMpisWaysRun) {
   expect_cases_to_pass("mpi_cases", 3, "Ahead.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});

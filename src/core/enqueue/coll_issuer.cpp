@@ -452,11 +452,15 @@ Task CollIssuer::set_up_and_issue(CollOp& coll) {
            (!coll.request->on_stream() || coll.request->thread == std::this_thread::get_id());
   });
   coll.route = selector_.find(coll.call.key);
-  if (coll.route) {
-    issue(coll);
-  } else {
+  if (!coll.route) {
     coll.request->refuse(selector_.why_not(coll.call.key));
+    co_return;
   }
+  std::optional<LaunchTurn> turn;
+  if (options_.mixes_memory && !coll.route->algorithm->run) {
+    co_await memory_vote_.wait_for_turn(coll.call.exchange.signature, turn.emplace());
+  }
+  issue(coll);
 }
 
 bool CollIssuer::advance_set_up() {

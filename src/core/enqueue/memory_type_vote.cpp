@@ -19,13 +19,12 @@ MemoryTypeVote::MemoryTypeVote(TeamState& team, Routes& routes, Selector& select
       longest_unasked_(std::min(kLongestUnasked, staged_at_once(team.info.size))) {}
 
 // By the host's own allreduce, where a rank whose call differs and has no vote meets the others.
-Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
-  const Extent extent = extent_of(ballot);
-  ballots_.signature = step_of(call, TUTTI_ALLREDUCE, 0, TUTTI_BOR);
-  ballots_.sends.assign(team_.info.size, extent);
-  ballots_.receives.assign(team_.info.size, extent);
-  ballots_.reduction = ReduceSpec{TUTTI_UINT8, TUTTI_BOR};
-  const SelectionKey key{TUTTI_ALLREDUCE, TUTTI_MEMORY_HOST, 1, ballots_.reduction};
+Task MemoryTypeVote::swap_ballots(const Signature& call, Extent ballot, ReduceSpec merge) {
+  ballots_.signature = step_of(call, TUTTI_ALLREDUCE, 0, merge.op);
+  ballots_.sends.assign(team_.info.size, ballot);
+  ballots_.receives.assign(team_.info.size, ballot);
+  ballots_.reduction = merge;
+  const SelectionKey key{TUTTI_ALLREDUCE, TUTTI_MEMORY_HOST, ballot.bytes, merge};
   co_await selector_.set_up(key, -1);
   if (const Route* route = selector_.find(key)) {
     co_await route->algorithm->run(*route->channel, ballots_);
@@ -42,8 +41,17 @@ Task MemoryTypeVote::swap_ballots(const Signature& call, uint8_t& ballot) {
 
 Task MemoryTypeVote::vote(CollOp& coll) {
   uint8_t kinds = take_ballot(coll.call.key);
-  co_await swap_ballots(coll.call.exchange.signature, kinds);
+  co_await swap_ballots(coll.call.exchange.signature, extent_of(kinds), {TUTTI_UINT8, TUTTI_BOR});
   settle(coll, kinds);
+}
+
+// The calls ahead of it keep their own deadlines, so this wait has none.
+Task MemoryTypeVote::wait_for_turn(const Signature& call, LaunchTurn& turn) {
+  LaunchTurn::Place place = turn.proposal();
+  co_await swap_ballots(call, extent_of(place), {TUTTI_UINT64, TUTTI_MAX});
+  turn.settle(place);
+  const auto tick = [] { return Clock::now().time_since_epoch() / WaitTimer::kInterval; };
+  co_await behind_own_work([&] { return turn.has_come(); }, tick);
 }
 
 // A rank with no data votes for `detect`, which counts for nothing.

@@ -5,6 +5,7 @@
 // buffers, and says so at the next vote.
 #pragma once
 
+#include "core/enqueue/launch_turn.h"
 #include "core/enqueue/request.h"
 #include "core/route/selector.h"
 #include "core/transport/host_staging.h"
@@ -32,9 +33,11 @@ class MemoryTypeVote {
             .runs_ahead = key.runs_ahead};
   }
 
-  // Both are collective, and need the host's channels for themselves.
+  // These are collective, and need the host's channels for themselves.
   // Makes the call's key what all ranks' buffers together ask for.
   Task vote(CollOp& coll);
+  // Gives `turn` its place, and waits until it has come.
+  Task wait_for_turn(const Signature& call, LaunchTurn& turn);
   // Runs an exchange on the memory of GPU `ordinal`, which had no vote, on a channel of the host's.
   Task run_unasked(int ordinal, RunOnHost run, Channel& channel, const Exchange& exchange);
 
@@ -48,7 +51,7 @@ class MemoryTypeVote {
   static constexpr int kVotesAfterDeviceMemory = 256;
   static constexpr uint64_t kCallsBetweenVotes = 64;
 
-  Task swap_ballots(const Signature& call, uint8_t& ballot);
+  Task swap_ballots(const Signature& call, Extent ballot, ReduceSpec merge);
 
   TeamState& team_;
   Routes& routes_;
