@@ -40,6 +40,7 @@ typedef struct {
    * The second is written by whichever thread makes progress. */
   unsigned deferred;
   unsigned resumed;
+  int32_t tags_taken; /* of its own range; see previous.c */
 
   mca_coll_base_comm_coll_t previous; /* its modules are retained */
   uint64_t handed_back[KINDS];

@@ -1,15 +1,12 @@
 #include "persistent.h"
 
 #include <ompi/mca/coll/base/coll_base_util.h>
-#include <opal/runtime/opal_progress.h>
 
 #include "previous.h"
 #include "vote.h"
 
 int init_persistent(persistent_t* persistent, const call_t* call) {
   module_t* const module = call->module;
-  /* Tags are dealt in the order of the calls, and one that is deferred may yet take some. */
-  while (has_deferred_calls(module)) opal_progress();
   const int tag = ompi_coll_base_nbc_reserve_tags(module->comm, TAGS_OF_A_TEAM);
   *persistent = (persistent_t){.staged = *call, .team = unmade_team(module->comm, tag)};
   persistent->starts_before_team = may_run_in_tutti(call) ? starts_before_team(call) : -1;

@@ -176,5 +176,43 @@ TEST_F(Site, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
   MPI_Op_free(&op);
 }
 
+// Rank 0 begins an alltoallw, which Tutti never sees, before it learns that there is no team.
+TEST_F(Site, ACallThatHasWaitedForATeamIsNotTakenForOneThatWentAheadOfIt) {
+  const ScopedVariable transports("TUTTI_TLS", "self");
+  const std::vector ones(size, 1);
+  const std::vector sevens(size, 7);
+  const std::vector types(size, MPI_INT);
+  const std::vector places = ints(size, [](int i) { return i * static_cast<int>(sizeof(int)); });
+  std::vector first(size, 0);
+  std::vector second(size, 0);
+  MPI_Request requests[2];
+  ASSERT_MPI(MPI_Ialltoall(ones.data(), 1, MPI_INT, first.data(), 1, MPI_INT, comm, &requests[0]));
+  if (rank != 0) ASSERT_MPI(MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
+  ASSERT_MPI(MPI_Ialltoallw(sevens.data(), ones.data(), places.data(), types.data(), second.data(),
+                            ones.data(), places.data(), types.data(), comm, &requests[1]));
+  ASSERT_MPI(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+  EXPECT_EQ(first, ones);
+  EXPECT_EQ(second, sevens);
+}
+
+TEST_F(Site, APersistentInitDoesNotWaitForPeersToBeginAnEarlierCall) {
+  for (const char* names : {"shm,self", "self"}) {
+    const ScopedVariable transports("TUTTI_TLS", names);
+    MPI_Comm other = duplicate();
+    int sums[] = {1, 2};
+    MPI_Request requests[2];
+    if (rank == 1) MPI_Recv(nullptr, 0, MPI_INT, 0, 0, other, MPI_STATUS_IGNORE);
+    ASSERT_MPI(MPI_Iallreduce(MPI_IN_PLACE, &sums[0], 1, MPI_INT, MPI_SUM, other, &requests[0]));
+    if (rank != 0) ASSERT_MPI(MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
+    ASSERT_MPI(init("Allreduce", &requests[1], MPI_IN_PLACE, &sums[1], 1, MPI_INT, MPI_SUM, other));
+    if (rank == 0) MPI_Send(nullptr, 0, MPI_INT, 1, 0, other);
+    ASSERT_MPI(MPI_Start(&requests[1]));
+    ASSERT_MPI(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+    EXPECT_THAT(sums, testing::ElementsAre(size, 2 * size));
+    MPI_Request_free(&requests[1]);
+    MPI_Comm_free(&other);
+  }
+}
+
 }  // namespace
 }  // namespace tutti::test
