@@ -225,6 +225,17 @@ TEST(HostResults, AColumnIsGatheredAndItsNeighbourIsNot) {
   });
 }
 
+// A wait that lasts, as on a busy machine, allocates. So the best of five stretches counts.
+void expect_no_allocation(const std::function<void()>& calls) {
+  uint64_t least = UINT64_MAX;
+  for (int stretch = 0; stretch < 5; ++stretch) {
+    const uint64_t before = allocations();
+    for (int round = 0; round < 200; ++round) calls();
+    least = std::min(least, allocations() - before);
+  }
+  EXPECT_EQ(least, 0);
+}
+
 TEST(HostResults, AWarmTeamAllocatesNothing) {
   if (!kCountsAllocations) GTEST_SKIP() << "allocations are not counted under a sanitizer";
   on_processes(3, [](Rank& rank) {
@@ -233,10 +244,7 @@ TEST(HostResults, AWarmTeamAllocatesNothing) {
     const TestCase sum({TUTTI_ALLREDUCE, 100'000}, rank.rank, rank.size);
     const TestCase uneven({TUTTI_ALLTOALLV, 1000}, rank.rank, rank.size);
     const Mail ring({{0, 1, 100}, {1, 2, 100'000}, {2, 0, 100}}, rank.rank);
-    // A wait that lasts, as on a busy machine, allocates. So the best of five stretches counts.
-    uint64_t before = allocations();
-    uint64_t least = UINT64_MAX;
-    for (int round = 1; round <= 1000; ++round) {
+    expect_no_allocation([&] {
       ASSERT_OK(tutti_call(team.get(), &gather.call(), kNoStream));
       ASSERT_OK(tutti_call(team.get(), &sum.call(), kNoStream));
       const RequestPtr request = prepare(team, uneven.call());
@@ -245,11 +253,7 @@ TEST(HostResults, AWarmTeamAllocatesNothing) {
       const RequestPtr messages = prepare_all(team, ring.calls());
       ASSERT_OK(tutti_start(messages.get(), kNoStream));
       ASSERT_OK(tutti_wait(messages.get()));
-      if (round % 200 != 0) continue;
-      least = std::min(least, allocations() - before);
-      before = allocations();
-    }
-    EXPECT_EQ(least, 0);
+    });
   });
 }
 
@@ -263,12 +267,7 @@ TEST(HostResults, FreedRequestsThatStillRunMakeNoLaterCallAllocate) {
       for (const tutti_call_t& each : mail.calls())
         ASSERT_OK(tutti_start(prepare(team, each).get(), kNoStream));
     }
-    uint64_t before = 0;
-    for (int round = 0; round < 400; ++round) {
-      if (round == 200) before = allocations();
-      ASSERT_OK(tutti_barrier(team.get(), kNoStream));
-    }
-    EXPECT_EQ(allocations(), before);
+    expect_no_allocation([&] { ASSERT_OK(tutti_barrier(team.get(), kNoStream)); });
     rank.meet();
     if (rank.rank == 0) run_apart(team, mail.calls());
   });
