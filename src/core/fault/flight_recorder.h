@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <bit>
+#include <cstddef>
 #include <optional>
 #include <span>
 #include <string>
@@ -46,9 +47,10 @@ struct RankRecord {
   uint64_t in_message;  // whether that wait is a message's
   SignatureWords calls[kKept];
 
-  alignas(kCacheLine) uint64_t complaint;  // the latest that a peer has left here, or 0
-  uint64_t summary_changes;                // odd while that is being written, also in a copy
+  uint64_t complaint;        // the latest that a peer has left here, or 0
+  uint64_t summary_changes;  // odd while that is being written, also in a copy
   WaitSummary summary;
+  uint64_t padding[5];  // not alignas, which a coroutine's frame ignores
 
   // Its `protocol` is the kind of memory: host, CUDA, or `detect` where ranks may mix them.
   Signature call(uint64_t number) const { return std::bit_cast<Signature>(calls[number % kKept]); }
@@ -58,6 +60,7 @@ struct RankRecord {
   std::string describe_message() const;
 };
 static_assert(sizeof(RankRecord) % kCacheLine == 0);
+static_assert(offsetof(RankRecord, complaint) % kCacheLine == 0);
 
 class FlightRecorder {
  public:
