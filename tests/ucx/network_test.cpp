@@ -182,6 +182,7 @@ TEST_F(Ucx, TakesTheNamedInterfaceUnlessItsOwnVariableIsSet) {
 }
 
 TEST_F(Ucx, TheChildOfAProcessThatUsedItIsToldWhyItCannot) {
+  if (kFindsRaces) GTEST_SKIP() << "ThreadSanitizer lets such a child start no thread";
   on_processes(1, [](Rank&) {
     on_threads(2, [](Rank& rank) { solve_once(rank.team(), rank, {TUTTI_BARRIER}); });
     sleep_ms(100);  // a fork amid a thread's last steps can leave a sanitizer's locks taken

@@ -2,7 +2,7 @@
 //
 // Such a call is launched when its vote ends, which for two teams may be in another order on each
 // rank. But a hardware queue holds up all that is behind a kernel that waits. So the ranks agree on
-// each call's place, by Skeen's algorithm: each proposes one from its clock, and the greatest counts.
+// each call's place, by Skeen's algorithm: each proposes one by its clock, and the latest counts.
 #pragma once
 
 #include <array>
