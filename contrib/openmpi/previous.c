@@ -75,8 +75,8 @@ static int call_previous_in_its_slot(const call_t* call, void* in, void* out) {
 }
 
 /* Open MPI deals tags in the order of the calls. One that may have waited for a team is in order
- * only with others like it, and not with an init, an idup or an alltoallw. So those get a range of
- * their own, which stays far from Open MPI's where a PML keeps only 24 or 18 bits of a tag. */
+ * only with others like it, and not with an init, an idup or an alltoallw. So it takes its tags
+ * from a range apart, which differs from Open MPI's also in the 24 or 18 bits that a PML keeps. */
 enum { FIRST_OWN_TAG = -(1 << 29 | 1 << 22 | 1 << 16), OWN_TAGS = 1 << 21 };
 
 static int start_previous_with_own_tags(const call_t* call, void* in, void* out,

@@ -349,9 +349,7 @@ Task CollIssuer::connect_pairs(const CollOp& coll) {
     attach_for_p2p(*coll.request);
     on_device = p2p_.connect(info.facts.ranks_on_node_of(info.rank), true, coll.label);
   }
-  // Each pair keeps its own deadlines, and names its peer. This wait has none.
-  const auto tick = [] { return Clock::now().time_since_epoch() / WaitTimer::kInterval; };
-  co_await behind_own_work([&] { return on_host() && on_device(); }, tick);
+  co_await without_deadline([&] { return on_host() && on_device(); });
 }
 
 Task CollIssuer::run_team_op(CollOp& coll) {

@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "support/lock.h"
+#include "support/os.h"
 
 namespace tutti {
 namespace {
 
 struct Turns {
   uint64_t clock = 0;
-  std::mt19937_64 lots{std::random_device()()};
+  std::mt19937_64 lots{random_word()};
   std::vector<const LaunchTurn::Place*> places;
 };
 

@@ -1,5 +1,6 @@
 #include "core/enqueue/memory_type_vote.h"
 
+#include "core/enqueue/op_queue.h"
 #include "core/ops/mismatch.h"
 #include "core/transport/host_staging.h"
 
@@ -45,13 +46,11 @@ Task MemoryTypeVote::vote(CollOp& coll) {
   settle(coll, kinds);
 }
 
-// The calls ahead of it keep their own deadlines, so this wait has none.
 Task MemoryTypeVote::wait_for_turn(const Signature& call, LaunchTurn& turn) {
   LaunchTurn::Place place = turn.proposal();
   co_await swap_ballots(call, extent_of(place), {TUTTI_UINT64, TUTTI_MAX});
   turn.settle(place);
-  const auto tick = [] { return Clock::now().time_since_epoch() / WaitTimer::kInterval; };
-  co_await behind_own_work([&] { return turn.has_come(); }, tick);
+  co_await without_deadline([&] { return turn.has_come(); });
 }
 
 // A rank with no data votes for `detect`, which counts for nothing.

@@ -16,6 +16,13 @@ namespace tutti {
 // streams drain, is never the proxy's, for which streams wait.
 enum class ProgressRole { proxy, setup };
 
+// Waits for work that keeps its own deadlines, and names its own peers.
+template <class Done>
+Task without_deadline(Done done) {
+  return behind_own_work(done,
+                         [] { return Clock::now().time_since_epoch() / WaitTimer::kInterval; });
+}
+
 // An Op has a `label`, a `request`, and a count that includes it while it is `pending`.
 template <class Op>
 class OpQueue {
