@@ -265,6 +265,7 @@ TEST_F(Watch, ShowsWhoWaitsForWhomInAStuckJob) {
 TEST_F(Watch, LeavesNoDescriptorWithAProcessThatIsStopped) {
   on_own_host(2, [&](Rank& rank) {
     const TeamPtr team = rank.team();
+    if (rank.rank == 1) setpgid(0, 0);  // for the reason that stop_this_process gives
     int32_t other = 0;
     add_up(team, rank.rank == 1 ? getpid() : 0, &other);
     if (rank.rank == 0) {
