@@ -1,6 +1,7 @@
 // On a shared GPU, the ranks that wait in a call leave a late rank's own kernels room to start.
 #include "tests/device/words.h"
 #include "tests/gpu/cuda_device.h"
+#include "tests/harness/mail.h"
 
 namespace tutti::test {
 namespace {
@@ -95,6 +96,32 @@ TEST_F(GpuLateRank, ItsMatmulStartsWhileTheOthersWaitToSendAndReceive) {
     received.fill(Words::kOnes);
     run_behind_a_late_matmul(rank, *streams[0], swap_with_rank_0);
     EXPECT_EQ(received.values(), Words::Values{rank.rank == 0 ? 7 : 0});
+  });
+}
+
+// The graph of a collective holds the ungated blocks, so these messages go behind gates.
+TEST_F(GpuLateRank, ItsMatmulStartsWhileTheOthersWaitForMessagesBesideAGraph) {
+  on_devices(8, [](Rank& rank) {
+    const auto stream = new_stream();
+    const TeamPtr team = prepared(rank.team("nccl=0"));
+    const Words summed(16 << 10, 1);
+    const auto sum =
+        stream->capture([&] { issue(team, summed.call(TUTTI_ALLREDUCE, kTimeout), *stream); });
+    const int previous = (rank.rank + 7) % 8;
+    for (const size_t count : {64 << 10, 4 << 20}) {
+      const Words sent(count, rank.rank);
+      const Words received(count, 0);
+      const RequestPtr both = prepare_all(team, {sent.message(true, (rank.rank + 1) % 8, kTimeout),
+                                                 received.message(false, previous, kTimeout)});
+      const auto shift = [&] { ASSERT_OK(tutti_start(both.get(), stream->handle())); };
+      shift();  // connects the pairs
+      for (const auto& form : {std::function<void()>(shift), stream->capture(shift)}) {
+        stream->finish();
+        received.fill(Words::kOnes);
+        run_behind_a_late_matmul(rank, *stream, form);
+        ASSERT_EQ(received.values(), Words::Values{previous}) << count;
+      }
+    }
   });
 }
 

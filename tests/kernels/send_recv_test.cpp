@@ -37,7 +37,8 @@ class P2pMachine : public Machine {
   static uint8_t fifo_for(int peer) { return kMaxFifos - 1 - peer; }
 
   // Empty messages take the host's route, and are left out.
-  std::unique_ptr<Request> issue(int rank, const std::vector<tutti_call_t>& calls) {
+  std::unique_ptr<Request> issue(int rank, const std::vector<tutti_call_t>& calls,
+                                 bool is_captured = false) {
     auto request = std::make_unique<Request>();
     const P2pGroup::Rules rules{rank, size, 7, false, runtime_};
     for (tutti_call_t call : calls) {
@@ -46,21 +47,22 @@ class P2pMachine : public Machine {
     }
     request->group.form_ops(*request, request->in_queues, rules);
     for (P2pOp& op : request->group.ops())
-      op.ticket = ++tickets_[rank][op_index(op.peer, op.sends)];
+      op.ticket = is_captured ? 0 : ++tickets_[rank][op_index(op.peer, op.sends)];
     return request;
   }
 
-  // Runs one kernel to its end. True if all of the request's ops have ended.
-  bool advance(int rank, Request& request, bool may_wait = true) {
+  // Runs one kernel to its end. True if all of the request's ops have ended, or it is a gate.
+  bool advance(int rank, Request& request, bool may_wait = true, bool is_gate = false) {
     constexpr size_t kLargest = std::size(kP2pCapacities) - 1;
     std::vector<const P2pOp*> ops;
     for (const P2pOp& op : request.group.ops()) ops.push_back(&op);
     P2pParameter<kP2pCapacities[kLargest]> all{{.state = states_[rank],
                                                 .device_status = &status(rank),
                                                 .may_wait = may_wait,
-                                                .tells_host = !may_wait}};
+                                                .tells_host = !may_wait,
+                                                .is_gate = is_gate}};
     const int stripes = list_ops(ops, plans_[rank], all.args, all.ops, all.messages);
-    const int room = 1 + static_cast<int>(tickets_[rank][2] + rank) % 3;
+    const int room = is_gate ? 1 : 1 + static_cast<int>(tickets_[rank][2] + rank) % 3;
     const auto blocks = static_cast<uint32_t>(deal_stripes(all.args, stripes, room));
     launch_on_cpu(p2p_kernel(kLargest), {blocks, 3 * kLanes}, all);
     synchronize();
@@ -71,6 +73,8 @@ class P2pMachine : public Machine {
     }
     return unfinished == 0;
   }
+
+  void pass_gate(int rank, Request& request) { advance(rank, request, true, true); }
 
   // For a test whose one host thread launches for all ranks, each kernel after the last.
   template <class Body>
@@ -101,6 +105,51 @@ TEST(SendRecvKernel, DeliversRandomMessagesWhetherItWaitsOrIsLaunchedAgain) {
       }
     });
   }
+}
+
+TEST(SendRecvKernel, DeliversRandomMessagesBehindGatesCapturedOrNot) {
+  for (const int size : {2, 3, 4}) {
+    P2pMachine machine(size, size);
+    machine.on_ranks([&](int rank) {
+      std::mt19937 random(size);
+      std::mt19937 own(rank);
+      for (int round = 0; round < 60 / size; ++round) {
+        const Mail mail(random_letters(random, size, 40'000, false), rank, machine);
+        const auto request = machine.issue(rank, mail.shuffled_calls(), own() % 2 == 0);
+        Simulator::sleep(own() % 3 * 400'000);
+        if (own() % 4 != 0) machine.pass_gate(rank, *request);
+        machine.advance(rank, *request);
+        EXPECT_TRUE(mail.delivered());
+      }
+    });
+  }
+}
+
+// Rank 2 comes only once rank 1 has its whole message, and takes its own two in two launches.
+TEST(SendRecvKernel, AGateServesThePeersThatHaveComeAndEndsWhenAllMessagesHaveBegun) {
+  P2pMachine machine(3);
+  const std::vector<Letter> letters = {{0, 1, 50'000}, {0, 2, 50'000}, {0, 2, 200'000}};
+  int step = 0;
+  machine.on_ranks([&](int rank) {
+    const Mail mail(letters, rank, machine);
+    if (rank == 0) {
+      const auto request = machine.issue(0, mail.calls());
+      machine.pass_gate(0, *request);
+      EXPECT_EQ(step, 3);
+      step = 4;
+      machine.advance(0, *request);
+      return;
+    }
+    while (rank == 2 && step == 0) Simulator::sleep(100'000);
+    for (const tutti_call_t& call : mail.calls()) {
+      Simulator::sleep(1'000'000);
+      if (rank == 2) ++step;
+      machine.advance(rank, *machine.issue(rank, {call}));
+    }
+    if (rank == 1) ++step;
+    EXPECT_EQ(step, rank == 1 ? 1 : 4);
+    EXPECT_TRUE(mail.delivered());
+  });
 }
 
 TEST(SendRecvKernel, AnOpWaitsForTheOneBeforeItAndRunsOnce) {
@@ -150,6 +199,19 @@ TEST(SendRecvPlan, AllStripesOfALargeMessageHaveTheSameNumberOfPieces) {
     list_ops({&only, 1}, {&plan, 1}, all.args, all.ops, all.messages);
     EXPECT_EQ(all.messages[0].piece_tiles, tiles) << bytes;
   }
+}
+
+TEST(SendRecvPlan, OnlyMessagesThatAWiderGridSpeedsUpTakeAGate) {
+  const auto repays = [](size_t bytes, int narrow, int wide) {
+    const Message message{{nullptr, bytes}};
+    const P2pOp op{.messages = {&message, 1}};
+    const P2pOp* const only = &op;
+    return repays_gate({&only, 1}, narrow, wide);
+  };
+  EXPECT_TRUE(repays(kMiB, 1, 8));
+  EXPECT_FALSE(repays(16 * kKiB, 1, 8));
+  EXPECT_FALSE(repays(kMiB, 6, 8));
+  EXPECT_FALSE(repays(64 * kMiB, 8, 8));
 }
 
 TEST(SendRecvKernel, AnotherTagCountOrTypeFailsTheTeamAndWritesOnes) {

@@ -14,10 +14,11 @@ inline constexpr int kMaxFifos = kMaxGpuRanks;
 inline constexpr int kMaxP2pOps = 2 * kMaxFifos;
 static_assert(kMaxP2pOps <= kLanes, "the first warp watches the ops, and the last one posts");
 
-// How far one stripe has come with an op. Between ops, all but `steps` and `limit` is zero.
+// How far one stripe has come with an op. Between ops, all but the first three are zero.
 struct Progress {
   uint64_t steps;    // pieces ever posted or freed
   uint64_t limit;    // how far `steps` may go, by the last look at the peer's flag
+  uint64_t earlier;  // the messages of all ops before
   size_t at;         // in the current message, from the stripe's first piece
   uint32_t next;     // the first message that has not ended
   uint32_t current;  // a receive may be a later one, for its tag
@@ -42,6 +43,7 @@ struct alignas(4 * kKiB) P2pFifo {
     uint64_t freed;   // of this rank's for the peer
     Header headers[kP2pSlots];
   } flags[kMaxStripes];
+  uint64_t begun[2];  // messages that the peer has ever begun to receive, and to send
   Probes probes;
 };
 
@@ -75,6 +77,7 @@ struct P2pArgs {
   bool may_wait;     // or else a block that has nothing to do saves its progress and ends
   bool tells_host;   // the outcome of each op that it leaves unfinished
   bool polls_abort;  // as in KernelArgs
+  bool is_gate;      // it ends once the peers have begun all messages, and a wider grid goes on
 };
 
 // A launch costs more the larger its parameters are, so there is a kernel for each of these.

@@ -133,17 +133,20 @@ class KernelP2p final : public P2pTransport {
     args.polls_abort = team_.device.abort_polling().of_message(captured) || team_.status.failed();
     P2pParameter<kP2pCapacities[kIndex]> all{args};
     const int stripes = list_ops(ops, fifos_.plans(), all.args, all.ops, all.messages);
-    int room = stripes;
-    if (args.may_wait) {
-      // A message must not wait behind another team's work, so it takes a block in any case. Nor
-      // may it wait for the others of its batch, as it would behind a gate.
-      room = std::max(1, launcher_.lease(launch.end, launch.context, captured, stripes));
-      room = launcher_.lease_ungated(launch.end, launch.context, captured, room);
-    }
-    const int blocks = deal_stripes(all.args, stripes, room);
-    void* argument = &all;
-    launcher_.launch(p2p_kernel(kIndex), {static_cast<uint32_t>(blocks), kMaxThreads}, &argument,
-                     launch.stream);
+    const auto launch_in = [&](int room, bool is_gate) {
+      const auto blocks = static_cast<uint32_t>(deal_stripes(all.args, stripes, room));
+      all.args.is_gate = is_gate;
+      void* argument = &all;
+      launcher_.launch(p2p_kernel(kIndex), {blocks, kMaxThreads}, &argument, launch.stream);
+    };
+    if (!args.may_wait) return launch_in(stripes, false);
+    // A message must not wait behind another team's work, so it takes a block in any case.
+    const int wide = std::max(1, launcher_.lease(launch.end, launch.context, captured, stripes));
+    const int narrow = launcher_.lease_ungated(launch.end, launch.context, captured, wide);
+    const auto blocks_in = [&](int room) { return deal_stripes(all.args, stripes, room); };
+    const bool has_gate = narrow < wide && repays_gate(ops, blocks_in(narrow), blocks_in(wide));
+    launch_in(narrow, has_gate);
+    if (has_gate) launch_in(wide, false);
   }
 
   const TeamView& team_;

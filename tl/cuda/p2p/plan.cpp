@@ -53,4 +53,14 @@ int deal_stripes(P2pArgs& args, int stripes, int room) {
   return static_cast<int>(divide_up(stripes, args.stripes_a_block));
 }
 
+// A gate costs about 5 us, in which a block moves so many bytes.
+bool repays_gate(std::span<const P2pOp* const> ops, int narrow, int wide) {
+  constexpr size_t kGateBytes = 128 * kKiB;
+  size_t bytes = 0;
+  for (const P2pOp* op : ops) {
+    for (const Message& each : op->messages) bytes += each.extent.bytes;
+  }
+  return bytes / narrow > bytes / wide + kGateBytes;
+}
+
 }  // namespace tutti::cuda_tl

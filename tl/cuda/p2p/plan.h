@@ -20,5 +20,7 @@ int list_ops(std::span<const P2pOp* const> ops, std::span<const KernelOp> plans,
 // Deals those to at most `room` blocks, and gives their number. It exceeds `room` only so far that
 // no op has more than one block to itself.
 int deal_stripes(P2pArgs& args, int stripes, int room);
+// Whether `ops` end sooner in `wide` blocks behind a gate than in `narrow` ones.
+bool repays_gate(std::span<const P2pOp* const> ops, int narrow, int wide);
 
 }  // namespace tutti::cuda_tl

@@ -3,6 +3,9 @@
 //
 // The last warp copies nothing. It posts each piece to the peer while the others go on to the next,
 // because a release waits until the piece has crossed the link.
+//
+// A gate is this kernel too, and not only a wait: one peer may need its op to end before another
+// peer can come.
 #pragma once
 
 #include "core/transport/epilogue_body.h"
@@ -15,6 +18,7 @@ namespace tutti::cuda_tl {
 struct StripeState {
   enum Phase : uint32_t { queued, waiting, moving, ended } phase;
   bool has_moved;
+  bool has_met;  // in a gate: the peer has begun all of the op's messages
   Progress progress;
   uint64_t idle_since;  // 0 until a look has found nothing to do
 };
@@ -41,13 +45,28 @@ struct Stripe {
     if (state.phase == StripeState::queued) try_to_start();
     if (state.phase != StripeState::waiting || !(sends ? claim_slot() : find_piece())) return {};
     state.phase = StripeState::moving;
-    if (state.idle_since != 0 && stripe == 0 && args.may_wait) [[unlikely]]
+    if (state.idle_since != 0 && args.may_wait && !is_under_way()) [[unlikely]]
       account_wait();
     const KernelMessage& message = messages[now.current];
     const size_t at = stripe * piece_of(message) + now.at;
     const uint32_t bytes = clip(message.bytes, at, piece_of(message));
     if (sends) return {slot(op.theirs), message.data + at, bytes};
     return {message.data + at, slot(op.own), bytes};
+  }
+
+  // For a gate. From then on the op waits for no kernel of the peer's but its send/recv.
+  TUTTI_DEVICE bool meet_peer() const {
+    if (state.phase == StripeState::queued) try_to_start();
+    if (state.phase == StripeState::ended || state.has_met) return true;
+    if (state.phase == StripeState::queued) return false;
+    if (SystemAtomic(op.own->begun[sends ? 0 : 1]).load(kRelaxed) < messages_at_end()) {
+      if (state.idle_since == 0) state.idle_since = nanoseconds();
+      return false;
+    }
+    if (state.idle_since != 0) account_wait();
+    state.idle_since = 0;
+    state.has_met = true;
+    return true;
   }
 
   // Goes past the piece that is being copied.
@@ -109,10 +128,13 @@ struct Stripe {
 
  private:
   // A receive waits for its sender at a message's first piece. A send has its slots to fill first.
+  TUTTI_DEVICE bool is_under_way() const {
+    return now.at > (sends ? kP2pSlots * op.stripes * piece_of(messages[now.current]) : 0);
+  }
   TUTTI_DEVICE void account_wait() const {
-    const size_t buffered = sends ? kP2pSlots * op.stripes * piece_of(messages[now.current]) : 0;
+    if (stripe != 0) return;
     const uint64_t time = nanoseconds();
-    if (now.at > buffered || time - state.idle_since < DeviceStatus::Wait::kShortest) return;
+    if (time - state.idle_since < DeviceStatus::Wait::kShortest) return;
     report_arrival(*args.device_status, op.peer, 0, sends ? TUTTI_SEND : TUTTI_RECV, time,
                    time - state.idle_since);
   }
@@ -129,6 +151,7 @@ struct Stripe {
   TUTTI_DEVICE bool ended_ahead(uint32_t index) const {
     return now.ahead > 0 && (saved.ended_ahead[index / 32] >> index % 32 & 1) != 0;
   }
+  TUTTI_DEVICE uint64_t messages_at_end() const { return now.earlier + op.count; }
   TUTTI_DEVICE P2pFifo::Flags& own_flags() const { return op.own->flags[stripe]; }
 
   TUTTI_DEVICE std::byte* slot(P2pFifo* fifo) const {
@@ -145,6 +168,8 @@ struct Stripe {
     if (state.phase == StripeState::ended) return;
     state.idle_since = 0;
     now = saved.progress;
+    if (stripe == 0)
+      SystemAtomic(op.theirs->begun[sends ? 1 : 0]).store(messages_at_end(), kRelaxed);
     seek();
     if (state.phase == StripeState::ended) pass_turn();
   }
@@ -164,7 +189,9 @@ struct Stripe {
       }
     }
     state.phase = StripeState::ended;
-    saved.progress = {now.steps, now.limit};
+    // A captured op has no ticket to tell the grid behind its gate that it has ended.
+    saved.progress =
+        args.is_gate && op.ticket == 0 ? now : Progress{now.steps, now.limit, messages_at_end()};
   }
 
   // The flag may lie across PCIe, so it is read only once its last value is used up.
@@ -255,6 +282,9 @@ class SendRecv {
   static constexpr uint64_t kIdleNanoseconds = 30'000;
   static constexpr uint32_t kPollsBetweenReports = 1024;
 
+  // A gate copies slowly, so it first gives the peers about that time of a launch to come.
+  static constexpr uint32_t kPollsBeforeGateCopies = 32;
+
   enum class Vote { done, waiting, ready };
 
   TUTTI_DEVICE Stripe stripe(int watcher) const {
@@ -272,6 +302,10 @@ class SendRecv {
   TUTTI_DEVICE bool await_pieces() {
     const auto any = [&](bool mine) { return sync_any_of_first(workers_, mine); };
     for (;; spin_pause()) {
+      if (args_.is_gate) [[unlikely]] {
+        if (!any(thread_ < watchers_ && !stripe(thread_).meet_peer())) return false;
+        if (gate_polls_++ < kPollsBeforeGateCopies) continue;
+      }
       // Also before the first piece, which may be the output of a call that failed.
       const bool checks = polls_ % kPollsBetweenReports == 0;
       const bool reports = polls_++ > 0 && checks;
@@ -307,6 +341,7 @@ class SendRecv {
   int watchers_ = args_.ops * args_.stripes_a_block;
   int sending_ = args_.sending * args_.stripes_a_block;  // so many watchers come first
   uint32_t polls_ = 0;
+  uint32_t gate_polls_ = 0;
   bool failed_ = false;
 };
 
