@@ -1,5 +1,5 @@
-// What Tutti does not serve: the device API, one-sided calls and NCCL's parameters, which go to the
-// real library, and a few functions that are refused. An older nccl.h lacks their types, so what
+// What Tutti does not serve: the device API, one-sided calls, suspension and NCCL's parameters,
+// which go to the real library. An older nccl.h lacks their types, so what
 // only passes through is a void*.
 #include "group.h"
 #include "real.h"
@@ -51,14 +51,6 @@ ncclResult_t forward_in_group(const char* name, Asked asked, ncclComm_t comm,
     real_symbol(name);
     return add_forwarded(real_of(ready(comm), asked),
                          [&] { finish_real(call_real(name, as_real(arguments)...)); });
-  });
-}
-
-ncclResult_t refuse_suspension(const char* name, ncclComm_t comm) {
-  return guarded_in_group(name, [&] {
-    valid(comm);
-    fail(ncclInvalidUsage, "Tutti can neither count nor give back a communicator's GPU memory ",
-         "while that lives; destroy it instead");
   });
 }
 
@@ -167,18 +159,17 @@ TUTTI_EXPORT(void, ncclResetDebugInitInternal, ) {
 
 TUTTI_EXPORT(void, ncclResetDebugInit, ) { export_ncclResetDebugInitInternal(); }
 
-TUTTI_EXPORT(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int /*flags*/) {
-  return refuse_suspension("ncclCommSuspend", comm);
+TUTTI_EXPORT(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int flags) {
+  return forward_in_group("ncclCommSuspend", Asked::by_all_ranks, comm, comm, flags);
 }
 
 TUTTI_EXPORT(ncclResult_t, ncclCommResume, ncclComm_t comm) {
-  return refuse_suspension("ncclCommResume", comm);
+  return forward_in_group("ncclCommResume", Asked::by_all_ranks, comm, comm);
 }
 
-TUTTI_EXPORT(ncclResult_t, ncclCommMemStats, ncclComm_t comm, int /*which*/, uint64_t* /*value*/) {
-  return refuse_suspension("ncclCommMemStats", comm);
-}
+TUTTI_FORWARD(ncclCommMemStats, (comm, which, value), ncclComm_t comm, int which, uint64_t* value)
 
+// The real library would accept it, and leave the caller to think that all traffic is encrypted.
 TUTTI_EXPORT(ncclResult_t, ncclSetEncryption, const void* /*config*/) {
   return guarded("ncclSetEncryption",
                  [] { fail(ncclInvalidUsage, "Tutti does not encrypt its connections"); });

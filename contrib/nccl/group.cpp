@@ -206,6 +206,19 @@ ncclResult_t end_group() {
   return result;
 }
 
+// Takes the group's calls out of it, and has the real library estimate them.
+void simulate_calls(ncclSimInfo_t* info) {
+  real_symbol("ncclGroupSimulateEnd");
+  for (const Part& each : group.parts) {
+    if (!each.calls.empty()) real_of(*each.comm, Asked::by_this_rank);
+  }
+  if (std::exchange(group.reals, {}).empty()) finish_real(call_real("ncclGroupStart"));
+  for (Part& each : group.parts) {
+    for (const Call& call : std::exchange(each.calls, {})) add_to_real_group(call, each.comm->real);
+  }
+  finish_real(call_real("ncclGroupSimulateEnd", info));
+}
+
 ncclResult_t end_unless_grouped() { return group.depth > 0 ? ncclSuccess : end_group(); }
 
 }  // namespace
@@ -280,13 +293,13 @@ ncclResult_t ncclGroupEnd() {
 }
 
 // It ends the group, and runs none of its calls.
-ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* /*simInfo*/) {
-  return guarded(__func__, [] {
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simInfo) {
+  return guarded(__func__, [&] {
     if (group.depth == 0) fail(ncclInvalidUsage, "this thread is in no group");
-    note_group_error(ncclInvalidUsage);
-    --group.depth;
-    end_unless_grouped();
-    fail(ncclInvalidUsage, "Tutti does not estimate a group's time");
+    const bool is_outermost = --group.depth == 0;
+    return in_group([&] {
+      if (is_outermost && group.error == ncclSuccess) simulate_calls(simInfo);
+    });
   });
 }
 

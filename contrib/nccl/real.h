@@ -3,7 +3,7 @@
 // way.
 #pragma once
 
-#include "communicator.h"
+#include "issue.h"
 
 namespace tutti::drop_in {
 
@@ -29,6 +29,9 @@ void finish_real(ncclResult_t result, ncclComm_t real = nullptr);
 enum class Asked { by_all_ranks, by_this_rank };
 // Starts it, unless it has been.
 ncclComm_t real_of(ncclComm& comm, Asked asked);
+
+// For a group of the real library's that is open, and whose end reports any error.
+void add_to_real_group(const Call& call, ncclComm_t real);
 
 // These two do nothing where it has not started.
 void check_real_state(ncclComm& comm);

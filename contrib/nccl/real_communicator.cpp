@@ -91,6 +91,26 @@ ncclComm_t real_of(ncclComm& comm, Asked asked) {
   fail(ncclInvalidUsage, "comm was aborted");
 }
 
+void add_to_real_group(const Call& call, ncclComm_t real) {
+  const auto collective = [&](const char* name, auto... more) {
+    call_real(name, call.input, call.output, call.count, call.type, more..., real, call.stream);
+  };
+  switch (call.collective) {
+    case TUTTI_ALLGATHER: return collective("ncclAllGather");
+    case TUTTI_ALLTOALL: return collective("ncclAlltoAll");
+    case TUTTI_ALLREDUCE: return collective("ncclAllReduce", call.op);
+    case TUTTI_REDUCE_SCATTER: return collective("ncclReduceScatter", call.op);
+    case TUTTI_REDUCE: return collective("ncclReduce", call.op, call.root);
+    case TUTTI_BCAST: return collective("ncclBroadcast", call.root);
+    case TUTTI_GATHER: return collective("ncclGather", call.root);
+    case TUTTI_SCATTER: return collective("ncclScatter", call.root);
+    default:
+      const bool sends = call.collective == TUTTI_SEND;
+      call_real(sends ? "ncclSend" : "ncclRecv", sends ? call.input : call.output, call.count,
+                call.type, call.root, real, call.stream);
+  }
+}
+
 // The lock keeps an abort from freeing it meanwhile.
 void check_real_state(ncclComm& comm) {
   if (!comm.real) return;
@@ -107,7 +127,7 @@ void end_real(ncclComm& comm, bool aborts) {
   if (!real) return;
   if (comm.rank == 0 && tutti_statistics_wanted() != 0) {
     std::fputs(text("tutti: team \"", name_of(comm), "\" passed ", comm.forwarded.load(),
-                    " calls for windows and the device API to the real NCCL\n")
+                    " calls that Tutti does not serve to the real NCCL\n")
                    .c_str(),
                stderr);
   }

@@ -162,13 +162,32 @@ def groups():
         dist.destroy_process_group(half)
 
 
+CALLBACKS = []  # which have to outlive the pools
+
+
+def nccl_allocator(torch):
+    nccl, pointer, size = ctypes.CDLL("libnccl.so.2"), ctypes.c_void_p, ctypes.c_size_t
+
+    @ctypes.CFUNCTYPE(pointer, size, ctypes.c_int, pointer)
+    def allocate(count, _device, _stream):
+        data = pointer()
+        nccl.ncclMemAlloc(ctypes.byref(data), size(count))
+        return data.value
+
+    CALLBACKS.append(allocate)
+    addresses = (ctypes.cast(each, pointer).value for each in (allocate, nccl.ncclMemFree))
+    return torch._C._cuda_customAllocator(*addresses)
+
+
 def windows():
     """Registers and frees in a loop. The GPU has to be free of other work, as its memory counts."""
     torch, dist = pytorch()
     backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+    # PyTorch's own `mem_allocator` is the same, but refuses a GPU that has no multicast.
+    allocator = nccl_allocator(torch)
 
     def use_a_window(count):
-        pool = torch.cuda.MemPool(backend.mem_allocator)
+        pool = torch.cuda.MemPool(allocator)
         with torch.cuda.use_mem_pool(pool):
             values = torch.full((count,), RANK + 1.0, device="cuda")
         backend.register_mem_pool(pool, symm=True)
@@ -278,6 +297,36 @@ def by_ctypes():
     graph.replay()
     assert (values == RANK_SUM).all()
     del graph
+    assert nccl.ncclCommDestroy(comm) == 0
+
+
+def suspend_and_simulate():
+    """Both go to the real library, which has to be 2.29.7 or later."""
+    import torch
+
+    class SimInfo(ctypes.Structure):
+        _fields_ = (
+            ("size", ctypes.c_size_t),
+            ("magic", ctypes.c_uint),
+            ("version", ctypes.c_uint),
+            ("microseconds", ctypes.c_float),
+        )
+
+    nccl, version, is_suspended = ctypes.CDLL("libnccl.so.2"), ctypes.c_int(), ctypes.c_uint64()
+    torch.cuda.set_device(GPU)
+    values = torch.full((4096,), RANK + 1.0, device="cuda")
+    data = ctypes.c_void_p(values.data_ptr())
+    comm, _ = join_by_ctypes(nccl, "suspend")
+    add_up = (data, data, ctypes.c_size_t(4096), 7, 0, comm, None)
+    assert nccl.ncclGetVersion(ctypes.byref(version)) == 0
+    info = SimInfo(ctypes.sizeof(SimInfo), 0x74685283, version.value, -1)
+    assert nccl.ncclGroupStart() == nccl.ncclAllReduce(*add_up) == 0
+    assert nccl.ncclGroupSimulateEnd(ctypes.byref(info)) == 0 and info.microseconds > 0
+    assert (values == RANK + 1).all()
+    for call, wanted in ((lambda: nccl.ncclCommSuspend(comm, 1), 1), (lambda: nccl.ncclCommResume(comm), 0)):
+        assert call() == nccl.ncclCommMemStats(comm, 1, ctypes.byref(is_suspended)) == 0
+        assert is_suspended.value == wanted
+    assert nccl.ncclAllReduce(*add_up) == 0 and (values == RANK_SUM).all()
     assert nccl.ncclCommDestroy(comm) == 0
 
 

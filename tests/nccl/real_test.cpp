@@ -9,6 +9,9 @@
 ncclResult_t query_properties(ncclComm_t, int*) asm("ncclCommQueryProperties");
 ncclResult_t create_device_comm(ncclComm_t, const int*, int*) asm("ncclDevCommCreate");
 ncclResult_t peer_pointer(ncclWindow_t, size_t, int, void**) asm("ncclGetPeerDevicePointer");
+ncclResult_t suspend(ncclComm_t, int) asm("ncclCommSuspend");
+ncclResult_t resume(ncclComm_t) asm("ncclCommResume");
+ncclResult_t memory_statistic(ncclComm_t, int, uint64_t*) asm("ncclCommMemStats");
 // NOLINTEND(readability-identifier-naming)
 
 namespace tutti::test {
@@ -17,6 +20,8 @@ namespace {
 std::atomic<int> real_arrivals = 0;
 std::atomic<int> real_communicators = 0;
 thread_local int real_group_depth = 0;
+thread_local int real_suspension = 0;
+thread_local size_t real_elements = 0;  // in the group, each of which takes a microsecond
 
 // A communicator is its rank, and a window the buffer's address.
 void* find_in_model(const char* name) {
@@ -40,6 +45,19 @@ void* find_in_model(const char* name) {
       {"ncclGetLastError", address([](void*) { return "the network is down"; })},
       {"ncclGroupStart", address([] { return ++real_group_depth, ncclSuccess; })},
       {"ncclGroupEnd", address([] { return --real_group_depth, ncclSuccess; })},
+      {"ncclAllReduce",
+       address([](void*, void*, size_t count) { return real_elements += count, ncclSuccess; })},
+      {"ncclRecv",
+       address([](void*, size_t count) { return real_elements += count, ncclSuccess; })},
+      {"ncclGroupSimulateEnd", address([](ncclSimInfo_t* info) {
+         info->estimatedTime = static_cast<float>(std::exchange(real_elements, 0));
+         return --real_group_depth, ncclSuccess;
+       })},
+      {"ncclCommSuspend",
+       address([](void*, int flags) { return real_suspension = flags, ncclSuccess; })},
+      {"ncclCommResume", address([](void*) { return real_suspension = 0, ncclSuccess; })},
+      {"ncclCommMemStats",
+       address([](void*, int, uint64_t* value) { return *value = real_suspension, ncclSuccess; })},
       {"ncclCommQueryProperties",
        address([](const int* comm, int* rank) { return *rank = *comm, ncclSuccess; })},
       {"ncclDevCommCreate", address([](const int* comm, const int* wish, int* made) {
@@ -107,6 +125,35 @@ TEST_F(NcclDropInWithReal, AWindowIsTheRealLibrarys) {
   });
 }
 
+TEST_F(NcclDropInWithReal, SuspensionIsTheRealLibrarys) {
+  on_devices(1, [](Rank& rank) {
+    const CommPtr comm = join_nccl(rank);
+    uint64_t is_suspended = 0;
+    EXPECT_NCCL(suspend(comm.get(), 1));
+    EXPECT_NCCL(memory_statistic(comm.get(), 1, &is_suspended));
+    EXPECT_EQ(is_suspended, 1);
+    EXPECT_NCCL(resume(comm.get()));
+    EXPECT_NCCL(memory_statistic(comm.get(), 1, &is_suspended));
+    EXPECT_EQ(is_suspended, 0);
+  });
+}
+
+// Were its receive to run, it would be refused for want of a send.
+TEST_F(NcclDropInWithReal, ASimulatedGroupGetsTheRealLibrarysEstimateAndRunsNothing) {
+  on_devices(1, [](Rank& rank) {
+    const CommPtr comm = join_nccl(rank);
+    const DeviceArray<int> buffer(100, 0);
+    ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+    ncclGroupStart();
+    ncclAllReduce(buffer.data(), buffer.data(), 100, ncclInt32, ncclSum, comm.get(), nullptr);
+    ncclRecv(buffer.data(), 7, ncclInt32, 0, comm.get(), nullptr);
+    EXPECT_NCCL(ncclGroupSimulateEnd(&info));
+    EXPECT_EQ(info.estimatedTime, 107);
+    EXPECT_EQ(real_group_depth, 0);
+    EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
+  });
+}
+
 TEST_F(NcclDropIn, WithNoRealLibraryOnlyItsOwnCallsFailAndSayWhy) {
   on_devices(2, [](Rank& rank) {
     const CommPtr comm = join_nccl(rank);
@@ -115,6 +162,9 @@ TEST_F(NcclDropIn, WithNoRealLibraryOnlyItsOwnCallsFailAndSayWhy) {
     EXPECT_EQ(number, 23200);
     EXPECT_EQ(create_device_comm(comm.get(), &number, &number), ncclInvalidUsage);
     EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("needs the real NCCL"));
+    ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+    ncclGroupStart();
+    EXPECT_EQ(ncclGroupSimulateEnd(&info), ncclInvalidUsage);
     EXPECT_EQ(sum_over(comm.get(), 1), 2);
   });
 }
