@@ -187,11 +187,18 @@ void Team::print_statistics() {
   print_line(trim(text));
 }
 
+// Many programs, such as JAX's, exit with their teams standing.
+void Team::end_statistics() {
+  if (!owes_statistics_.exchange(false)) return;
+  monitor_.publish();
+  if (rank() == 0) print_statistics();
+  status().record_if_wanted();
+}
+
 bool Team::close(const std::function<void()>& become_alone) {
   const bool is_off_gpu = enqueue_.close(become_alone);
   monitor_.publish();
-  if (state_.info.settings.stats && rank() == 0) print_statistics();
-  if (state_.info.settings.stats) status().record_if_wanted();
+  end_statistics();
   monitor_.withdraw();
   exit_notice_.leave(RankRecord::kLeft);
   state_.oob.close();

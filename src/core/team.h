@@ -62,6 +62,7 @@ class Team {
   Task form(Selector& selector);
   void report_interface();
   void print_statistics();
+  void end_statistics();
   Urgency answer_hosts();
   void stop_threads();
 
@@ -69,8 +70,10 @@ class Team {
   TeamState state_;
   Routes routes_{state_};
   Enqueue enqueue_;
-  ExitNotice exit_notice_{state_.recorder, state_.oob};
   TeamMonitor monitor_{state_, routes_};
+  std::atomic<bool> owes_statistics_ = state_.info.settings.stats;
+  ExitNotice exit_notice_{state_.recorder, state_.oob,
+                          [this] { attempt([this] { end_statistics(); }); }};
 
   std::atomic<bool> has_key_;
   std::atomic<bool> has_addresses_ = false;

@@ -54,6 +54,21 @@ TEST(Launchers, DISABLED_RankOneFails) {
   sleep_ms(30'000);
 }
 
+TEST(Launchers, DISABLED_ExitsWithItsTeamStanding) {
+  const TeamPtr team = Rank::join(tutti_team_defaults());
+  EXPECT_OK(tutti_barrier(team.get(), kNoStream));
+  std::exit(0);
+}
+
+TEST(Launchers, AJobThatNeverDestroysItsTeamPrintsItsStatisticsAtExit) {
+  const Outcome outcome =
+      run({tool_path("tutti_run"), "-n", "2", own_binary(), "--gtest_also_run_disabled_tests",
+           "--gtest_filter=*ExitsWithItsTeamStanding"},
+          {{"TUTTI_STATS", "1"}});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("barrier +shm/[a-z_]+ +1 calls"));
+}
+
 // A shell script, in which `$rank` runs one.
 std::vector<std::string> script(const std::string& text) { return {"sh", "-c", text}; }
 

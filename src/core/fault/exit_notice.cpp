@@ -23,7 +23,7 @@ ExitNotices& exit_notices() {
     pthread_atfork(nullptr, nullptr, [] { current = new ExitNotices; });
     std::atexit([] {
       const std::scoped_lock lock(current->mutex);
-      for (ExitNotice* each : current->all) each->leave(RankRecord::kExited);
+      for (ExitNotice* each : current->all) each->at_exit();
     });
     return new ExitNotices;
   }();
@@ -32,7 +32,8 @@ ExitNotices& exit_notices() {
 
 }  // namespace
 
-ExitNotice::ExitNotice(FlightRecorder& recorder, Oob& oob) : recorder_(recorder), oob_(oob) {
+ExitNotice::ExitNotice(FlightRecorder& recorder, Oob& oob, std::function<void()> before_exit)
+    : recorder_(recorder), oob_(oob), before_exit_(std::move(before_exit)) {
   const std::scoped_lock lock(exit_notices().mutex);
   exit_notices().all.insert(this);
 }
@@ -40,6 +41,11 @@ ExitNotice::ExitNotice(FlightRecorder& recorder, Oob& oob) : recorder_(recorder)
 ExitNotice::~ExitNotice() {
   const std::scoped_lock lock(exit_notices().mutex);
   exit_notices().all.erase(this);
+}
+
+void ExitNotice::at_exit() {
+  before_exit_();
+  leave(RankRecord::kExited);
 }
 
 void ExitNotice::leave(RankRecord::State how) {
