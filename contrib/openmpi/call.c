@@ -4,6 +4,7 @@
 #include "plain.h"
 #include "previous.h"
 #include "request.h"
+#include "stand_in.h"
 #include "vote.h"
 
 const tutti_call_t blank_call = {.struct_size = sizeof blank_call};
@@ -50,6 +51,7 @@ int finish_call(call_t* call, int error, bool was_in_tutti) {
   free(call->aside);
   release_buffer(&call->input);
   release_buffer(&call->output);
+  if (call->stand_in) OBJ_RELEASE(call->stand_in);
   return error;
 }
 
@@ -106,14 +108,18 @@ static int submit(call_t* call, lazy_team_t* lazy, tutti_call_t* described, tutt
   }
 }
 
-/* ---- Blocking calls ---- */
-
-int end_blocking(call_t* call, tutti_status_t status) {
-  if (status != TUTTI_ERROR_UNSUPPORTED) /* which is on all ranks, with nothing touched */
-    return finish_call(call, outcome_of(call->module->blocking.team, status), true);
+void take_back_from_tutti(call_t* call) {
   if (ompi_comm_rank(call->module->comm) == 0)
     warn_of_open_mpi(call->module->comm, tutti_last_error());
   forget_descriptions(call);
+}
+
+/* ---- Blocking calls ---- */
+
+int end_blocking(call_t* call, tutti_status_t status) {
+  if (status != TUTTI_ERROR_UNSUPPORTED)
+    return finish_call(call, outcome_of(call->module->blocking.team, status), true);
+  take_back_from_tutti(call);
   return finish_call(call, hand_back(call, NULL), false);
 }
 
@@ -140,11 +146,10 @@ bool may_run_in_tutti(const call_t* call) {
   return translate(call, &described, &type);
 }
 
-int start_call(call_t* call, lazy_team_t* lazy, started_t* started) {
+int start_in_tutti(call_t* call, lazy_team_t* lazy, started_t* started) {
   tutti_call_t described;
   tutti_type_t type = TUTTI_UINT8;
-  if (!translate(call, &described, &type) || state_of(lazy) != TEAM_READY)
-    return hand_back(call, &started->handed_back);
+  if (!translate(call, &described, &type)) return MPI_ERR_INTERN;
   tutti_request_t* request = NULL;
   tutti_status_t status = TUTTI_OK;
   const int error = submit(call, lazy, &described, type, &request, &status);
@@ -159,25 +164,41 @@ int start_call(call_t* call, lazy_team_t* lazy, started_t* started) {
   return outcome_of(lazy->team, status);
 }
 
-/* Open MPI matches non-blocking calls by their order. So while it is open whether it will run some
- * of the program's, it gets none of them. */
+int start_on_stand_in(call_t* call, started_t* started) {
+  call->stand_in = new_stand_in(call->module);
+  if (!call->stand_in) return MPI_ERR_NO_MEM;
+  const int error = hand_back(call, &started->handed_back);
+  count_tags(call->module, call->stand_in);
+  return error;
+}
+
+int start_nonblocking(call_t* call, started_t* started) {
+  module_t* const module = call->module;
+  if (state_of(&module->nonblocking) != TEAM_READY) return start_on_stand_in(call, started);
+  const int error = start_in_tutti(call, &module->nonblocking, started);
+  if (started->in_tutti) started->place = module->entered++;
+  return error;
+}
+
+/* Whether a call asks the team is the same on all ranks; when they hear its answer is not. */
 static int run_nonblocking(call_t* call, ompi_request_t** request) {
   module_t* const module = call->module;
   lazy_team_t* const lazy = &module->nonblocking;
   const bool is_served = may_run_in_tutti(call);
   const bool needs_team = is_served && state_of(lazy) == TEAM_UNMADE && may_wait_for_team(call);
-  const bool defers = needs_team || (!call->is_internal && has_deferred_calls(module));
+  const bool asks_team = needs_team || (is_served && state_of(lazy) != TEAM_UNMADE);
   /* With nothing to do at its end, Open MPI's own request will do. */
-  if (!defers && (!is_served || state_of(lazy) != TEAM_READY) && !is_on_device(&call->input) &&
-      !is_on_device(&call->output))
+  if (!asks_team && !is_on_device(&call->input) && !is_on_device(&call->output))
     return hand_back(call, request);
 
   int error = keep_arrays(&call->input);
   if (error == MPI_SUCCESS) error = keep_arrays(&call->output);
   if (error == MPI_SUCCESS && needs_team)
     error = begin_team(lazy, NONBLOCKING_SUFFIX, module->policy.max_teams);
-  started_t started = {NULL, NULL};
-  if (error == MPI_SUCCESS && !defers) error = start_call(call, lazy, &started);
+  const bool defers = needs_team || (asks_team && has_deferred_calls(module));
+  started_t started = {0};
+  if (error == MPI_SUCCESS && !defers)
+    error = asks_team ? start_nonblocking(call, &started) : hand_back(call, &started.handed_back);
   if (error != MPI_SUCCESS) return finish_call(call, error, false);
   *request = watch(call, defers ? NULL : &started);
   return MPI_SUCCESS;

@@ -20,6 +20,7 @@ typedef struct {
   buffer_t output;
   bool in_place;
   char* aside; /* on the host, for the result of a reduce_scatter in place */
+  ompi_communicator_t* stand_in; /* on which Open MPI runs it, or NULL */
 } call_t;
 
 /* Blocks if `request` is NULL. Gives MPI's error code. */
@@ -30,12 +31,22 @@ int end_blocking(call_t* call, tutti_status_t status);
 /* A non-blocking call that has started, in one of the two. */
 typedef struct {
   tutti_request_t* in_tutti;
+  unsigned place; /* among the communicator's calls in Tutti; not for a persistent one */
   ompi_request_t* handed_back;
 } started_t;
 
 /* All ranks find the same. */
 bool may_run_in_tutti(const call_t* call);
-/* For requests: starts a call once its team has a verdict, and ends one. The second gives the
- * call's error, with any of its own. */
-int start_call(call_t* call, lazy_team_t* lazy, started_t* started);
+
+/* For requests. These give MPI's error codes. */
+/* On a team that is ready. */
+int start_in_tutti(call_t* call, lazy_team_t* lazy, started_t* started);
+/* Once the non-blocking team has a verdict, in the order of the calls. */
+int start_nonblocking(call_t* call, started_t* started);
+/* For one that the team cannot run, in the same order. */
+int start_on_stand_in(call_t* call, started_t* started);
+/* Gives the call's error, with any of its own. */
 int finish_call(call_t* call, int error, bool was_in_tutti);
+
+/* After TUTTI_ERROR_UNSUPPORTED, which comes on all ranks, with nothing touched. */
+void take_back_from_tutti(call_t* call);

@@ -185,8 +185,8 @@ static int register_parameters(void) {
       MCA_BASE_VAR_SCOPE_ALL_EQ, (void*)&collectives);
   register_number("min_ranks", "The smallest communicator that gets a team", &min_ranks);
   register_number("team_after",
-                  "Short blocking calls on host memory that Open MPI runs before a communicator "
-                  "gets a team; also the starts of a persistent call",
+                  "Short blocking or non-blocking calls that Open MPI runs before a communicator "
+                  "gets a team for them; also the starts of a persistent call",
                   &team_after);
   register_number("max_teams", "The most teams in a process; Open MPI serves the rest", &max_teams);
   return OMPI_SUCCESS;

@@ -20,7 +20,8 @@ typedef struct {
 
 /* What vote.c knows of the calls that have gone to Open MPI for want of a team. */
 typedef struct {
-  int64_t calls;   /* blocking ones */
+  int64_t calls; /* blocking ones */
+  int64_t nonblocking_calls;
   uint64_t digest; /* of what all ranks' must have had in common */
   bool wants_team; /* on this rank, for a call in which none could be made */
   bool wants_nonblocking_team;
@@ -40,7 +41,10 @@ typedef struct {
    * The second is written by whichever thread makes progress. */
   unsigned deferred;
   unsigned resumed;
-  int32_t tags_taken; /* of its own range; see previous.c */
+  /* Those that have started in Tutti, and those of them that it has ended or refused. */
+  unsigned entered;
+  unsigned left;
+  int32_t tags_taken; /* by stand-ins */
 
   mca_coll_base_comm_coll_t previous; /* its modules are retained */
   uint64_t handed_back[KINDS];

@@ -37,7 +37,7 @@ bool is_settled(persistent_t* persistent) {
 
 int start_persistent(persistent_t* persistent, call_t* call, started_t* started) {
   if (state_of(&persistent->team) == TEAM_READY)
-    return start_call(call, &persistent->team, started);
+    return start_in_tutti(call, &persistent->team, started);
   count_handed_back(call);
   int error = refresh_buffer(&persistent->staged.input);
   if (error == MPI_SUCCESS) error = refresh_buffer(&persistent->staged.output);
@@ -46,6 +46,11 @@ int start_persistent(persistent_t* persistent, call_t* call, started_t* started)
     error = persistent->in_open_mpi->req_start(1, &persistent->in_open_mpi);
   if (error == MPI_SUCCESS) started->handed_back = persistent->in_open_mpi;
   return error;
+}
+
+int restart_in_open_mpi(persistent_t* persistent, call_t* call, started_t* started) {
+  persistent->team.state = TEAM_DISABLED;
+  return start_persistent(persistent, call, started);
 }
 
 int finish_staged(persistent_t* persistent, int error) {

@@ -20,6 +20,8 @@ int init_persistent(persistent_t* persistent, const call_t* call);
 int begin_persistent(persistent_t* persistent, call_t* call);
 bool is_settled(persistent_t* persistent);
 int start_persistent(persistent_t* persistent, call_t* call, started_t* started);
+/* For a start that Tutti has refused. Open MPI runs the later ones too. */
+int restart_in_open_mpi(persistent_t* persistent, call_t* call, started_t* started);
 /* After a start that Open MPI has run. */
 int finish_staged(persistent_t* persistent, int error);
 

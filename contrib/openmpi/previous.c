@@ -13,7 +13,7 @@ static int call_previous(const call_t* call, void* in, void* out, ompi_request_t
   const mca_coll_base_comm_coll_t* previous = &call->module->previous;
   const buffer_t* input = &call->input;
   const buffer_t* output = &call->output;
-  ompi_communicator_t* comm = call->module->comm;
+  ompi_communicator_t* comm = call->stand_in ? call->stand_in : call->module->comm;
 #define CALL(function, ...) \
   previous->coll_##function(__VA_ARGS__, previous->coll_##function##_module)
 #define PREVIOUS(name, ...)                                                      \
@@ -74,22 +74,6 @@ static int call_previous_in_its_slot(const call_t* call, void* in, void* out) {
   }
 }
 
-/* Open MPI deals tags in the order of the calls. One that may have waited for a team is in order
- * only with others like it, and not with an init, an idup or an alltoallw. So it takes its tags
- * from a range apart, which differs from Open MPI's also in the 24 or 18 bits that a PML keeps. */
-enum { FIRST_OWN_TAG = -(1 << 29 | 1 << 22 | 1 << 16), OWN_TAGS = 1 << 21 };
-
-static int start_previous_with_own_tags(const call_t* call, void* in, void* out,
-                                        ompi_request_t** request) {
-  module_t* const module = call->module;
-  const int32_t next_of_open_mpi = module->comm->c_nbc_tag;
-  module->comm->c_nbc_tag = FIRST_OWN_TAG - module->tags_taken;
-  const int error = call_previous(call, in, out, request);
-  module->tags_taken = (FIRST_OWN_TAG - module->comm->c_nbc_tag) % OWN_TAGS;
-  module->comm->c_nbc_tag = next_of_open_mpi;
-  return error;
-}
-
 void count_handed_back(const call_t* call) {
   module_t* const module = call->module;
   ++module->handed_back[call->kind];
@@ -110,7 +94,5 @@ int hand_back(call_t* call, ompi_request_t** request) {
   } else if (call->in_place) {
     *(call->input.blocks == 0 ? &in : &out) = MPI_IN_PLACE;
   }
-  if (!request) return call_previous_in_its_slot(call, in, out);
-  return call->is_internal || call->info ? call_previous(call, in, out, request)
-                                         : start_previous_with_own_tags(call, in, out, request);
+  return request ? call_previous(call, in, out, request) : call_previous_in_its_slot(call, in, out);
 }

@@ -42,24 +42,41 @@ static bool resume(request_t* request) {
     *error = start_persistent(request->persistent, &request->call, &request->work);
   } else {
     if (request->turn != module->resumed || !advance_team(&module->nonblocking)) return false;
-    *error = start_call(&request->call, &module->nonblocking, &request->work);
+    *error = start_nonblocking(&request->call, &request->work);
     __atomic_store_n(&module->resumed, request->turn + 1, __ATOMIC_RELEASE);
   }
   request->is_deferred = false;
   return true;
 }
 
+/* False while it is in Tutti. One that Tutti refuses goes on in Open MPI, which has to get such
+ * calls in their order. */
+static bool has_left_tutti(request_t* request) {
+  call_t* const call = &request->call;
+  started_t* const work = &request->work;
+  int* const error = &request->super.super.req_status.MPI_ERROR;
+  if (!request->persistent && work->place != call->module->left) return false;
+  const tutti_status_t status = tutti_test(work->in_tutti);
+  if (status == TUTTI_IN_PROGRESS) return false;
+  if (!request->persistent) ++call->module->left;
+  if (status != TUTTI_ERROR_UNSUPPORTED) {
+    *error = mpi_error(status);
+    return true;
+  }
+  take_back_from_tutti(call);
+  tutti_request_free(work->in_tutti);
+  work->in_tutti = NULL;
+  *error = request->persistent ? restart_in_open_mpi(request->persistent, call, work)
+                               : start_on_stand_in(call, work);
+  return true;
+}
+
 static bool has_ended(request_t* request) {
   if (request->is_deferred && !resume(request)) return false;
-  int* const error = &request->super.super.req_status.MPI_ERROR;
-  if (request->work.in_tutti) {
-    const tutti_status_t status = tutti_test(request->work.in_tutti);
-    if (status == TUTTI_IN_PROGRESS) return false;
-    *error = mpi_error(status);
-  } else if (request->work.handed_back) {
-    if (!REQUEST_COMPLETE(request->work.handed_back)) return false;
-    *error = request->work.handed_back->req_status.MPI_ERROR;
-  }
+  if (request->work.in_tutti && !has_left_tutti(request)) return false;
+  if (!request->work.handed_back) return true;
+  if (!REQUEST_COMPLETE(request->work.handed_back)) return false;
+  request->super.super.req_status.MPI_ERROR = request->work.handed_back->req_status.MPI_ERROR;
   return true;
 }
 
@@ -164,7 +181,7 @@ static void activate(request_t* request) {
 
 ompi_request_t* watch(const call_t* call, const started_t* work) {
   request_t* const request = new_request(call, NULL);
-  request->work = work ? *work : (started_t){NULL, NULL};
+  request->work = work ? *work : (started_t){0};
   request->is_deferred = !work;
   if (!work) request->turn = call->module->deferred++;
   activate(request);
@@ -178,7 +195,7 @@ static int start_requests(size_t count, ompi_request_t** handles) {
     int* const error = &handles[i]->req_status.MPI_ERROR;
     handles[i]->req_complete = REQUEST_PENDING;
     handles[i]->req_type = OMPI_REQUEST_COLL;
-    request->work = (started_t){NULL, NULL};
+    request->work = (started_t){0};
     *error = begin_persistent(request->persistent, &request->call);
     request->is_deferred = *error == MPI_SUCCESS;
     if (request->is_deferred) resume(request);

@@ -143,9 +143,11 @@ int settle_teams(const call_t* call, tutti_op_t op, tutti_type_t type) {
 
 bool may_wait_for_team(const call_t* call) {
   votes_t* const votes = &call->module->votes;
-  votes->wants_nonblocking_team = is_rooted(call);
-  if (is_rooted(call) && repays_team(call)) votes->wants_team = true;
-  return !is_rooted(call);
+  const bool is_due = votes->nonblocking_calls++ >= call->module->policy.team_after ||
+                      common_bytes(call) >= bytes_of_a_team;
+  votes->wants_nonblocking_team = is_rooted(call) || !is_due;
+  if (votes->wants_nonblocking_team && repays_team(call)) votes->wants_team = true;
+  return !votes->wants_nonblocking_team;
 }
 
 int starts_before_team(const call_t* call) {

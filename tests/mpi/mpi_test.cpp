@@ -31,6 +31,9 @@ TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {
 TEST(Mpi, ItIsSafeForASiteWithItsDefaults) {
   expect_cases_to_pass("mpi_cases", 3, "Site.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
 }
+TEST(Mpi, OpenMpiTakesOverWhatTuttiCannotRun) {
+  expect_cases_to_pass("mpi_cases", 3, "TakeOver.*");
+}
 
 class OtherPrograms : public testing::Test {
  protected:

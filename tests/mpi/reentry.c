@@ -31,3 +31,24 @@ int end_reentering_sends(void) {
   pml()->pml_isend = own_send;
   return sends;
 }
+
+static void (*interruption)(void*);
+static void* its_context;
+
+static int send_after_interruption(const void* data, size_t count, struct ompi_datatype_t* type,
+                                   int peer, int tag, mca_pml_base_send_mode_t mode,
+                                   struct ompi_communicator_t* comm,
+                                   struct ompi_request_t** request) {
+  if (type == dlsym(RTLD_DEFAULT, "ompi_mpi_int")) {
+    pml()->pml_isend = own_send;
+    interruption(its_context);
+  }
+  return own_send(data, count, type, peer, tag, mode, comm, request);
+}
+
+void before_next_send_of_ints(void (*function)(void*), void* context) {
+  interruption = function;
+  its_context = context;
+  own_send = pml()->pml_isend;
+  pml()->pml_isend = send_after_interruption;
+}

@@ -2,8 +2,12 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <deque>
+#include <thread>
+
 #include "tests/harness/environment.h"
 #include "tests/mpi/case.h"
+#include "tests/mpi/reentry.h"
 
 namespace tutti::test {
 namespace {
@@ -37,16 +41,15 @@ class Site : public MpiCase {
 };
 
 TEST_F(Site, ACommunicatorGetsATeamOnlyForManyCallsALongOneOrDeviceMemory) {
-  for (const int calls : {256, 257}) {
-    MPI_Comm other = duplicate();
-    for (int i = 0; i < calls; ++i) EXPECT_EQ(sum_of_ones(other), size);
-    EXPECT_EQ(had_a_team(other), calls > 256);
+  for (const bool blocks : {true, false}) {
+    for (const auto& [calls, count] : {std::pair(256, 1), {257, 1}, {1, kLong}}) {
+      MPI_Comm other = duplicate();
+      for (int i = 0; i < calls; ++i) EXPECT_EQ(sum_of_ones(other, blocks, count), size);
+      EXPECT_EQ(had_a_team(other), calls != 256) << calls << blocks;
+    }
   }
-  MPI_Comm other = duplicate();
-  EXPECT_EQ(sum_of_ones(other, true, kLong), size);
-  EXPECT_TRUE(had_a_team(other));
 
-  other = duplicate();
+  MPI_Comm other = duplicate();
   const Ints sum(rank == 1 ? device_memory() : host_memory(), {1});
   ASSERT_MPI(MPI_Allreduce(MPI_IN_PLACE, sum.data(), 1, MPI_INT, MPI_SUM, other));
   EXPECT_EQ(sum.values(), std::vector{size});
@@ -80,22 +83,6 @@ TEST_F(Site, AllRanksReturnWhereOneIsRefusedItsFirstCall) {
                           kLong, MPI_INT, comm),
             rank == 0 ? MPI_ERR_ARG : MPI_ERR_OTHER);
   MPI_Barrier(MPI_COMM_WORLD);
-}
-
-TEST_F(Site, OpenMpiServesTheCommunicatorsBeyondTheMostTeams) {
-  rlimit before{};
-  getrlimit(RLIMIT_NOFILE, &before);
-  const rlimit low{1024, before.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &low);
-  std::vector<MPI_Comm> others(1100);
-  for (size_t i = 0; i < others.size(); ++i) {
-    others[i] = duplicate();
-    EXPECT_EQ(sum_of_ones(others[i], i % 2 == 0), size);
-  }
-  int teams = 0;
-  for (MPI_Comm& each : others) teams += had_a_team(each) ? 1 : 0;
-  EXPECT_THAT(teams, testing::AllOf(testing::Gt(60), testing::Le(64)));
-  setrlimit(RLIMIT_NOFILE, &before);
 }
 
 TEST_F(Site, OpenMpiServesACommunicatorWhereOneRankHasFewDescriptorsLeft) {
@@ -156,8 +143,27 @@ TEST_F(Site, APersistentBcastMayHaveALongerReceive) {
   EXPECT_EQ(free_and_count_teams({&request, 1}), 0);
 }
 
+// With coll_tutti_team_after=0, so that a first call asks for a team.
+using TakeOver = Site;
+
+TEST_F(TakeOver, OpenMpiServesTheCommunicatorsBeyondTheMostTeams) {
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit low{1024, before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &low);
+  std::vector<MPI_Comm> others(1100);
+  for (size_t i = 0; i < others.size(); ++i) {
+    others[i] = duplicate();
+    EXPECT_EQ(sum_of_ones(others[i], i % 2 == 0), size);
+  }
+  int teams = 0;
+  for (MPI_Comm& each : others) teams += had_a_team(each) ? 1 : 0;
+  EXPECT_THAT(teams, testing::AllOf(testing::Gt(60), testing::Le(64)));
+  setrlimit(RLIMIT_NOFILE, &before);
+}
+
 // The ranks learn at different times that there is no team, and have started more or fewer by then.
-TEST_F(Site, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
+TEST_F(TakeOver, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
   MPI_Op op = MPI_OP_NULL;
   MPI_Op_create(add, 1, &op);
   const ScopedVariable transports("TUTTI_TLS", "self");
@@ -177,7 +183,7 @@ TEST_F(Site, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
 }
 
 // Rank 0 begins an alltoallw, which Tutti never sees, before it learns that there is no team.
-TEST_F(Site, ACallThatHasWaitedForATeamIsNotTakenForOneThatWentAheadOfIt) {
+TEST_F(TakeOver, ACallThatHasWaitedForATeamIsNotTakenForOneThatWentAheadOfIt) {
   const ScopedVariable transports("TUTTI_TLS", "self");
   const std::vector ones(size, 1);
   const std::vector sevens(size, 7);
@@ -195,7 +201,57 @@ TEST_F(Site, ACallThatHasWaitedForATeamIsNotTakenForOneThatWentAheadOfIt) {
   EXPECT_EQ(second, sevens);
 }
 
-TEST_F(Site, APersistentInitDoesNotWaitForPeersToBeginAnEarlierCall) {
+// On rank 0 it begins just as the progress of another thread gives Open MPI the call before it.
+TEST_F(TakeOver, AThreadMayBeginACallWhileOneThatHasWaitedForATeamStarts) {
+  const ScopedVariable transports("TUTTI_TLS", "self");
+  const std::vector ones(size, 1);
+  const std::vector sevens(size, 7);
+  const std::vector types(size, MPI_INT);
+  const std::vector places = ints(size, [](int i) { return i * static_cast<int>(sizeof(int)); });
+  std::vector first(size, 0);
+  std::vector second(size, 0);
+  MPI_Request requests[2];
+  auto begin_second = [&] {
+    MPI_Ialltoallw(sevens.data(), ones.data(), places.data(), types.data(), second.data(),
+                   ones.data(), places.data(), types.data(), comm, &requests[1]);
+  };
+  const auto on_a_thread = [](void* begin) {
+    std::thread(*static_cast<decltype(begin_second)*>(begin)).join();
+  };
+  ASSERT_MPI(MPI_Ialltoall(ones.data(), 1, MPI_INT, first.data(), 1, MPI_INT, comm, &requests[0]));
+  rank == 0 ? before_next_send_of_ints(on_a_thread, &begin_second) : begin_second();
+  for (MPI_Request& each : requests) ASSERT_MPI(MPI_Wait(&each, MPI_STATUS_IGNORE));
+  EXPECT_EQ(first, ones);
+  EXPECT_EQ(second, sevens);
+}
+
+TEST_F(TakeOver, OpenMpiRunsTheCallsForWhichATuneStringLeavesNoTransport) {
+  const ScopedVariable transports("TUTTI_TLS", "shm");
+  const ScopedVariable tune("TUTTI_TL_SHM_TUNE", "allreduce:1k-inf:0");
+  const auto count_of = [](int call) { return call % 3 == 0 ? 1 : 1000; };
+  std::deque<Ints> sums;
+  std::vector<MPI_Request> requests(30);
+  for (int i = 0, done = 0; i < std::ssize(requests); ++i) {
+    sums.emplace_back(host_memory(), std::vector(count_of(i), i));
+    ASSERT_MPI(MPI_Iallreduce(MPI_IN_PLACE, sums[i].data(), count_of(i), MPI_INT, MPI_SUM, comm,
+                              &requests[i]));
+    for (int turn = 0; turn < 20 * rank; ++turn)
+      MPI_Request_get_status(requests[0], &done, MPI_STATUS_IGNORE);
+  }
+  ASSERT_MPI(MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE));
+  for (int i = 0; i < std::ssize(sums); ++i)
+    EXPECT_EQ(sums[i].values(), std::vector(count_of(i), i * size));
+
+  const Ints ones(rank == 1 ? device_memory() : host_memory(), std::vector(1000, 1));
+  MPI_Request request = MPI_REQUEST_NULL;
+  ASSERT_MPI(init("Allreduce", &request, MPI_IN_PLACE, ones.data(), 1000, MPI_INT, MPI_SUM, comm));
+  for (int start = 0; start < 2; ++start) ASSERT_MPI(start_and_wait(&request));
+  EXPECT_EQ(ones.values(), std::vector(1000, size * size));
+  MPI_Request_free(&request);
+  expect_statistics({"allreduce +shm/", "Open MPI: allreduce, 22 calls"});
+}
+
+TEST_F(TakeOver, APersistentInitDoesNotWaitForPeersToBeginAnEarlierCall) {
   for (const char* names : {"shm,self", "self"}) {
     const ScopedVariable transports("TUTTI_TLS", names);
     MPI_Comm other = duplicate();
