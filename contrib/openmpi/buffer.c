@@ -213,4 +213,5 @@ void forget_description(buffer_t* buffer) {
 void release_buffer(buffer_t* buffer) {
   forget_description(buffer);
   free(buffer->kept);
+  if (buffer->made_type) OBJ_RELEASE(buffer->made_type);
 }

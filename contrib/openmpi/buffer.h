@@ -18,10 +18,11 @@ typedef struct {
   bool is_written;
   bool always_packs; /* as it may overlap itself or the other buffer */
 
-  int* kept;        /* `counts` and `displacements`, for a call that ends later */
-  int64_t* numbers; /* Tutti's counts and displacements */
-  char* copy;       /* on the host */
-  bool is_shadow;   /* the copy has the buffer's own layout, and is not packed */
+  ompi_datatype_t* made_type; /* `type`, if that is not the program's */
+  int* kept;                  /* `counts` and `displacements`, for a call that ends later */
+  int64_t* numbers;           /* Tutti's counts and displacements */
+  char* copy;                 /* on the host */
+  bool is_shadow;             /* the copy has the buffer's own layout, and is not packed */
 } buffer_t;
 
 /* The address may be MPI_BOTTOM, which is null. */

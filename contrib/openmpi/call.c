@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include "errors.h"
+#include "longer_receive.h"
 #include "plain.h"
 #include "previous.h"
 #include "request.h"
@@ -75,7 +76,9 @@ static int outcome_of(tutti_team_t* team, tutti_status_t status) {
 }
 
 static int describe_buffers(call_t* call, tutti_call_t* described, tutti_type_t type) {
-  int error = describe_buffer(&call->input, type, &described->input);
+  if (pads_its_block(call)) return describe_padded(call, described);
+  int error = shorten_roots_receive(call);
+  if (error == MPI_SUCCESS) error = describe_buffer(&call->input, type, &described->input);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->output, type, &described->output);
   if (error != MPI_SUCCESS) return error;
   describe_place(call, described);
@@ -129,7 +132,10 @@ static int run_blocking(call_t* call) {
   tutti_type_t type = TUTTI_UINT8;
   const bool is_served = translate(call, &described, &type);
   int error = is_served ? settle_teams(call, described.op, type) : MPI_SUCCESS;
-  if (error != MPI_SUCCESS) return error;
+  if (error == MPI_SUCCESS && is_served &&
+      ompi_comm_size(call->module->comm) > RANKS_WITHOUT_RELAYS)
+    error = shorten_roots_receive(call);
+  if (error != MPI_SUCCESS) return finish_call(call, error, false);
   if (!is_served || lazy->state != TEAM_READY)
     return finish_call(call, hand_back(call, NULL), false);
 

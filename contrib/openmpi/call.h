@@ -19,7 +19,7 @@ typedef struct {
   buffer_t input;
   buffer_t output;
   bool in_place;
-  char* aside; /* on the host, for the result of a reduce_scatter in place */
+  char* aside;                   /* on the host, for the result of a reduce_scatter in place */
   ompi_communicator_t* stand_in; /* on which Open MPI runs it, or NULL */
 } call_t;
 

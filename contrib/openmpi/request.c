@@ -11,6 +11,7 @@
 typedef struct request {
   ompi_coll_base_nbc_request_t super;
   call_t call;
+  ompi_datatype_t* types[2]; /* retained; a start may give the call others */
   started_t work;
   bool is_deferred;
   unsigned turn;            /* among those that were */
@@ -139,8 +140,7 @@ static int free_request(ompi_request_t** handle) {
   if (request->persistent) end_persistent(request->persistent);
   free(request->persistent);
   ompi_communicator_t* comm = request->call.module->comm;
-  if (request->call.input.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.input.type);
-  if (request->call.output.blocks > 0) OMPI_DATATYPE_RELEASE(request->call.output.type);
+  for (int i = 0; i < 2; ++i) OMPI_DATATYPE_RELEASE(request->types[i]);
   if (request->call.op) OBJ_RELEASE(request->call.op);
   OMPI_REQUEST_FINI(*handle);
   OBJ_RELEASE(request);
@@ -160,8 +160,9 @@ static request_t* new_request(const call_t* call, persistent_t* persistent) {
   request->call = *call;
   request->persistent = persistent;
   OBJ_RETAIN(call->module->comm);
-  if (call->input.blocks > 0) OMPI_DATATYPE_RETAIN(call->input.type);
-  if (call->output.blocks > 0) OMPI_DATATYPE_RETAIN(call->output.type);
+  request->types[0] = call->input.type;
+  request->types[1] = call->output.type;
+  for (int i = 0; i < 2; ++i) OMPI_DATATYPE_RETAIN(request->types[i]);
   if (call->op) OBJ_RETAIN(call->op);
   return request;
 }

@@ -3,6 +3,7 @@
 #include <opal/runtime/opal_progress.h>
 #include <stdio.h>
 
+#include "longer_receive.h"
 #include "previous.h"
 
 /* A call of so many bytes takes about as long as making a team. */
@@ -19,6 +20,7 @@ typedef struct {
   int64_t history[2];
   int64_t wants_team;
   int64_t waits; /* for the other ranks, even in a rooted call */
+  int64_t sent;  /* to each rank, by a scatter's root */
 } ballot_t;
 enum { WORDS = sizeof(ballot_t) / sizeof(int64_t) };
 
@@ -49,7 +51,14 @@ static size_t common_bytes(const call_t* call) {
     case TUTTI_ALLTOALLV:
     case TUTTI_BCAST:
     case TUTTI_GATHERV:
+    case TUTTI_SCATTER:
     case TUTTI_SCATTERV: return 0;
+    case TUTTI_GATHER: {
+      const bool may_differ = ompi_comm_size(call->module->comm) <= RANKS_WITHOUT_RELAYS &&
+                              longest_block(call) <= most_eager_bytes;
+      return may_differ ? 0 : longest_block(call);
+    }
+    case TUTTI_ALLGATHER: return bytes_before(&call->output, 1);
     case TUTTI_ALLGATHERV: return bytes_in(&call->output);
     case TUTTI_REDUCE_SCATTERV: return bytes_in(&call->input);
     default: return longest_block(call);
@@ -92,7 +101,7 @@ static int vote(const call_t* call, ballot_t* ballot) {
 
 /* Any rank may have device memory. Where the ranks' calls differ and all wait, they make the team
  * too, which then names the difference. */
-static int vote_for_team(const call_t* call, tutti_op_t op, tutti_type_t type, bool* is_carried) {
+static int vote_for_team(call_t* call, tutti_op_t op, tutti_type_t type, bool* is_carried) {
   votes_t* const votes = &call->module->votes;
   const int64_t number = votes->calls++;
   const int64_t shape = call->kind | op << 8 | type << 16 | (int64_t)call->root << 32;
@@ -106,8 +115,8 @@ static int vote_for_team(const call_t* call, tutti_op_t op, tutti_type_t type, b
 
   const bool waits =
       !is_rooted(call) || (call->kind != KIND_gatherv && longest_block(call) > most_eager_bytes);
-  ballot_t ballot = {
-      {shape, -shape}, {bytes, -bytes}, {history, -history}, votes->wants_team, waits};
+  ballot_t ballot = {{shape, -shape},   {bytes, -bytes}, {history, -history},
+                     votes->wants_team, waits,           (int64_t)longest_block(call)};
   const int error = vote(call, &ballot);
   if (error != MPI_SUCCESS) return error;
   if (differs(ballot.history)) {
@@ -119,7 +128,7 @@ static int vote_for_team(const call_t* call, tutti_op_t op, tutti_type_t type, b
   }
   *is_carried =
       ballot.waits && (ballot.wants_team || differs(ballot.shape) || differs(ballot.bytes));
-  return MPI_SUCCESS;
+  return call->kind == KIND_scatter ? shorten_blocks(&call->output, ballot.sent) : MPI_SUCCESS;
 }
 
 static int make_team(module_t* module, lazy_team_t* lazy, const char* suffix) {
@@ -128,7 +137,7 @@ static int make_team(module_t* module, lazy_team_t* lazy, const char* suffix) {
   return error;
 }
 
-int settle_teams(const call_t* call, tutti_op_t op, tutti_type_t type) {
+int settle_teams(call_t* call, tutti_op_t op, tutti_type_t type) {
   module_t* const module = call->module;
   bool is_carried = false;
   int error = MPI_SUCCESS;

@@ -8,8 +8,8 @@
 #define NONBLOCKING_SUFFIX ", non-blocking" /* in that team's name */
 
 /* Ahead of a blocking call that Tutti may run, as `op` on `type`: makes the teams that are due.
- * Gives MPI's error code. */
-int settle_teams(const call_t* call, tutti_op_t op, tutti_type_t type);
+ * Without one, it cuts a scatter's receive to the root's send. Gives MPI's error code. */
+int settle_teams(call_t* call, tutti_op_t op, tutti_type_t type);
 
 /* For such a non-blocking call that finds no team: whether to make it now. Otherwise the call goes
  * to Open MPI, and a later blocking one makes the team. */

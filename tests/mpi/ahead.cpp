@@ -96,6 +96,55 @@ TEST_F(Ahead, AReceiveMayBeLongerThanItsSend) {
   }
 }
 
+// On four ranks, where Open MPI's own trees would misplace the blocks.
+using LongerReceive = Ahead;
+
+TEST_F(LongerReceive, AGathersRootTakesAsMuchFromEachRankAsItSends) {
+  NEEDS_THE_COMPONENT();
+  for (int round = 0; round < 2; ++round) {
+    for_each_form_and_memory([&](bool blocks, Memory& memory) {
+      for (const auto& [sent, room] : {std::pair(2, 3), {2, 30'000}})
+        ASSERT_MPI(call(gather, blocks, memory, 7, sent, room));
+      if (round > 0) ASSERT_MPI(call(gather, blocks, memory, 7, 30'000, 40'000));
+    });
+    make_teams();
+  }
+  expect_statistics({"gather +shm/"});
+}
+
+TEST_F(LongerReceive, AScatterBeforeATeamFillsTheStartOfEach) {
+  NEEDS_THE_COMPONENT();
+  for_each_form_and_memory([&](bool blocks, Memory& memory) {
+    for (const int room : {3, 30'000}) ASSERT_MPI(call(scatter, blocks, memory, 7, 2, room));
+  });
+  make_teams();
+}
+
+TEST_F(LongerReceive, AnAllgathersRanksMaySendAnyPartOfTheirBlocks) {
+  NEEDS_THE_COMPONENT();
+  for (const int room : {size, size, 100'000}) {
+    for_each_form_and_memory([&](bool blocks, Memory& memory) {
+      const Ints in(memory, std::vector(rank + 1, rank));
+      const Ints out(memory, std::vector(size * room, -1));
+      ASSERT_MPI(in_form(blocks, MPI_Allgather, MPI_Iallgather, in.data(), rank + 1, MPI_INT,
+                         out.data(), room, MPI_INT, comm));
+      EXPECT_TRUE(out.values() ==
+                  ints(size * room, [&](int i) { return i % room <= i / room ? i / room : -1; }));
+    });
+    make_teams();
+  }
+  expect_statistics({"allgather +shm/"});
+}
+
+TEST_F(Ahead, AGathersRanksMayDifferInTheirSendsBeforeATeam) {
+  NEEDS_THE_COMPONENT();
+  const std::vector in(rank + 1, rank);
+  std::vector out(9, -1);
+  ASSERT_MPI(MPI_Gather(in.data(), rank + 1, MPI_INT, out.data(), 3, MPI_INT, 0, comm));
+  if (rank == 0) EXPECT_EQ(out, (std::vector{0, -1, -1, 1, 1, -1, 2, 2, 2}));
+  make_teams();
+}
+
 TEST_F(Ahead, AReceiveThatIsTooShortIsAnErrorWithOrWithoutATeam) {
   NEEDS_THE_COMPONENT();
   for (const int kind : {bcast, gatherv, scatterv}) {

@@ -23,6 +23,12 @@ TEST(Mpi, ProgramsThatCountOnOpenMpisWaysRun) {
   expect_cases_to_pass("mpi_cases", 3, "Ahead.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
 }
 
+TEST(Mpi, AReceiveMayBeLongerOnFourRanks) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
+  expect_cases_to_pass("mpi_cases", 4, "LongerReceive.*",
+                       {{"OMPI_MCA_coll_tutti_team_after", "256"}});
+}
+
 // The component stages the model's device buffers for Open MPI.
 TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {
   if (through_drop_in()) GTEST_SKIP() << "only the component does this";
@@ -32,6 +38,7 @@ TEST(Mpi, ItIsSafeForASiteWithItsDefaults) {
   expect_cases_to_pass("mpi_cases", 3, "Site.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
 }
 TEST(Mpi, OpenMpiTakesOverWhatTuttiCannotRun) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
   expect_cases_to_pass("mpi_cases", 3, "TakeOver.*");
 }
 

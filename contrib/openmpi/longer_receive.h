@@ -1,0 +1,21 @@
+/* A gather, scatter or allgather whose receive is longer than its send. MPI forbids that, and Open
+ * MPI runs it. These give MPI's error codes. */
+#pragma once
+
+#include "call.h"
+
+/* The most ranks on which Open MPI's gathers and scatters pass nothing through a third rank. On
+ * more, that rank would put a short block in the wrong place. */
+enum { RANKS_WITHOUT_RELAYS = 3 };
+
+/* Makes each block of an output with room for more take only its first `bytes`. */
+int shorten_blocks(buffer_t* output, size_t bytes);
+
+/* The root of a gather or scatter takes from each rank as much as it sends itself. */
+int shorten_roots_receive(call_t* call);
+
+/* An allgather runs in place instead, so that its ranks may differ in what they send. As in Open
+ * MPI, the rest of a block then comes from its sender's output. The second describes both buffers.
+ */
+bool pads_its_block(const call_t* call);
+int describe_padded(call_t* call, tutti_call_t* described);
