@@ -36,6 +36,29 @@ TEST_P(FusedRanks, EveryAlgorithmGivesTheHostsBitsInAnyForm) {
   });
 }
 
+// The packets' slots hold 4 MiB, or 2 in two shots.
+TEST_P(FusedRanks, LongCallsGoInRounds) {
+  if (!has_peer_access()) GTEST_SKIP() << "it needs the kernels";
+  on_devices(GetParam(), [](Rank& rank) {
+    const auto stream = new_stream();
+    const TeamPtr team = rank.team("cuda=inf:@multi_shot");
+    ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
+    const FusedSpec specs[] = {
+        {.rows = 1100, .row_length = 4096, .aliasing = FusedSpec::in_place},
+        {.kind = FusedSpec::fp8_by_row, .rows = 700, .row_length = 3001, .offset = 2},
+        {.kind = FusedSpec::fp8,
+         .collective = TUTTI_REDUCE_SCATTER,
+         .rows = 300,
+         .row_length = 7168},
+        {.kind = FusedSpec::widening, .type = TUTTI_FLOAT16, .rows = 999, .row_length = 1501}};
+    for (const FusedSpec& spec : specs) {
+      FusedCase problem(spec, rank.rank, rank.size, device_memory());
+      solve(team, problem, Form::graph, *stream);
+      if (rank.size > 1) EXPECT_STREQ(tutti_team_last_choice(team.get()), "cuda/multi_shot");
+    }
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(Of, FusedRanks, testing::Values(1, 2, 5),
                          testing::PrintToStringParamName());
 

@@ -33,5 +33,20 @@ TEST(Kernels, EachRankTimesItsWaitForThePeerThatCameLast) {
   }
 }
 
+TEST(Kernels, SamplesOfTheReplaysEstimateTheirCallsAndBytes) {
+  constexpr int kCalls = 4 * DeviceStatus::kReplaysInASample;
+  WindowMachine machine(2, 1);
+  machine.on_ranks([&](int rank) {
+    const TestCase test_case({TUTTI_ALLREDUCE, 1, TUTTI_FLOAT32}, rank, 2, machine);
+    for (int call = 0; call < kCalls; ++call)
+      machine.call(rank, row_named("one_shot"), test_case.call(), false,
+                   rank == 0 ? DeviceStatus::kReplayed + 4 : 1);
+  });
+  const DeviceStatus::Replays& counted = machine.status(0).replays[0];
+  EXPECT_NEAR(counted.calls, kCalls, DeviceStatus::kReplaysInASample);
+  EXPECT_EQ(counted.bytes, 4 * counted.calls);
+  EXPECT_EQ(machine.status(1).replays[0].calls, 0);
+}
+
 }  // namespace
 }  // namespace tutti::cuda_tl

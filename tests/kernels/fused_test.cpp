@@ -57,13 +57,28 @@ TEST(FusedKernels, TakeTheLongestRowsInOneLaunchWithBlocksOfTheRealSize) {
   EXPECT_EQ(machine.launches_by_protocol[0], 0);
 }
 
+TEST(FusedKernels, MultiShotTakesAnyShapeInOneLaunch) {
+  for (const int size : {2, 3, 5}) {
+    WindowMachine machine(size, 2, size);
+    machine.on_ranks([&](int rank) {
+      std::mt19937 random(size);
+      for (int round = 0; round < 60 / size; ++round) {
+        const FusedCase problem(random_fused_spec(random, rank, size, 60'000), rank, size, machine);
+        machine.call(rank, row_named("multi_shot"), problem.call());
+        EXPECT_TRUE(problem.solved()) << size << " ranks in round " << round;
+      }
+    });
+    EXPECT_EQ(machine.launches_by_protocol[0], 0);
+  }
+}
+
 // Their rounds take two sets of totals in turn.
 TEST(FusedKernels, TakeAlignedRowsInRoundsWhateverTheirLength) {
   for (const int size : {2, 3}) {
     WindowMachine machine(size, 2, size);
     machine.on_ranks([&](int rank) {
       for (const int64_t length : {8, 264, 512, 1288, 1536, 2816}) {
-        for (const char* const name : {"one_shot", "two_shot", "split"}) {
+        for (const char* const name : {"one_shot", "two_shot", "split", "multi_shot"}) {
           const FusedCase problem(
               {.kind = length % 512 == 0 ? FusedSpec::norm : FusedSpec::fp8_by_row,
                .rows = length < 1000 ? 15 : 5,
@@ -88,7 +103,7 @@ TEST(FusedKernels, TheLocalStepTakesBatchAfterBatch) {
 }
 
 TEST(FusedKernels, RanksThatDifferInTheirRowsReportItAndLeaveNoNumber) {
-  for (const char* const name : {"one_shot", "two_shot", "split"}) {
+  for (const char* const name : {"one_shot", "two_shot", "ring"}) {
     WindowMachine machine(2, 2);
     machine.on_ranks([&](int rank) {
       const FusedCase problem(
@@ -105,11 +120,13 @@ TEST(FusedKernels, AFailureAtAnyMomentLeavesAllOutputsRightOrNoNumberInAny) {
   int poisoned = 0;
   int solved = 0;
   for (uint32_t seed = 0; seed < 60; ++seed) {
-    const size_t row = row_named(std::array{"one_shot", "two_shot", "split"}[seed % 3]);
+    const size_t row =
+        row_named(std::array{"one_shot", "two_shot", "multi_shot", "ring"}[seed % 4]);
     WindowMachine machine(2, 2, seed);
     machine.on_ranks([&](int rank) {
-      const FusedCase problem({.rows = 4, .row_length = 304, .aliasing = FusedSpec::in_place}, rank,
-                              2, machine);
+      const FusedCase problem(
+          {.rows = seed % 4 == 2 ? 30 : 4, .row_length = 304, .aliasing = FusedSpec::in_place},
+          rank, 2, machine);
       if (rank == 0) machine.fail_at_some_moment(seed);
       machine.call(rank, row, problem.call());
       const bool is_solved = problem.solved();

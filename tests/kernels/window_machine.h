@@ -106,6 +106,7 @@ class WindowMachine : public Machine {
       : WindowMachine(team_on_ring(size, neighbours_only), where, blocks, seed) {
     for (TeamArgs& team : teams_) {
       team.staging_in_l2 = team.ring_slice = team.max_piece = 2 * kTileBytes;
+      team.max_round = 4 * kTileBytes;
       team.crosses_links |= size > 3;  // so that both kinds of plan are run
     }
   }
@@ -128,12 +129,14 @@ class WindowMachine : public Machine {
 
   // Returns at the kernel's ticket, which alone has to make the output visible, as it does for a
   // blocking call. Windows on the host choose their own row.
-  void call(int rank, size_t row, const tutti_call_t& given, bool polls_abort = false) {
+  void call(int rank, size_t row, const tutti_call_t& given, bool polls_abort = false,
+            uint64_t number = 0) {
     TeamArgs& team = teams_[rank];
     team.warps = max_threads / kLanes;
     Call call;
     read_call(given, rank, size, call);
-    KernelArgs args{.timeout = 7, .ticket = ++tickets_[rank], .polls_abort = polls_abort};
+    KernelArgs args{
+        .timeout = 7, .ticket = ++tickets_[rank], .number = number, .polls_abort = polls_abort};
     if (team.on_host) row = host_row_of(call.exchange);
     NormArgs norm{call.norm.value_or(Norm{})};
     KernelArgs fused_args = args;
@@ -142,8 +145,12 @@ class WindowMachine : public Machine {
       ++launches_by_protocol[fused_args.signature.protocol];
       return launch_in_waves(rank, with_norm_kernel(fused_args), *grid, fused_args, norm);
     }
-    if (call.widening && call.widening->count > 0)
+    if (call.widening && call.widening->count > 0) {
+      if (const auto grid = plan_widened(row, team, call.exchange, fused_args, *call.widening))
+        return launch_in_waves(rank, collective_kernel(fused_args), *grid, fused_args);
+      ++launches_by_protocol[0];
       launch_on_cpu(widening_kernel(), narrowed(plan_widening(*call.widening, 2)), *call.widening);
+    }
     Grid grid = plan_call(row, team, call.exchange, args);
     registries_[rank].look_up(rank, call.exchange, args);
     const void* kernel = collective_kernel(args);
@@ -185,7 +192,7 @@ class WindowMachine : public Machine {
   bool runs_example = false;  // which has no row, in place of any that has
   bool always_gates = false;
   int header_blocks = 0;
-  std::map<int, int> launches_by_protocol;  // of kernels with a norm; 0 for the local step
+  std::map<int, int> launches_by_protocol;  // of kernels with a norm; 0 for a local step
 
  private:
   Grid narrowed(Grid grid) const { return {grid.blocks, std::min(grid.threads, max_threads)}; }

@@ -39,10 +39,15 @@ void WindowChannel::launch(size_t row, const Exchange& exchange, const Launch& l
   start(collective_kernel(args), grid, args, &tables_, launch);
 }
 
-bool WindowChannel::launch(size_t row, const Exchange& exchange, const Norm& norm,
+bool WindowChannel::launch(size_t row, const Exchange& exchange, FusedStep step,
                            const Launch& launch) {
   KernelArgs args = args_of(launch);
-  NormArgs norm_args{norm};
+  if (step.widening) {
+    const std::optional<Grid> grid = plan_widened(row, team_args_, exchange, args, *step.widening);
+    if (grid) start(collective_kernel(args), *grid, args, &tables_, launch);
+    return grid.has_value();
+  }
+  NormArgs norm_args{*step.norm};
   const std::optional<Grid> grid = plan_norm(row, team_args_, exchange, args, norm_args);
   if (grid) start(with_norm_kernel(args), *grid, args, &norm_args, launch);
   return grid.has_value();
@@ -68,9 +73,9 @@ void launch_kernel(Channel& channel, size_t row, const Exchange& exchange, const
   static_cast<WindowChannel&>(channel).launch(row, exchange, launch);
 }
 
-bool launch_with_norm(Channel& channel, size_t row, const Exchange& exchange, const Norm& norm,
-                      const Launch& launch) {
-  return static_cast<WindowChannel&>(channel).launch(row, exchange, norm, launch);
+bool launch_fused(Channel& channel, size_t row, const Exchange& exchange, FusedStep step,
+                  const Launch& launch) {
+  return static_cast<WindowChannel&>(channel).launch(row, exchange, step, launch);
 }
 
 }  // namespace tutti::cuda_tl

@@ -13,21 +13,21 @@ Task open_host_windows(const TeamView& team, std::unique_ptr<Channel>& channel);
 std::unique_ptr<P2pTransport> make_p2p(const TeamView& team);
 // For the algorithm in `row` of algorithms/table.h.
 void launch_kernel(Channel& channel, size_t row, const Exchange& exchange, const Launch& launch);
-bool launch_with_norm(Channel& channel, size_t row, const Exchange& exchange, const Norm& norm,
-                      const Launch& launch);
+bool launch_fused(Channel& channel, size_t row, const Exchange& exchange, FusedStep step,
+                  const Launch& launch);
 
 template <size_t kRow>
 void enqueue(Channel& channel, const Exchange& exchange, const Launch& launch) {
   launch_kernel(channel, kRow, exchange, launch);
 }
 template <size_t kRow>
-bool enqueue_with_norm(Channel& channel, const Exchange& exchange, const Norm& norm,
-                       const Launch& launch) {
-  return launch_with_norm(channel, kRow, exchange, norm, launch);
+bool enqueue_fused(Channel& channel, const Exchange& exchange, FusedStep step,
+                   const Launch& launch) {
+  return launch_fused(channel, kRow, exchange, step, launch);
 }
 void enqueue_on_host_windows(Channel& channel, const Exchange& exchange, const Launch& launch);
-bool enqueue_norm_on_host_windows(Channel& channel, const Exchange& exchange, const Norm& norm,
-                                  const Launch& launch);
+bool enqueue_fused_on_host_windows(Channel& channel, const Exchange& exchange, FusedStep step,
+                                   const Launch& launch);
 
 // For the Platform.
 bool load_kernels(Gpu& gpu);
@@ -47,8 +47,8 @@ inline constexpr decltype(Algorithm::make_p2p) make_p2p = nullptr;
 template <size_t>
 inline constexpr decltype(Algorithm::enqueue) enqueue = nullptr;
 template <size_t>
-inline constexpr decltype(Algorithm::enqueue_with_norm) enqueue_with_norm = nullptr;
-inline constexpr decltype(Algorithm::enqueue_with_norm) enqueue_norm_on_host_windows = nullptr;
+inline constexpr decltype(Algorithm::enqueue_fused) enqueue_fused = nullptr;
+inline constexpr decltype(Algorithm::enqueue_fused) enqueue_fused_on_host_windows = nullptr;
 inline constexpr decltype(Platform::launch_norm) launch_norm = nullptr;
 inline constexpr decltype(Platform::launch_widening) launch_widening = nullptr;
 inline constexpr decltype(Platform::launch_scale) launch_scale = nullptr;

@@ -111,6 +111,9 @@ struct KernelArgs {
   uint8_t header_blocks;  // 1 where block 0 has no chunk
   bool admits_early;      // there are SMs for the stream's next kernel beside this one
   bool overwrites_input;  // with a norm's new residual
+  bool in_rounds;         // for a kernel with a norm
+  bool widens;            // `input.data` has the 16-bit floats that the signature's fusion names
+  uint8_t row_padding;    // after each row of a norm, so that the next begins a packet
 
   ZeroCopy zero_copy;
   bool registered;  // this rank's buffers allow it, and have these places in LocalState::shifts

@@ -18,7 +18,7 @@ TUTTI_KERNEL tutti_local_norm(TUTTI_PARAMETER(NormArgs) norm) {
   wait_for_previous_kernel();
   for (size_t first = size_t{block_index()} * norm.batch_rows; first < norm.rows;
        first += size_t{grid_blocks()} * norm.batch_rows) {
-    normalize<Element<kType>, Values>(norm, first, [&](size_t at, uint32_t bytes) {
+    normalize<Element<kType>, Values>(norm, first, [&](size_t /*row*/, size_t at, uint32_t bytes) {
       return Values::template load<Space::user>(norm.sums + at, bytes);
     });
     sync_block();
@@ -74,9 +74,11 @@ TUTTI_KERNEL tutti_scale(TUTTI_PARAMETER(InputScale) step) {
 
 const void* with_norm_kernel(const KernelArgs& args) {
   return with_norm_type(static_cast<tutti_type_t>(args.signature.type), [&]<class Type>(Type) {
-    return NormKernels::pick(args.variant, []<class Kernel>(Kernel) {
+    const auto instance = []<class Kernel>(Kernel) {
       return reinterpret_cast<const void*>(tutti_with_norm<Type::value, Kernel>);
-    });
+    };
+    return args.in_rounds ? NormKernels<true>::pick(args.variant, instance)
+                          : NormKernels<false>::pick(args.variant, instance);
   });
 }
 
@@ -97,8 +99,10 @@ std::set<const void*> fused_kernels() {
   for (const tutti_type_t type : {TUTTI_FLOAT16, TUTTI_BFLOAT16, TUTTI_FLOAT32}) {
     for (const uint32_t cells : {1U, kNormCells, kMaxNormCells})
       all.insert(local_norm_kernel(type, cells));
-    KernelArgs args{.signature = {.type = static_cast<uint8_t>(type)}};
-    for (; args.variant < kMaxVariants; ++args.variant) all.insert(with_norm_kernel(args));
+    for (const bool in_rounds : {false, true}) {
+      KernelArgs args{.signature = {.type = static_cast<uint8_t>(type)}, .in_rounds = in_rounds};
+      for (; args.variant < kMaxVariants; ++args.variant) all.insert(with_norm_kernel(args));
+    }
   }
   return all;
 }

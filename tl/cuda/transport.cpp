@@ -24,7 +24,7 @@ constexpr Algorithm kernel_algorithm() {
   return {.traits = traits,
           .open = cuda_tl::open_windows,
           .enqueue = cuda_tl::enqueue<kRow>,
-          .enqueue_with_norm = cuda_tl::enqueue_with_norm<kRow>,
+          .enqueue_fused = cuda_tl::enqueue_fused<kRow>,
           .make_p2p = contains(traits.collectives, TUTTI_SEND) ? cuda_tl::make_p2p : nullptr,
           .reductions = cuda_tl::kRowReductions[kRow],
           .reads_device_counts = contains(traits.collectives, TUTTI_ALLTOALLV),
@@ -46,7 +46,7 @@ constexpr auto cuda_algorithms(std::index_sequence<kRow...> /*rows*/) {
                    .avoids = cuda_tl::time_sliced},
         .open = cuda_tl::open_host_windows,
         .enqueue = cuda_tl::enqueue_on_host_windows,
-        .enqueue_with_norm = cuda_tl::enqueue_norm_on_host_windows,
+        .enqueue_fused = cuda_tl::enqueue_fused_on_host_windows,
         .make_p2p = cuda_tl::make_p2p,
         .reads_device_counts = true,
         .is_kernel = true},
@@ -77,7 +77,7 @@ Transport cuda_transport() {
       .ucc_name = "cuda",
       .numbered =
           "auto,ring,direct,packet,direct_push,bounce,split,packet_split,copy_engine,split_push,"
-          "scatter_allgather,host_window,one_shot,two_shot",
+          "scatter_allgather,host_window,one_shot,two_shot,multi_shot",
       .needs = gpus_on_one_node,
       .algorithms = kCudaAlgorithms};
 }

@@ -12,8 +12,9 @@ namespace tutti::cuda_tl {
 
 using namespace device;
 
-inline constexpr int kMaxBlocks = 32;  // that have slices, flags and counters
-inline constexpr int kMaxGrid = 128;   // for kernels that need none of those
+inline constexpr int kMaxBlocks = 32;                // that have slices
+inline constexpr int kMaxBarriers = 2 * kMaxBlocks;  // that have a barrier and counters
+inline constexpr int kMaxGrid = 128;                 // for kernels that need none of those
 inline constexpr int kMaxThreads = 512;
 inline constexpr size_t kVectorBytes = 16;
 // What a warp loads or stores with one instruction.
@@ -61,7 +62,7 @@ struct LocalState {
   uint64_t poisoner;  // 1 + the latest failed call in which a block has taken on the output
   uint64_t blocks_done;
   DeviceStatus::Replays replays;
-  Counters counters[kMaxBlocks];
+  Counters counters[kMaxBarriers];
   RingTable behind;
   // For each registered buffer: what to add to an address in it, to get a peer's address for it.
   uintptr_t shifts[kMaxRegistrations][kMaxGpuRanks];
@@ -87,7 +88,7 @@ struct Window {
   Probes probes;
   Packets headers[2][kMaxGpuRanks][2];
   uint64_t gates[kMaxGpuRanks];  // 1 + the calls that had ended, at its latest gate
-  uint64_t barriers[kMaxBlocks][Barrier::bytes(kMaxGpuRanks) / sizeof(uint64_t)];
+  uint64_t barriers[kMaxBarriers][Barrier::bytes(kMaxGpuRanks) / sizeof(uint64_t)];
   BufferInfo buffer_infos[kMaxBlocks][kMaxGpuRanks];
   struct alignas(128) RingFlags {
     uint64_t filled;  // by the rank before
@@ -134,6 +135,7 @@ struct TeamArgs {
   uint32_t staging_in_l2;          // the part of a `staging_slice` that stays in L2
   uint32_t ring_slice;             // for one block and slot
   uint32_t max_piece = 64 * kMiB;  // that a block takes of a registered buffer at a time
+  uint32_t max_round = 4 * kMiB;   // of dense packets, where their slots allow it
   uint32_t warps = kMaxThreads / kLanes;  // the most in a block that holds rows in registers
   bool all_pairs_mapped = true;
   bool crosses_links = true;  // false where the ranks and their windows are all on one GPU

@@ -11,8 +11,8 @@ class WindowChannel : public Channel {
  public:
   // The algorithm in `row` of algorithms/table.h.
   void launch(size_t row, const Exchange& exchange, const Launch& launch);
-  // As an Algorithm's `enqueue_with_norm`.
-  bool launch(size_t row, const Exchange& exchange, const Norm& norm, const Launch& launch);
+  // As an Algorithm's `enqueue_fused`.
+  bool launch(size_t row, const Exchange& exchange, FusedStep step, const Launch& launch);
 
  protected:
   explicit WindowChannel(const TeamView& team) : team_(team), setup_(team) {}

@@ -234,11 +234,12 @@ bool CollIssuer::enqueue(const CollOp& coll, Launch launch) const {
   Channel& channel = *coll.route->channel;
   const Call& call = coll.call;
   const Norm* const norm = call.norm && call.norm->rows > 0 ? &*call.norm : nullptr;
-  if (norm && algorithm.enqueue_with_norm &&
-      algorithm.enqueue_with_norm(channel, call.exchange, *norm, launch))
+  const Widening* const widening =
+      call.widening && call.widening->count > 0 ? &*call.widening : nullptr;
+  if ((norm || widening) && algorithm.enqueue_fused &&
+      algorithm.enqueue_fused(channel, call.exchange, {norm, widening}, launch))
     return true;
-  if (call.widening && call.widening->count > 0)
-    platform.launch_widening(team_.view, launch.stream, *call.widening);
+  if (widening) platform.launch_widening(team_.view, launch.stream, *widening);
   launch.announces &= !norm;
   algorithm.enqueue(channel, call.exchange, launch);
   if (norm) platform.launch_norm(team_.view, launch.stream, *norm);

@@ -63,7 +63,7 @@ struct DeviceStatus {
   // A call in a graph has no number, so its kernel gets this plus its bytes in place of one.
   static constexpr uint64_t kReplayed = uint64_t{1} << 55;
   // Estimates, from one in so many calls. By the windows: in device memory, and on the host.
-  static constexpr uint32_t kReplaysInASample = 32;
+  static constexpr uint32_t kReplaysInASample = 128;
   struct Replays {
     uint64_t calls;
     uint64_t bytes;

@@ -20,6 +20,12 @@ struct InputScale;
 struct Norm;
 struct Widening;
 
+// One of the two.
+struct FusedStep {
+  const Norm* norm;
+  const Widening* widening;
+};
+
 // A buffer of each rank that the others have mapped. Its channel owns it.
 struct Registration {
   std::vector<void*> peers;         // by rank; null where there is no link
@@ -104,9 +110,9 @@ struct Algorithm {
   // Queues a call on a stream without waiting. One that fails leaves ones in its outputs. Unless it
   // also has `run`, it then stops the team's later kernels too.
   void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
-  // The same with a norm, in one kernel. False, on all ranks alike, if it has none for this shape
-  // and has queued nothing.
-  bool (*enqueue_with_norm)(Channel&, const Exchange&, const Norm&, const Launch&) = nullptr;
+  // The same with a local step, in one kernel. False, on all ranks alike, if it has none for this
+  // shape and has queued nothing.
+  bool (*enqueue_fused)(Channel&, const Exchange&, FusedStep, const Launch&) = nullptr;
   // For one that lists TUTTI_SEND. Involves no other rank.
   std::unique_ptr<P2pTransport> (*make_p2p)(const TeamView&) = nullptr;
   bool to_self = false;  // it takes every rank's messages to itself, whatever the score map says

@@ -1,5 +1,5 @@
 // `one_shot` and `two_shot`: as `packet` and `packet_split`, for sums of floats, by packets that
-// have no flag.
+// have no flag. `multi_shot` is the same for any size, in rounds.
 #pragma once
 
 #include "tl/cuda/device/dense_packets.h"
@@ -15,6 +15,20 @@ static_assert(kMaxTwoShotBytes + kMaxGpuRanks * kCellBytes <= kSecondShot &&
               kSecondShot + kMaxTwoShotBytes <= kPacketHalfBytes);
 constexpr uint64_t max_one_shot_bytes(int ranks) {
   return round_down(4 * kMiB / (ranks == 2 ? 1 : ranks), kCellBytes);
+}
+
+// The kernels count an input's bytes in 32 bits, and a reduce_scatter's has a block for each rank.
+constexpr uint64_t max_multi_shot_bytes(int ranks) { return 2048 * kMiB / ranks; }
+
+inline size_t max_round_bytes(const TeamArgs& team, Shots shots) {
+  return std::min<size_t>(team.max_round,
+                          shots == Shots::two ? kMaxTwoShotBytes : max_one_shot_bytes(team.size));
+}
+
+// How many of `all` units each of so many `blocks` takes in a round of at most `most`. The rounds
+// are even, and as few as may be.
+constexpr size_t units_in_chunk(size_t all, size_t blocks, size_t most) {
+  return divide_up(all, blocks * divide_up(all, blocks * (most / blocks)));
 }
 
 // Each of the Shots has a kernel for any buffers, and a wide one for aligned buffers.
@@ -54,22 +68,34 @@ inline Grid plan_two_shot(const TeamArgs& team, KernelArgs& args) {
   return plan_dense(team, args, Shots::two);
 }
 
+inline Grid plan_multi_shot(const TeamArgs& team, KernelArgs& args) {
+  const bool has_two_shots = args.signature.collective == TUTTI_ALLREDUCE && team.size > 2;
+  const Shots shots = has_two_shots ? Shots::two : one_shot_on(team.size);
+  const size_t all = divide_up(std::max<size_t>(1, args.longest), kCellBytes);
+  const size_t cells = units_in_chunk(all, team.blocks, max_round_bytes(team, shots) / kCellBytes);
+  args.variant = static_cast<uint8_t>(shots);
+  args.chunk = cells * kCellBytes;
+  return dense_grid(team, args, std::min<size_t>(divide_up(all, cells), team.blocks), cells);
+}
+
 // In place, the thread that writes a vector is the only one that has read it.
-template <Shots kShots, class Values>
+template <Shots kShots, class Values, bool kInRounds = false>
 struct DenseKernel {
   static constexpr Counter kCounter = &Counters::none;
 
   template <class Reducer, class Call>
   TUTTI_DEVICE static void run(Call& call) {
     if (has_only_header(call)) return;
-    const DenseSum<typename Reducer::T, kShots, Values, Call> sum(call);
-    sum.send();
-    call.swap_header();
-    sum.relay();
-    sum.for_each_piece([&](uint32_t at, uint32_t bytes) {
-      const Values results = sum.results(at, bytes);
-      if (!call.abort.failed())
-        results.template store<Space::scratch>(call.args.output.data + at, bytes);
+    for_each_round<kInRounds>(call, [&](uint32_t base) {
+      const DenseSum<typename Reducer::T, kShots, Values, Call> sum(call, base);
+      sum.send();
+      if (base == 0) call.swap_header();
+      sum.relay();
+      sum.for_each_piece([&](uint32_t at, uint32_t bytes) {
+        const Values results = sum.results(at, bytes);
+        if (!call.abort.failed())
+          results.template store<Space::scratch>(call.args.output.data + (base + at), bytes);
+      });
     });
   }
 };
@@ -79,5 +105,8 @@ using DenseKernels =
     OneOf<DenseKernel<Shots::pair, AnyPiece>, DenseKernel<Shots::pair, Piece<kWideCells>>,
           DenseKernel<Shots::one, AnyPiece>, DenseKernel<Shots::one, AnyPiece>,
           DenseKernel<Shots::two, AnyPiece>, DenseKernel<Shots::two, Piece<kWideCells>>>;
+using MultiShotKernels =
+    OneOf<DenseKernel<Shots::pair, AnyPiece, true>, DenseKernel<Shots::one, AnyPiece, true>,
+          DenseKernel<Shots::two, AnyPiece, true>>;
 
 }  // namespace tutti::cuda_tl

@@ -18,7 +18,7 @@
 namespace tutti::cuda_tl {
 
 // How with_norm.h moves the data of a fused call that selection has given to a row.
-enum class Fused { never, in_one_shot, in_two_shots };
+enum class Fused { never, where_quicker, in_one_shot, in_two_shots, in_rounds };
 
 template <class Kernel>
 struct Row {
@@ -63,7 +63,8 @@ inline constexpr std::tuple kTable{
          .needs = all_pairs_linked,
          .avoids = time_sliced},
         plan_direct,
-        DirectKernel{}},
+        DirectKernel{},
+        Fused::where_quicker},
     Row{{.name = "direct_push",
          .collectives = kAllCollectives,
          .tune = "55#gatherv,scatterv:[2]:62",
@@ -71,7 +72,8 @@ inline constexpr std::tuple kTable{
          .needs = all_pairs_linked,
          .avoids = time_sliced},
         plan_direct_push,
-        DirectKernel{}},
+        DirectKernel{},
+        Fused::where_quicker},
     Row{{.name = "split",
          .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
          .tune = "[2-4]:1536k-inf:65#[5-inf]:768k-inf:65",
@@ -79,14 +81,16 @@ inline constexpr std::tuple kTable{
          .needs = all_pairs_linked,
          .avoids = time_sliced},
         plan_split,
-        SplitKernel{}},
+        SplitKernel{},
+        Fused::where_quicker},
     Row{{.name = "split_push",
          .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE),
          .model = model_split_push,
          .needs = all_pairs_linked,
          .avoids = time_sliced},
         plan_split_push,
-        SplitKernel{}},
+        SplitKernel{},
+        Fused::where_quicker},
     Row{{.name = "scatter_allgather",
          .collectives = set_of(TUTTI_BCAST),
          .model = model_scatter_allgather,
@@ -127,6 +131,15 @@ inline constexpr std::tuple kTable{
         plan_two_shot,
         DenseKernels{},
         Fused::in_two_shots,
+        kDenseReductions},
+    Row{{.name = "multi_shot",
+         .collectives = set_of(TUTTI_ALLREDUCE, TUTTI_REDUCE_SCATTER),
+         .needs = all_pairs_linked,
+         .avoids = time_sliced,
+         .max_bytes_by_size = max_multi_shot_bytes},
+        plan_multi_shot,
+        MultiShotKernels{},
+        Fused::in_rounds,
         kDenseReductions},
 };
 

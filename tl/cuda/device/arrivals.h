@@ -18,13 +18,33 @@ TUTTI_DEVICE uint32_t warp_max(uint32_t mine) {
 #endif
 }
 
+TUTTI_DEVICE bool any_lane(bool mine) {
+#ifdef __CUDA_ARCH__
+  return __any_sync(~0U, mine) != 0;
+#else
+  return warp_max(mine ? 1 : 0) != 0;
+#endif
+}
+
 // Kernels have no registers to spare, so they keep times in 32 bits, of this many nanoseconds each.
 inline constexpr uint32_t kTick = 1024;
 TUTTI_DEVICE uint32_t ticks() { return static_cast<uint32_t>(nanoseconds() / kTick); }
 
+// That clock is slow to read, so a wait's start goes by the SM's. Its rate varies, but these two
+// agree within a microsecond from 1.4 to 2 GHz.
+inline constexpr uint32_t kUntimedCycles = 8192;
+inline constexpr uint32_t kUntimedTicks = 5;
+TUTTI_DEVICE uint32_t cycles() {
+#ifdef __CUDA_ARCH__
+  return static_cast<uint32_t>(clock());
+#else
+  return static_cast<uint32_t>(nanoseconds() * kUntimedCycles / (kUntimedTicks * kTick));
+#endif
+}
+
 // For one thread. `longest` is a wait's ticks times kLanes, plus its peer.
-TUTTI_DEVICE_CALL void report_last(const TeamArgs& team, const KernelArgs& args, uint32_t longest,
-                                   uint32_t kernels) {
+TUTTI_DEVICE void report_last(const TeamArgs& team, const KernelArgs& args, uint32_t longest,
+                              uint32_t kernels) {
   constexpr uint64_t kReplayed = DeviceStatus::kReplayed;
   report_arrival(*team.device_status, static_cast<int>(longest % kLanes),
                  args.number < kReplayed ? args.number : kReplayed + kernels + 1,
@@ -36,11 +56,14 @@ TUTTI_DEVICE_CALL void report_last(const TeamArgs& team, const KernelArgs& args,
 // is slow to read, is not read once the peer has come.
 class ArrivalClock {
  public:
+  // The wait may have lasted some `earlier` ticks already.
+  TUTTI_DEVICE explicit ArrivalClock(uint32_t earlier = 0) : earlier_(earlier) {}
+
   // Gives `has_come`.
   TUTTI_DEVICE bool note_poll(bool has_come) {
     if (has_come) return true;
     polled_at_ = ticks();
-    if (since_ == 0) since_ = polled_at_;
+    if (since_ == 0) since_ = polled_at_ - earlier_;
     return false;
   }
 
@@ -54,17 +77,18 @@ class ArrivalClock {
   }
 
  private:
+  uint32_t earlier_;
   uint32_t since_ = 0;
   uint32_t polled_at_ = 0;
 };
 
-TUTTI_DEVICE bool is_sampled_replay(const KernelArgs& args, uint32_t kernels) {
-  return args.number >= DeviceStatus::kReplayed &&
-         (kernels + 1) * kGoldenRatio <= UINT32_MAX / DeviceStatus::kReplaysInASample;
+TUTTI_DEVICE bool is_sample(uint32_t kernels) {
+  return (kernels + 1) * kGoldenRatio <= UINT32_MAX / DeviceStatus::kReplaysInASample;
 }
 
 // For one thread of such a kernel. The host's copy is only stored to.
-TUTTI_DEVICE_CALL void count_replays(const TeamArgs& team, const KernelArgs& args) {
+TUTTI_DEVICE void count_replays(const TeamArgs& team, const KernelArgs& args) {
+  if (args.number < DeviceStatus::kReplayed) return;
   constexpr uint64_t kCalls = DeviceStatus::kReplaysInASample;
   const uint64_t bytes = kCalls * (args.number - DeviceStatus::kReplayed);
   DeviceStatus::Replays& own = team.local->replays;

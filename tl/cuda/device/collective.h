@@ -11,7 +11,7 @@
 namespace tutti::cuda_tl {
 
 // What a kernel seldom does stays out of line, since a short call is bound by fetching its code.
-// These two are for one thread. The first is false if the team has failed.
+// This is for one thread, and false if the team has failed.
 TUTTI_DEVICE_CALL bool report_wait(const TeamArgs& team, const KernelArgs& args, int peer,
                                    float waited) {
   DeviceStatus& status = *team.device_status;
@@ -22,15 +22,6 @@ TUTTI_DEVICE_CALL bool report_wait(const TeamArgs& team, const KernelArgs& args,
   report_stall(status, peer, args.number < DeviceStatus::kReplayed ? args.number : 0,
                called_collective(args.signature), {waited, args.timeout});
   return true;
-}
-
-// Of the headers' packets, `details` are those behind the signature's.
-TUTTI_DEVICE_CALL void report_mismatch(const TeamArgs& team, const KernelArgs& args, int peer,
-                                       Packets theirs, Packets their_details, uint64_t expected) {
-  const SignatureWords words{theirs.first - 1, theirs.second, their_details.second - 1};
-  team.device_status->mismatches[peer] = {
-      {args.signature, expected - 1}, {std::bit_cast<Signature>(words), their_details.first - 1}};
-  report_failure(*team.device_status, peer + 1);
 }
 
 // The AbortCheck's Host. It tells the watchdog whom a kernel waits for.
@@ -44,6 +35,56 @@ struct TeamHost {
     return report_wait(team, args, peer, seconds);
   }
 };
+
+// Neither word is zero: the second holds the protocol. A bit_cast would load each field apart.
+TUTTI_DEVICE Packets signature_packets(const KernelArgs& args) {
+  const auto* const words = reinterpret_cast<const uint64_t*>(&args.signature);
+  return {words[0] + 1, words[1]};
+}
+
+// One lane's wait for a peer's header.
+struct HeaderWait {
+  Packets* slots;   // null once it has come, and matches
+  Packets details;  // those that are to follow the signature; zeros for none
+
+  // Both slots are read together, but only a signature that matches says that details will come.
+  TUTTI_DEVICE void poll(const KernelArgs& args, Packets& theirs, Packets& their_details) {
+    theirs = peek(slots[0]);
+    their_details = details.first != 0 ? peek(slots[1]) : details;
+    if (theirs != signature_packets(args) || their_details != details) return;
+    clear(slots[0]);
+    if (details.first != 0) clear(slots[1]);
+    slots = nullptr;
+  }
+};
+
+// The rest of a swap of headers in which a peer is late or differs, or which is a sample of the
+// replays. For the whole warp, with a lane for each peer. False in a lane that has failed.
+TUTTI_DEVICE_CALL bool finish_headers(const TeamArgs& team, const KernelArgs& args, HeaderWait wait,
+                                      uint32_t kernels) {
+  const int peer = static_cast<int>(thread_index() % kLanes);
+  if (peer == 0 && is_sample(kernels)) count_replays(team, args);
+  AbortCheck<TeamHost> abort{{team, args}};
+  ArrivalClock clock(kUntimedTicks);
+  Packets theirs{};
+  Packets sent{};
+  const auto has_come = [&] {
+    wait.poll(args, theirs, sent);
+    return clock.note_poll(
+        !wait.slots || (arrived(theirs) && (theirs != signature_packets(args) || arrived(sent))));
+  };
+  if (wait.slots && abort.wait(peer, has_come) && wait.slots) {
+    const Packets expected =
+        wait.details.first != 0 ? wait.details : Packets{1, args.signature.digest + 1};
+    if (theirs != signature_packets(args)) sent = expected;
+    const SignatureWords words{theirs.first - 1, theirs.second, sent.second - 1};
+    team.device_status->mismatches[peer] = {{args.signature, expected.first - 1},
+                                            {std::bit_cast<Signature>(words), sent.first - 1}};
+    report_failure(*team.device_status, peer + 1);
+  }
+  clock.account(team, args, peer, kernels);
+  return !wait.slots;
+}
 
 // What a block adds to LocalState::ended.
 TUTTI_DEVICE uint64_t share_of_end(Block block) {
@@ -174,49 +215,33 @@ struct Collective {
 
   // These two are for that whole warp.
   TUTTI_DEVICE void send_headers() const {
-    if (swaps_header()) send_header_to(header_peer());
-    if (is_sampled_replay(args, ended_at_start / kMaxGrid) && header_peer() == 0) [[unlikely]]
-      count_replays(team, args);
+    if (!swaps_header()) return;
+    Packets* const slots = team.window(header_peer()).headers[parity()][team.rank];
+    put(slots[0], signature_packets(args));
+    if (has_details()) put(slots[1], details(extents.send(header_peer())));
   }
   TUTTI_DEVICE void compare_headers() {
-    ArrivalClock clock;
-    if (swaps_header()) compare_header_of(header_peer(), clock);
-    clock.account(team, args, header_peer(), ended_at_start / kMaxGrid);
-  }
-
-  TUTTI_DEVICE void send_header_to(int peer) const {
-    Packets* const slots = team.window(peer).headers[parity()][team.rank];
-    put(slots[0], signature_packets());
-    if (has_details()) put(slots[1], details(extents.send(peer)));
-  }
-
-  // Both slots are read together, but only a signature that matches says that details will come.
-  TUTTI_DEVICE void compare_header_of(int peer, ArrivalClock& clock) {
-    Packets* const slots = team.own().headers[parity()][peer];
-    const Packets expected = details(extents.receive(peer));
-    const bool is_detailed = has_details();
-    Packets theirs{};
-    Packets sent = expected;
-    const auto has_come = [&] {
-      theirs = peek(slots[0]);
-      if (is_detailed) sent = peek(slots[1]);
-      return clock.note_poll(arrived(theirs) && (arrived(sent) || theirs != signature_packets()));
-    };
-    if (!abort.wait(peer, has_come)) return;
-    clear(slots[0]);
-    if (is_detailed) clear(slots[1]);
-    if (theirs == signature_packets() && sent == expected) [[likely]]
+    HeaderWait wait{};
+    if (swaps_header()) {
+      wait.slots = team.own().headers[parity()][header_peer()];
+      if (has_details()) wait.details = details(extents.receive(header_peer()));
+    }
+    TUTTI_NO_UNROLL
+    for (uint32_t since = 0; wait.slots; spin_pause()) {
+      Packets theirs;
+      Packets sent;
+      wait.poll(args, theirs, sent);
+      if (!wait.slots) break;
+      const uint32_t now = cycles();
+      if (since == 0) since = now;
+      if (now - since > kUntimedCycles) break;
+    }
+    const uint32_t kernels = ended_at_start / kMaxGrid;
+    if (!any_lane(wait.slots || is_sample(kernels))) [[likely]]
       return;
-    report_mismatch(team, args, peer, theirs, theirs == signature_packets() ? sent : expected,
-                    expected.first);
-    abort.give_up();
+    if (!finish_headers(team, args, wait, kernels)) abort.give_up();
   }
 
-  // Neither word is zero: the second holds the protocol. A bit_cast would load each field apart.
-  TUTTI_DEVICE Packets signature_packets() const {
-    const auto* const words = reinterpret_cast<const uint64_t*>(&args.signature);
-    return {words[0] + 1, words[1]};
-  }
   TUTTI_DEVICE bool has_details() const {
     return kUneven || std::is_same_v<Shape, NormExtents> || args.signature.op == TUTTI_SCALED_SUM ||
            args.signature.whole_op == TUTTI_SCALED_SUM || args.signature.fusion >= Fusion::norm;
@@ -231,16 +256,17 @@ struct Collective {
 inline constexpr uint32_t kMore = 2;        // the rank has chunks after this one
 inline constexpr uint32_t kRegistered = 4;  // it has staged nothing, and offers its own buffers
 
+TUTTI_DEVICE size_t barrier_offset(uint32_t block) {
+  return offsetof(Window, barriers) + block * sizeof Window::barriers[0];
+}
+
 // The block's Barrier in the window, for a kernel that counts Counters::barriers. Its first wait
 // also compares the headers.
 template <class Call>
 class CallBarrier : public Barrier {
  public:
   TUTTI_DEVICE explicit CallBarrier(Call& call)
-      : Barrier(call.team.peers(),
-                offsetof(Window, barriers) + call.block.index() * sizeof Window::barriers[0],
-                call.steps),
-        call_(call) {}
+      : Barrier(call.team.peers(), barrier_offset(call.block.index()), call.steps), call_(call) {}
 
   TUTTI_DEVICE uint32_t wait() {
     if (waits_++ == 0) call_.compare_header();

@@ -4,6 +4,9 @@
 //
 // A small call's time is that of its instructions and of its round trips to L2. So the slots lie in
 // the order of the vector, whatever the grid, and each shape of call has a kernel of its own.
+//
+// A longer call than the slots hold goes in rounds, with a barrier before it uses them again. That
+// loop would cost a short call up to 0.4 us, so it has kernels of its own too.
 #pragma once
 
 #include "tl/cuda/device/collective.h"
@@ -36,14 +39,74 @@ TUTTI_DEVICE bool has_only_header(Call& call) {
   return true;
 }
 
-// For a block's one chunk, of which a warp takes a Piece of `Values` at a time. `at` is where a
-// lane's first vector of those lies in the whole input, and `bytes` are those from there on.
+// For all threads. Once it is true, the `chunk`'s slots are clear on all ranks. A short call needs
+// no counter, so this loads and saves it.
+TUTTI_DEVICE_CALL bool end_round(const TeamArgs& team, const KernelArgs& args, uint32_t chunk,
+                                 bool has_failed) {
+  AbortCheck<TeamHost> abort{{team, args}};
+  if (has_failed) abort.give_up();
+  if (abort.sync_failed()) return false;
+  const GpuAtomic saved(team.local->counters[chunk].barriers);
+  uint64_t epoch = saved.load(kRelaxed);
+  const bool has_passed = Barrier(team.peers(), barrier_offset(chunk), epoch).sync(abort);
+  if (thread_index() == 0) saved.store(epoch, kRelaxed);
+  return has_passed;
+}
+
+// For all threads. Calls `round(base)` for each in which the block has a chunk. `base` is
+// where the round begins in the vector.
+template <bool kInRounds, class Call, class Round>
+TUTTI_DEVICE void for_each_round(Call& call, Round round) {
+  const KernelArgs& args = call.args;
+  TUTTI_NO_UNROLL
+  for (uint32_t base = 0;;) {
+    round(base);
+    if (!kInRounds) return;
+    base += (call.block.count - args.header_blocks) * args.chunk;
+    if (base + chunk_index(call) * args.chunk >= static_cast<uint32_t>(args.longest)) return;
+    if (end_round(call.team, args, chunk_index(call), call.abort.failed())) continue;
+    call.abort.give_up();
+    return;
+  }
+}
+
+// As Values::load for floats, from their 16-bit forms, which lie half as far apart.
+template <class Values>
+TUTTI_DEVICE Values load_widened(const std::byte* from, uint32_t bytes, Fusion fusion) {
+  Values values = Values::filled_with({});
+  Values::for_each(bytes, [&](uint32_t i) {
+    const std::byte* const own = from + i * kCellBytes / 2;
+    const bool is_whole = !Values::kAny || (bytes >= kVectorBytes && offset_in(8, own) == 0);
+    values.each[i].low =
+        is_whole ? *reinterpret_cast<const uint64_t*>(own) : load_bytes(own, bytes / 2);
+  });
+  const auto first_half = [](auto all) {
+    return std::bit_cast<Vector>(Floats<float>::from([&](int i) { return all.each[i]; }));
+  };
+  TUTTI_UNROLL
+  for (Vector& each : values.each) {
+    each = fusion == Fusion::from_float16 ? first_half(Floats<Float16>::of(each))
+                                          : first_half(Floats<BFloat16>::of(each));
+  }
+  return values;
+}
+
+// The vector at `at` among rows that each have some `padding` behind them, and in `rows` have none.
+TUTTI_DEVICE_CALL Vector load_padded(const std::byte* rows, uint32_t row_bytes, uint32_t padding,
+                                     uint32_t at) {
+  const uint32_t row = at / (row_bytes + padding);
+  const uint32_t column = at - row * (row_bytes + padding);
+  return load_any<Space::scratch>(rows + row * row_bytes + column, row_bytes - column);
+}
+
+// For a block's chunk of one round, of which a warp takes a Piece of `Values` at a time. `at` is
+// where a lane's first vector of those lies in the round, and `bytes` are those from there on.
 template <class T, Shots kShots, class Values, class Call>
 class DenseSum {
  public:
   static constexpr uint32_t kCells = Values::kCells;
 
-  TUTTI_DEVICE explicit DenseSum(Call& call) : call_(call) {}
+  TUTTI_DEVICE DenseSum(Call& call, uint32_t base) : call_(call), base_(base) {}
 
   // These two are for all threads, and are no barriers. The second is for after the headers.
   TUTTI_DEVICE void send() const {
@@ -140,9 +203,20 @@ class DenseSum {
 
   // A pair reads its input twice, so this leaves it in the cache.
   TUTTI_DEVICE Values input_for(int peer, uint32_t at, uint32_t bytes) const {
-    const Buffer& input = call_.args.input;
-    return Values::template load<Space::scratch>(
-        input.data + (peer * static_cast<uint32_t>(input.stride) + at), bytes);
+    const KernelArgs& args = call_.args;
+    const uint32_t first = peer * static_cast<uint32_t>(args.input.stride);
+    at += base_;
+    if constexpr (requires { call_.extents.norm; }) {
+      if (Values::kAny && args.row_padding > 0) [[unlikely]] {
+        const uint32_t row_bytes = call_.extents.norm.row_bytes;
+        return Values::filled_with(
+            bytes > 0 ? load_padded(args.input.data + first, row_bytes, args.row_padding, at)
+                      : Vector{});
+      }
+    } else if (sizeof(T) == sizeof(float) && args.widens) [[unlikely]] {
+      return load_widened<Values>(args.input.data + at / 2, bytes, args.signature.fusion);
+    }
+    return Values::template load<Space::scratch>(args.input.data + (first + at), bytes);
   }
 
   TUTTI_DEVICE int owner_of(uint32_t at) const {
@@ -274,9 +348,10 @@ class DenseSum {
   }
 
   Call& call_;
+  const uint32_t base_;
   const uint32_t start_ = chunk_index(call_) * call_.args.chunk;
   const uint32_t end_ =
-      std::min(start_ + call_.args.chunk, static_cast<uint32_t>(call_.args.longest));
+      std::min(start_ + call_.args.chunk, static_cast<uint32_t>(call_.args.longest) - base_);
 };
 
 }  // namespace tutti::cuda_tl

@@ -15,7 +15,7 @@ inline constexpr uint32_t kNormCells = 2;
 inline constexpr uint32_t kMaxNormCells = 4;
 
 // For the batch that begins at row `first`. `Values` is the Piece that NormArgs describes, and
-// `Index` holds any place in the buffers. `sums(at, bytes)` gives one thread the collective's
+// `Index` holds any place in the buffers. `sums(row, at, bytes)` gives one thread the collective's
 // result.
 template <class T, class Values, class Index, class Sums>
 class Normalizer {
@@ -116,7 +116,7 @@ class Normalizer {
   TUTTI_DEVICE void add_residual() {
     const Values residuals = load_or<Space::user>(Math::kNoResidual, norm_.residual, lane_.at);
     if (kCells < kMaxNormCells) load_factors();
-    kept_ = sums_(lane_.at, lane_.bytes);
+    kept_ = sums_(lane_.row, lane_.at, lane_.bytes);
     TUTTI_UNROLL
     for (uint32_t i = 0; i < kCells; ++i)
       kept_.each[i] = Wide::rounded_sum(kept_.each[i], residuals.each[i]);

@@ -190,8 +190,9 @@ struct Stripe {
     }
     state.phase = StripeState::ended;
     // A captured op has no ticket to tell the grid behind its gate that it has ended.
-    saved.progress =
-        args.is_gate && op.ticket == 0 ? now : Progress{now.steps, now.limit, messages_at_end()};
+    // No `?:`, in which nvcc leaves the members that braces omit undefined.
+    saved.progress = now;
+    if (!args.is_gate || op.ticket != 0) saved.progress = {now.steps, now.limit, messages_at_end()};
   }
 
   // The flag may lie across PCIe, so it is read only once its last value is used up.

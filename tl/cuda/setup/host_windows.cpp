@@ -55,9 +55,9 @@ void enqueue_on_host_windows(Channel& channel, const Exchange& exchange, const L
   launch_kernel(channel, host_row_of(exchange), exchange, launch);
 }
 
-bool enqueue_norm_on_host_windows(Channel& channel, const Exchange& exchange, const Norm& norm,
-                                  const Launch& launch) {
-  return launch_with_norm(channel, host_row_of(exchange), exchange, norm, launch);
+bool enqueue_fused_on_host_windows(Channel& channel, const Exchange& exchange, FusedStep step,
+                                   const Launch& launch) {
+  return launch_fused(channel, host_row_of(exchange), exchange, step, launch);
 }
 
 }  // namespace tutti::cuda_tl
