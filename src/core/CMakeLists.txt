@@ -8,7 +8,7 @@ target_sources(tutti_internal PRIVATE
   ops/mismatch.cpp ops/scaled_call.cpp
   progress/block_budget.cpp progress/completion_event.cpp progress/graph_order.cpp
   progress/progress_thread.cpp route/routes.cpp route/selector.cpp route/start_vote.cpp
-  route/sub_team.cpp team.cpp team_monitor.cpp
+  route/shared_map.cpp route/sub_team.cpp team.cpp team_monitor.cpp
   transport/device.cpp transport/epilogue.cpp transport/host_staging.cpp
   transport/host_staging_p2p.cpp transport/nvtx.cpp transport/p2p_op.cpp transport/p2p_transport.cpp
   transport/recv_queue.cpp transport/shared_stage.cpp transport/tag_matcher.cpp

@@ -49,6 +49,31 @@ TEST(Soak, TeamsGiveBackWhatTheyHeld) {
   on_processes(2, [](Rank& rank) { soak_teams(rank.team(), rounds(30, 5000)); });
 }
 
+// A rank's first team builds the score map, and one with other settings its own.
+TEST(Sharing, ASplitTakesItsScoreMapFromATeamLikeIt) {
+  if (!kCountsAllocations) GTEST_SKIP() << "a sanitizer has operator new";
+  on_processes(2, [](Rank& rank) {
+    const TeamPtr world = rank.team();
+    const auto allocations_of = [&](const char* tune, const char* choice) {
+      tutti_team_options_t options = tutti_team_defaults();
+      options.tune = tune;
+      tutti_team_t* part = nullptr;
+      const uint64_t before = allocations();
+      EXPECT_EQ(tutti_team_split(world.get(), 0, 0, &options, &part), TUTTI_OK);
+      const uint64_t count = allocations() - before;
+      const TeamPtr team(part, tutti_team_destroy);
+      float value = 1;
+      EXPECT_EQ(tutti_allreduce(part, &value, &value, 1, TUTTI_FLOAT32, TUTTI_SUM, kNoStream),
+                TUTTI_OK);
+      EXPECT_STREQ(tutti_team_last_choice(part), choice);
+      return count;
+    };
+    const uint64_t first = allocations_of("shm=allreduce:@split", "shm/split");
+    allocations_of("shm=allreduce:@pairwise", "shm/pairwise");
+    EXPECT_LT(allocations_of("shm=allreduce:@split", "shm/split"), first / 2);
+  });
+}
+
 // With none to spare, a rank could not even say so.
 TEST(Exhaustion, OfOneRanksDescriptorsGivesAllTheSameOutcome) {
   if (!kCountsAllocations) GTEST_SKIP() << "a sanitizer needs descriptors of its own";

@@ -1,5 +1,6 @@
 #include "core/route/routes.h"
 
+#include "core/route/shared_map.h"
 #include "core/transport/team_topology.h"
 #include "report/explain.h"
 
@@ -179,8 +180,8 @@ Task Routes::connect(int peer, tutti_memory_t memory, bool prepares, PairRoute& 
     if (memory != TUTTI_MEMORY_HOST) {
       co_await discover_gpus(pair);
     }
-    const ScoreMap map(traits_, team_.info.tuning, pair.facts);
-    const SizeRange& range = map.find(TUTTI_SEND, memory, 0);
+    const std::shared_ptr<const ScoreMap> map = shared_map(team_.info, pair.facts);
+    const SizeRange& range = map->find(TUTTI_SEND, memory, 0);
     for (const Candidate& each : range.viable) candidates.push_back(&(*this)[each.id]);
     why = explain_rejections(traits_, range);
     may_defer = pair.facts.nodes == 1 && range.decided_by.empty();

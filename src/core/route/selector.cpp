@@ -1,5 +1,6 @@
 #include "core/route/selector.h"
 
+#include "core/route/shared_map.h"
 #include "core/transport/team_topology.h"
 #include "report/explain.h"
 #include "topo/fabric.h"
@@ -23,16 +24,14 @@ Selector::Selector(TeamState& team, Routes& routes)
     : team_(team),
       routes_(routes),
       gpus_sought_(team.info.facts.gpus.has_value()),
-      map_(routes.traits(), team.info.tuning, team.info.facts) {
+      map_(shared_map(team.info, team.info.facts)) {
   for (size_t each = 0; each < kCollectiveCount; ++each) {
     const auto collective = static_cast<tutti_collective_t>(each);
     if (first_candidate({collective, TUTTI_MEMORY_HOST})) on_host_ |= set_of(collective);
   }
 }
 
-void Selector::rebuild_map() {
-  map_ = ScoreMap(routes_.traits(), team_.info.tuning, team_.info.facts, dropped_);
-}
+void Selector::rebuild_map() { map_ = shared_map(team_.info, team_.info.facts, dropped_); }
 
 void Selector::log_transports() const {
   const TeamInfo& info = team_.info;
@@ -53,8 +52,8 @@ bool Selector::has_stand_in(const SizeRange& range, const SelectionKey& key) {
     const Route& route = routes_[each.id];
     if (route.is_costly || (key.reduction && !route.reductions.has(*key.reduction))) continue;
     // Host memory is no match for links, in a call that NCCL can run.
-    const bool leaves_links = !key.device_counts && map_.fabric() &&
-                              map_.fabric()->has_peer_access() &&
+    const bool leaves_links = !key.device_counts && map_->fabric() &&
+                              map_->fabric()->has_peer_access() &&
                               !route.algorithm->traits.uses_peer_access;
     return route.algorithm->is_kernel && each.score > 0 && !leaves_links;
   }
@@ -63,7 +62,7 @@ bool Selector::has_stand_in(const SizeRange& range, const SelectionKey& key) {
 
 Selector::Choice Selector::choose(const SelectionKey& key, bool defers_all) {
   if (key.memory != TUTTI_MEMORY_HOST && !team_.info.facts.gpus) return {};
-  const SizeRange& range = map_.find(key.collective, key.memory, key.size);
+  const SizeRange& range = map_->find(key.collective, key.memory, key.size);
   Route* deferred = nullptr;
   Route* last = nullptr;
   for (const Candidate& each : range.viable) {
@@ -233,7 +232,7 @@ Task Selector::set_up_sizes(SelectionKey& key, int ordinal, bool& met) {
     co_await set_up(each, ordinal);
     if (!find(each) && std::exchange(met, false)) key = each;
     has_deferred_ |= choose(each).deferred != nullptr;
-    each.size = map_.find(each.collective, each.memory, each.size).last + 1;
+    each.size = map_->find(each.collective, each.memory, each.size).last + 1;
   } while (each.size != 0);
 }
 
@@ -280,7 +279,7 @@ Task Selector::prepare(tutti_memory_t memory, int ordinal) {
 Error Selector::why_not(const SelectionKey& key) const {
   std::string why = team_.info.facts.why_no_gpus;
   if (key.memory == TUTTI_MEMORY_HOST || team_.info.facts.gpus) {
-    const SizeRange& range = map_.find(key.collective, key.memory, key.size);
+    const SizeRange& range = map_->find(key.collective, key.memory, key.size);
     why = explain_rejections(routes_.traits(), range);
     for (const Candidate& each : range.viable) {
       why += fmt::format("{}{} lacks {}", why.empty() ? "" : "; ",
@@ -289,7 +288,7 @@ Error Selector::why_not(const SelectionKey& key) const {
     }
   } else if (!serves_host(key.collective)) {  // which sends an empty call to the GPU
     why += "; nor on host memory: " +
-           explain_rejections(routes_.traits(), map_.find(key.collective, TUTTI_MEMORY_HOST, 0));
+           explain_rejections(routes_.traits(), map_->find(key.collective, TUTTI_MEMORY_HOST, 0));
   }
   return {TUTTI_ERROR_UNSUPPORTED,
           fmt::format("nothing can run {} of {} on {} memory: {}", name_of(key.collective),

@@ -72,7 +72,7 @@ class Selector {
   bool gpus_sought_;
   std::vector<Dropped> dropped_;
   std::vector<AlgorithmId> put_off_;  // some of those
-  ScoreMap map_;
+  std::shared_ptr<const ScoreMap> map_;
   EnumSet on_host_ = 0;
 
   bool is_prepared_for_gpus_ = false;
