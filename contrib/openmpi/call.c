@@ -170,14 +170,6 @@ int start_in_tutti(call_t* call, lazy_team_t* lazy, started_t* started) {
   return outcome_of(lazy->team, status);
 }
 
-int start_on_stand_in(call_t* call, started_t* started) {
-  call->stand_in = new_stand_in(call->module);
-  if (!call->stand_in) return MPI_ERR_NO_MEM;
-  const int error = hand_back(call, &started->handed_back);
-  count_tags(call->module, call->stand_in);
-  return error;
-}
-
 int start_nonblocking(call_t* call, started_t* started) {
   module_t* const module = call->module;
   if (state_of(&module->nonblocking) != TEAM_READY) return start_on_stand_in(call, started);
@@ -194,7 +186,8 @@ static int run_nonblocking(call_t* call, ompi_request_t** request) {
   const bool needs_team = is_served && state_of(lazy) == TEAM_UNMADE && may_wait_for_team(call);
   const bool asks_team = needs_team || (is_served && state_of(lazy) != TEAM_UNMADE);
   /* With nothing to do at its end, Open MPI's own request will do. */
-  if (!asks_team && !is_on_device(&call->input) && !is_on_device(&call->output))
+  if (!asks_team && !is_step_of_an_idup(call) && !is_on_device(&call->input) &&
+      !is_on_device(&call->output))
     return hand_back(call, request);
 
   int error = keep_arrays(&call->input);
@@ -203,8 +196,11 @@ static int run_nonblocking(call_t* call, ompi_request_t** request) {
     error = begin_team(lazy, NONBLOCKING_SUFFIX, module->policy.max_teams);
   const bool defers = needs_team || (asks_team && has_deferred_calls(module));
   started_t started = {0};
-  if (error == MPI_SUCCESS && !defers)
-    error = asks_team ? start_nonblocking(call, &started) : hand_back(call, &started.handed_back);
+  if (error == MPI_SUCCESS && !defers) {
+    error = asks_team                  ? start_nonblocking(call, &started)
+            : is_step_of_an_idup(call) ? start_on_stand_in(call, &started)
+                                       : hand_back(call, &started.handed_back);
+  }
   if (error != MPI_SUCCESS) return finish_call(call, error, false);
   *request = watch(call, defers ? NULL : &started);
   return MPI_SUCCESS;

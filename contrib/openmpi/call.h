@@ -43,8 +43,6 @@ bool may_run_in_tutti(const call_t* call);
 int start_in_tutti(call_t* call, lazy_team_t* lazy, started_t* started);
 /* Once the non-blocking team has a verdict, in the order of the calls. */
 int start_nonblocking(call_t* call, started_t* started);
-/* For one that the team cannot run, in the same order. */
-int start_on_stand_in(call_t* call, started_t* started);
 /* Gives the call's error, with any of its own. */
 int finish_call(call_t* call, int error, bool was_in_tutti);
 

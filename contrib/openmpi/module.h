@@ -44,7 +44,7 @@ typedef struct {
   /* Those that have started in Tutti, and those of them that it has ended or refused. */
   unsigned entered;
   unsigned left;
-  int32_t tags_taken; /* by stand-ins */
+  int32_t tags_taken[2]; /* by stand-ins, in each sequence */
 
   mca_coll_base_comm_coll_t previous; /* its modules are retained */
   uint64_t handed_back[KINDS];

@@ -6,6 +6,7 @@
 
 #include "errors.h"
 #include "persistent.h"
+#include "stand_in.h"
 
 /* The bindings write into the base's fields. */
 typedef struct request {

@@ -1,7 +1,11 @@
 #include "stand_in.h"
 
+#include "previous.h"
+
 /* They differ from Open MPI's also in the 24 or 18 bits that a PML keeps. */
 enum { FIRST_OWN_TAG = -(1 << 29 | 1 << 22 | 1 << 16), OWN_TAGS = 1 << 21 };
+/* An idup's two advance together. */
+enum { BETWEEN_SEQUENCES = 1 << 15 };
 
 /* The copy owns nothing. Its groups and the PML's queues are the communicator's. */
 typedef struct {
@@ -13,17 +17,25 @@ static void destruct_stand_in(stand_in_t* stand_in) { OBJ_RELEASE(stand_in->comm
 
 static OBJ_CLASS_INSTANCE(stand_in_t, opal_object_t, NULL, destruct_stand_in);
 
-ompi_communicator_t* new_stand_in(const module_t* module) {
+/* It lasts as long as the call, or any of its messages. */
+static ompi_communicator_t* new_stand_in(ompi_communicator_t* comm) {
   stand_in_t* const stand_in = OBJ_NEW(stand_in_t);
   if (!stand_in) return NULL;
   const size_t head = sizeof(opal_object_t);
-  memcpy((char*)stand_in + head, (const char*)module->comm + head, sizeof stand_in->copy - head);
-  stand_in->copy.c_nbc_tag = FIRST_OWN_TAG - module->tags_taken;
-  stand_in->comm = module->comm;
-  OBJ_RETAIN(stand_in->comm);
+  memcpy((char*)stand_in + head, (const char*)comm + head, sizeof *comm - head);
+  stand_in->comm = comm;
+  OBJ_RETAIN(comm);
   return &stand_in->copy;
 }
 
-void count_tags(module_t* module, const ompi_communicator_t* stand_in) {
-  module->tags_taken = (FIRST_OWN_TAG - stand_in->c_nbc_tag) % OWN_TAGS;
+int start_on_stand_in(call_t* call, started_t* started) {
+  call->stand_in = new_stand_in(call->module->comm);
+  if (!call->stand_in) return MPI_ERR_NO_MEM;
+  const int sequence = call->is_internal && call->kind == KIND_reduce ? 1 : 0;
+  const int32_t first = FIRST_OWN_TAG - sequence * BETWEEN_SEQUENCES;
+  int32_t* const taken = &call->module->tags_taken[sequence];
+  call->stand_in->c_nbc_tag = first - *taken;
+  const int error = hand_back(call, &started->handed_back);
+  *taken = (first - call->stand_in->c_nbc_tag) % OWN_TAGS;
+  return error;
 }

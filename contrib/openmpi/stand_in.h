@@ -3,10 +3,15 @@
  * goes to Open MPI on a stand-in: a copy of the communicator that has tags of its own. */
 #pragma once
 
-#include "module.h"
+#include "call.h"
 
-/* NULL for want of memory. It keeps the communicator alive, until OBJ_RELEASE. */
-ompi_communicator_t* new_stand_in(const module_t* module);
+/* So do these. Ranks in several MPI_Comm_idup of an intercommunicator make its reduces in one
+ * order, and its bcasts in one order, but mix the two as it happens. So each has a sequence of
+ * tags. */
+static inline bool is_step_of_an_idup(const call_t* call) {
+  return call->is_internal && call->module->policy.served == 0 &&
+         (call->kind == KIND_bcast || call->kind == KIND_reduce);
+}
 
-/* After a call has started on it: the next stand-in's tags follow those that it took. */
-void count_tags(module_t* module, const ompi_communicator_t* stand_in);
+/* For one thread at a time, in the same order on all ranks. Gives MPI's error code. */
+int start_on_stand_in(call_t* call, started_t* started);

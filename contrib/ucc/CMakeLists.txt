@@ -7,9 +7,9 @@ endif()
 tutti_with("libucc drop-in" "in ${TUTTI_UCC_INCLUDE_DIR}")
 
 # Objects, so that the tests can link them with a model of a GPU.
-add_library(ucc_objects OBJECT call.cpp collectives.cpp library.cpp memory.cpp teams.cpp
-  tools.cpp unsupported.cpp)
-target_link_libraries(ucc_objects PRIVATE tutti_support)
+add_library(ucc_objects OBJECT call.cpp collectives.cpp left_to_open_mpi.cpp library.cpp
+  memory.cpp teams.cpp tools.cpp unsupported.cpp)
+target_link_libraries(ucc_objects PRIVATE tutti_support ${CMAKE_DL_LIBS})
 target_include_directories(ucc_objects PUBLIC ${PROJECT_SOURCE_DIR}/include)
 # Last on the path, so that the prefix's other headers hide nothing.
 target_compile_options(ucc_objects PUBLIC -idirafter${TUTTI_UCC_INCLUDE_DIR})
@@ -20,7 +20,7 @@ if(maps_memory)
 endif()
 
 add_library(ucc_drop_in SHARED $<TARGET_OBJECTS:ucc_objects>)
-target_link_libraries(ucc_drop_in PRIVATE tutti tutti_support)
+target_link_libraries(ucc_drop_in PRIVATE tutti tutti_support ${CMAKE_DL_LIBS})
 target_link_options(ucc_drop_in PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(ucc_drop_in PROPERTIES OUTPUT_NAME ucc SOVERSION 1 LINKER_LANGUAGE CXX

@@ -35,6 +35,7 @@ TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {
   expect_cases_to_pass("mpi_cases", 3, "Results.*", {{"OMPI_MCA_coll_tutti_max_teams", "0"}});
 }
 TEST(Mpi, ItIsSafeForASiteWithItsDefaults) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
   expect_cases_to_pass("mpi_cases", 3, "Site.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
 }
 TEST(Mpi, OpenMpiTakesOverWhatTuttiCannotRun) {
@@ -130,36 +131,28 @@ print("succeeded", flush=True)
   if (through_drop_in()) EXPECT_THAT(outcome.err, HasSubstr("report as MPI_SUCCESS; aborting"));
 }
 
-// Open MPI alone hangs in some such runs, as the calls that it makes for them cross. So the alarm
-// may end this one too.
-TEST_F(OtherPrograms, SeveralIdupsAtOnceOnAnIntercommunicatorNeverReachTutti) {
-  if (through_drop_in()) GTEST_SKIP() << "Open MPI decides by itself what it gives to UCC";
+// Open MPI alone hangs in most such runs, as the calls that it makes for them cross.
+TEST_F(OtherPrograms, SeveralIdupsAtOnceOnAnIntercommunicatorEnd) {
   if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
   constexpr const char* kProgram = R"(
 import array, signal
 from mpi4py import MPI
 world = MPI.COMM_WORLD
-before = world.Dup()
-before.Set_name("before")
-before.Barrier()
-before.Free()
-signal.alarm(3)
-is_first = world.rank == 0
-between = world.Split(is_first).Create_intercomm(0, world, is_first)
-copies, requests = zip(*[between.Idup() for _ in range(3)])
-MPI.Request.Waitall(requests)
-for number, copy in enumerate(copies):
-    sums = array.array("i", [0])
-    copy.Allreduce(array.array("i", [number + 1]), sums)
-    assert sums[0] == (number + 1) * copy.remote_size
-    copy.Free()
+signal.alarm(60)
+is_first = world.rank < 2
+between = world.Split(is_first).Create_intercomm(0, world, 2 if is_first else 0)
+for _ in range(10):
+    copies, requests = zip(*[between.Idup() for _ in range(4)])
+    MPI.Request.Waitall(requests)
+    for number, copy in enumerate(copies):
+        sums = array.array("i", [0])
+        copy.Allreduce(array.array("i", [number + 1]), sums)
+        assert sums[0] == (number + 1) * copy.remote_size
+        copy.Free()
 between.Free()
-signal.alarm(0)
 )";
-  const Outcome outcome = mpirun(3, {kPython, "-c", kProgram});
-  if (outcome.status != 0) EXPECT_THAT(outcome.out + outcome.err, HasSubstr("signal 14"));
-  EXPECT_THAT(outcome.err, testing::Not(ContainsRegex("tutti: error|team \"communicator")));
-  EXPECT_THAT(outcome.err, ContainsRegex("barrier +shm/"));
+  const Outcome outcome = mpirun(4, {kPython, "-c", kProgram}, {{"TUTTI_STATS", "0"}});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST_F(OtherPrograms, TheComponentStaysOffUnderFaultTolerance) {

@@ -1,0 +1,71 @@
+#include "left_to_open_mpi.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <link.h>
+
+#include <algorithm>
+#include <span>
+
+namespace tutti::ucc {
+namespace {
+
+// Its greatest eager limit: a longer message waits for its receive.
+constexpr int64_t kMaxEagerBytes = 64 << 10;
+
+// Python loads Open MPI out of the global scope.
+std::span<const char> code_of(const char* function) {
+  void* const library = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
+  void* const first = dlsym(library ? library : RTLD_DEFAULT, function);
+  Dl_info info;
+  void* symbol = nullptr;
+  if (!first || dladdr1(first, &info, &symbol, RTLD_DL_SYMENT) == 0 || !symbol) return {};
+  return {static_cast<const char*>(first), static_cast<const ElfW(Sym)*>(symbol)->st_size};
+}
+
+// UCC's interface does not tell Open MPI's own calls from the program's, which come from the
+// binding.
+bool is_own_ibcast() {
+  static const std::span<const char> binding = code_of("PMPI_Ibcast");
+  void* callers[12];
+  const int depth = backtrace(callers, std::size(callers));
+  return !binding.empty() && std::none_of(callers, callers + depth, [](const void* each) {
+    return each >= binding.data() && each < binding.data() + binding.size();
+  });
+}
+
+int64_t bytes_in(const tutti_buffer_t& buffer) {
+  return std::min<int64_t>(buffer.count, INT32_MAX) *
+         static_cast<int64_t>(tutti_type_size(buffer.type));
+}
+
+// Ranks in several MPI_Comm_idup of an intercommunicator make its reduces in one order, and its
+// bcasts in one order, but mix the two as it happens. So each kind needs a sequence of its own.
+bool is_bcast_of_an_idup(const tutti_call_t& call) {
+  return call.collective == TUTTI_BCAST &&
+         std::max(bytes_in(call.input), bytes_in(call.output)) <= 16 && is_own_ibcast();
+}
+
+// Open MPI's non-blocking reduce takes no device memory.
+bool may_run_ahead(const tutti_call_t& call, bool blocks, const ucc_team& team) {
+  int64_t block = std::max(bytes_in(call.input), bytes_in(call.output));
+  switch (call.collective) {
+    case TUTTI_GATHERV:
+    case TUTTI_SCATTERV: return true;
+    case TUTTI_GATHER:
+    case TUTTI_SCATTER: block /= team.rank == call.root ? team.size : 1; [[fallthrough]];
+    case TUTTI_BCAST: return block <= kMaxEagerBytes;
+    case TUTTI_REDUCE: return blocks && block <= kMaxEagerBytes;
+    default: return false;
+  }
+}
+
+}  // namespace
+
+// To form a team, its first call has to wait for all ranks.
+bool is_left_to_open_mpi(const tutti_call_t& call, bool blocks, const ucc_team& team) {
+  return (!blocks && is_bcast_of_an_idup(call)) ||
+         (!team.team && may_run_ahead(call, blocks, team));
+}
+
+}  // namespace tutti::ucc
