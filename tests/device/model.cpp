@@ -247,8 +247,9 @@ class ModelGpu final : public Gpu {
   void finish_all() override { ModelStream::finish_all(ordinal_); }
   uint64_t stream_id(tutti_stream_t stream) const override { return ModelStream::of(stream).id(); }
   std::unique_ptr<Event> event() override { return std::make_unique<ModelEvent>(); }
-  HostRegistration pin(void* data, size_t /*bytes*/) override {
-    return {data, [](void* /*same*/) {}};
+  HostRegistration pin(void* data, size_t bytes) override {
+    pinned_bytes += bytes;
+    return {data, [bytes](void* /*same*/) { pinned_bytes -= bytes; }};
   }
   void copy(tutti_stream_t stream, void* to, const void* from, size_t bytes) override {
     ModelStream& queue = ModelStream::of(stream);

@@ -20,6 +20,9 @@ inline std::atomic<int> reached_copies = 0;  // of those, by their streams; it o
 // it was to read the abort word, and else "-". Each epilogue adds an "e".
 inline thread_local std::string abort_reads;
 
+// What the process has pinned now.
+inline std::atomic<size_t> pinned_bytes = 0;
+
 // Memory that is mapped from now on leads nowhere.
 inline std::atomic<bool> loses_peer_writes = false;
 

@@ -61,6 +61,26 @@ TEST_F(UcxOnDevices, LongCallsTakeSeveralRoundsAndMessagesArrive) {
   });
 }
 
+// A graph keeps its slots, and rank 0's have all that its process has. Its peers get theirs.
+TEST_F(UcxOnDevices, ACallThatFindsNoFreeSlotsEndsAllTheSame) {
+  const ScopedVariable transports("TUTTI_TLS", "ucx");
+  on_processes(2, [](Rank& rank) {
+    use_device(rank.rank);
+    const auto stream = new_stream();
+    TestCase held({TUTTI_ALLREDUCE, 300'000}, rank.rank, rank.size, device_memory());
+    std::vector<TeamPtr> holders;
+    for (int i = 0; i < 7; ++i) {
+      ASSERT_OK(tutti_team_prepare(holders.emplace_back(rank.team()).get(), TUTTI_MEMORY_CUDA));
+      solve(holders.back(), held, rank.rank == 0 ? Form::graph : Form::stream, *stream);
+    }
+    const TeamPtr team = rank.team();
+    solve_random_calls(team, rank, kAllCollectives, kAllReductions, 1'500'000, "ucx/");
+    TestCase rounds({.collective = TUTTI_ALLGATHER, .count = 1'200'000, .in_place = true},
+                    rank.rank, rank.size, device_memory());
+    solve(team, rounds, Form::stream, *stream);
+  });
+}
+
 TEST_F(UcxOnDevices, TwoLevelsAreTheDefaultOnEvenAndUnevenNodes) {
   const ReduceSet reductions =
       std::ranges::find(hier_transport().algorithms, kDeviceMemory, [](const Algorithm& each) {

@@ -23,7 +23,7 @@ Task run_method_ahead(Channel& channel, const Exchange& exchange) {
 }
 
 Task open_staged(const TeamView& team, std::unique_ptr<Channel>& channel) {
-  return open_staging_over(open_channel, team, channel, /*overlaps=*/true);
+  return open_staging_for_network(open_channel, team, channel);
 }
 
 template <Method kMethod>

@@ -6,12 +6,12 @@
 
 namespace tutti {
 
-// `open_inner` opens a HostChannel. If it `overlaps`, which is worth it over a network, a round
-// travels while the one before is uploaded and the next downloaded.
-Task open_staging_over(OpenChannel open_inner, const TeamView& team,
-                       std::unique_ptr<Channel>& channel, bool overlaps);
+// `open_inner` opens a HostChannel. The rounds lie in the process's PinnedSlots, and one travels
+// while the one before is uploaded and the next downloaded.
+Task open_staging_for_network(OpenChannel open_inner, const TeamView& team,
+                              std::unique_ptr<Channel>& channel);
 Channel& staged_over(Channel& channel);
-// Over the platform's host channel.
+// Over the platform's host channel, with pinned memory of the team's own.
 Task open_staging(const TeamView& team, std::unique_ptr<Channel>& channel);
 
 // Runs one round on the inner channel. All ranks take as many, unless the call is open-ended.

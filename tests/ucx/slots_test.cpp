@@ -1,0 +1,84 @@
+// The pinned slots that a process's teams share. Only the model of a GPU counts what is pinned, and
+// lets so many streams wait side by side.
+#include <deque>
+
+#include "tests/device/model.h"
+#include "tests/device/words.h"
+#include "tests/ucx/ucx.h"
+
+namespace tutti::test {
+namespace {
+
+class UcxSlots : public UcxTest {
+ protected:
+  static std::vector<TeamPtr> prepared_teams(Rank& rank, int count) {
+    use_device(rank.rank);
+    std::vector<TeamPtr> teams;
+    while (std::ssize(teams) < count) teams.push_back(prepared(rank.team()));
+    return teams;
+  }
+
+ private:
+  ScopedVariable transports_{"TUTTI_TLS", "ucx"};
+};
+
+// Each rank's first calls take all its slots, and wait for the other's last.
+TEST_F(UcxSlots, TakeAtMost64MiBForTeamsThatWaitInOppositeOrders) {
+  on_processes(2, [](Rank& rank) {
+    constexpr int kTeams = 20;
+    {
+      const std::vector<TeamPtr> teams = prepared_teams(rank, kTeams);
+      std::deque<Words> sums;
+      std::vector<std::unique_ptr<Stream>> streams;
+      for (int i = 0; i < kTeams; ++i) {
+        const int which = rank.rank == 0 ? i : kTeams - 1 - i;
+        issue(teams[which], sums.emplace_back(600'001, which).call(),
+              *streams.emplace_back(new_stream()));
+      }
+      for (int i = 0; i < kTeams; ++i) {
+        streams[i]->finish();
+        EXPECT_EQ(sums[i].values(), Words::Values{2 * (rank.rank == 0 ? i : kTeams - 1 - i)});
+      }
+      EXPECT_LE(pinned_bytes, 64 * kMiB);
+    }
+    EXPECT_EQ(pinned_bytes, 0U);
+  });
+}
+
+// A call in slots makes two copies, and one without them makes two for each part.
+TEST_F(UcxSlots, PassFromIdleTeamsToBusyOnes) {
+  on_processes(2, [](Rank& rank) {
+    for (const TeamPtr& team : prepared_teams(rank, 10)) {
+      const auto stream = new_stream();
+      const Words sum(300'000, 1);
+      holds_copies = true;
+      issue(team, sum.call(), *stream);
+      EXPECT_EQ(held_copies, 2);
+      holds_copies = false;
+      stream->finish();
+      const tutti_call_t call = sum.call();
+      ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
+      EXPECT_EQ(sum.values(), Words::Values{4});
+    }
+  });
+}
+
+TEST_F(UcxSlots, AFailedCallWithoutThemLeavesOnesAndSparesWhatItSends) {
+  on_processes(2, [](Rank& rank) {
+    const std::vector<TeamPtr> teams = prepared_teams(rank, 8);
+    const auto stream = new_stream();
+    const Words gathered(2 * 400'001, 7);
+    for (int i = 0; i < 7; ++i) stream->capture([&] { issue(teams[i], gathered.call(), *stream); });
+    if (rank.rank == 0) {
+      stream->delay(100);
+      issue(teams[7], gathered.call(TUTTI_ALLGATHER, 0.2), *stream);
+      stream->finish();
+      EXPECT_EQ(gathered.values(0, 2), Words::Values{7});
+      EXPECT_EQ(gathered.values(1, 2), Words::Values{Words::kOnes});
+    }
+    rank.meet();
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
