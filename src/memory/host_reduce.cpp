@@ -25,6 +25,25 @@ TUTTI_ANYWHERE T load(const std::byte* input, size_t index) {
   return element;
 }
 
+// In one pass. The output is one of the inputs or apart from both, so no element depends on
+// another.
+template <class T, tutti_op_t kOp>
+TUTTI_ANYWHERE void reduce_two(const Work& work) {
+  using Math = Reduction<T, kOp>;
+  const auto [inputs, output, bytes, scale] = work;
+  const std::byte* const first = inputs[0];
+  const std::byte* const second = inputs[1];
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+  for (size_t i = 0; i < bytes / sizeof(T); ++i) {
+    const T result = Math::finish(Math::combine(Math::widen(load<T>(first, i), scale),
+                                                Math::widen(load<T>(second, i), scale)),
+                                  2);
+    std::memcpy(output + i * sizeof(T), &result, sizeof(T));
+  }
+}
+
 // A tile's running results stay in L1, and all its inputs are read before its output is written.
 template <class T, tutti_op_t kOp>
 TUTTI_ANYWHERE void reduce_tiles(const Work& work) {
@@ -32,6 +51,7 @@ TUTTI_ANYWHERE void reduce_tiles(const Work& work) {
   constexpr size_t kTile = 512;
   const double scale = work.scale;
   const int ranks = static_cast<int>(work.inputs.size());
+  if (ranks == 2) return reduce_two<T, kOp>(work);
   typename Math::Sum sums[kTile];
   for (size_t at = 0; at < work.bytes; at += kTile * sizeof(T)) {
     const size_t count = std::min(kTile, (work.bytes - at) / sizeof(T));
