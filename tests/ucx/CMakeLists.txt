@@ -1,6 +1,6 @@
 tutti_test(ucx SOURCES cuda_aware_test.cpp digest_test.cpp run_ahead_test.cpp
   faults_test.cpp guest_test.cpp hier_test.cpp loans_test.cpp network_test.cpp scale_test.cpp
-  slots_test.cpp
+  short_calls_test.cpp slots_test.cpp
   LIBRARIES ucx_device_cases device_model)
 add_dependencies(ucx_test old_libraries)
 

@@ -225,6 +225,22 @@ TEST_F(UcxFromGpuToGpu, GoBlockingCallsThatReduceNothing) {
   EXPECT_EQ(count_calls(3, body), kFindsRaces ? 32 : 33);
 }
 
+// By doubling, but for the longest.
+TEST_F(UcxFromGpuToGpu, GoAllgathersOfAPowerOfTwoOfRanks) {
+  const auto body = [](Rank& rank) {
+    const TeamPtr team = rank.team();
+    const auto stream = new_stream();
+    for (const int64_t count : {16'385, 300'001, 1'100'000}) {
+      for (const bool in_place : {false, true}) {
+        TestCase problem({.count = count, .in_place = in_place, .output_offset = 1}, rank.rank,
+                         rank.size, device_memory());
+        solve(team, problem, Form::blocking, *stream);
+      }
+    }
+  };
+  for (const int size : {4, 8}) EXPECT_EQ(count_calls(size, body), 12);
+}
+
 TEST_F(UcxFromGpuToGpu, GoesNoCallThatAnyRankHasOnAStream) {
   const auto body = [](Rank& rank) {
     const TeamPtr team = rank.team();

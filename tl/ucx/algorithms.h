@@ -1,6 +1,7 @@
 // Collectives made of messages, for any number of ranks. docs/reference/ucx.md gives their costs.
 #pragma once
 
+#include "core/ops/even_call.h"
 #include "tl/ucx/peers.h"
 
 namespace tutti::ucx {
@@ -12,6 +13,9 @@ void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece
 
 // Runs any Exchange, and reduces in rank order.
 Task pairwise(Peers& peers, const Exchange& exchange);
+// What it does before and after its step, for a call of one piece that has no root.
+void list_whole_call(Peers& peers, const EvenCall& call);
+void finish_whole_call(Peers& peers, const EvenCall& call);
 
 // These take the collectives that their rows in the table list, by way of `solve`.
 Task knomial(Peers& peers, const Exchange& exchange);

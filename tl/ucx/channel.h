@@ -17,6 +17,10 @@ class TeamPeers final : public Peers {
     signature_ = signature;
     endpoints.begin_call(signature);
   }
+  bool try_call(const Signature& signature, Transfers sends, Transfers receives, int polls) {
+    signature_ = signature;
+    return endpoints.try_call(signature, sends, receives, polls);
+  }
   Task step(Transfers sends, Transfers receives) override {
     return endpoints.step(signature_, sends, receives);
   }
@@ -39,10 +43,12 @@ class UcxChannel final : public HostChannel {
   GpuDirect& gpu_direct() { return *gpu_direct_; }
 
   Task run_by(Method method, const Exchange& exchange) {
-    if (!exchange.continues) peers_.begin_call(exchange.signature);
+    if (!exchange.continues && !peers_.endpoints.has_begun()) peers_.begin_call(exchange.signature);
     return solve(method, peers_, exchange);
   }
   Task run(const Exchange& exchange) override { return run_by(pairwise, exchange); }
+  // As an Algorithm's, by `pairwise`.
+  bool run_short(const EvenCall& call, int polls);
   // As an Algorithm's, by `pairwise` or `knomial`.
   Task run_ahead_by(Method method, const Exchange& exchange);
   Task close() override;

@@ -12,7 +12,7 @@ constexpr size_t kWidestWindow = 2 * kMiB;
 constexpr int kMaxFramesInUcp = 4;
 // Below this, two copies cost less than a loan's three further packets, and than cma's pinning of
 // pages.
-constexpr size_t least_loan(const Lanes& lanes) { return lanes.over_rdma ? 32 * kKiB : 192 * kKiB; }
+constexpr size_t least_loan(const Lanes& lanes) { return lanes.over_rdma ? 32 * kKiB : 128 * kKiB; }
 constexpr size_t kMaxLoanBytes = 16 * kMiB;
 // A peer that runs gives loans back within its thread's interval.
 constexpr std::chrono::seconds kTimeToRecall{1};
@@ -79,6 +79,10 @@ uint32_t Endpoints::window_for(int peer) const {
 
 void Endpoints::begin_call(const Signature& signature) {
   const std::scoped_lock lock(shared_.lock);
+  note_call(signature);
+}
+
+inline void Endpoints::note_call(const Signature& signature) {
   ++call_;
   signature_ = signature;
   if (early_frames_ == 0) return;
@@ -119,8 +123,9 @@ PacketHeader Endpoints::head_for(const Link& link, Kind kind, uint32_t number) c
 
 void Endpoints::tell(Link& link, Kind kind, uint32_t number, const Worker::Counter& pending) {
   const bool asks = kind == Kind::question;
-  shared_.worker->send(*link.endpoint, bytes_of(head_for(link, kind, number)),
-                       asks ? bytes_of(id_) : Bytes(), pending, asks);
+  shared_.worker->send(*link.endpoint, asks ? Worker::Form::wants_reply : Worker::Form::plain,
+                       bytes_of(head_for(link, kind, number)), asks ? bytes_of(id_) : Bytes(),
+                       pending);
 }
 
 inline void Endpoints::post(const Signature& signature, Transfers sends, Transfers receives) {
@@ -135,6 +140,17 @@ inline void Endpoints::post(const Signature& signature, Transfers sends, Transfe
     begin(to.out, each);
     to.message_bytes = each.extent.bytes;
   }
+}
+
+void Endpoints::pause(Transfers receives) {
+  for (const Transfer& each : receives)
+    link(each.peer).is_awaited = std::exchange(link(each.peer).in.active, false);
+  is_paused_ = true;
+}
+
+void Endpoints::resume(Transfers receives) {
+  for (const Transfer& each : receives) link(each.peer).in.active = link(each.peer).is_awaited;
+  is_paused_ = false;
 }
 
 // A credit does not wait for this, so it may have been lost with an earlier endpoint.
@@ -170,9 +186,15 @@ void Endpoints::push(int peer) {
     to.sent_cost += kFrameCost + (lends ? 0 : body.bytes);
     PacketHeader head = head_for(to, Kind::frame, to.sent++);
     head.last = !out.active;
-    lends ? shared_.worker->lend(*to.endpoint, bytes_of(head), body, pending)
-          : shared_.worker->send(*to.endpoint, bytes_of(head), {body.data, body.bytes}, pending,
-                                 false);
+    if (lends) {
+      shared_.worker->lend(*to.endpoint, bytes_of(head), body, pending);
+    } else if (ShortHeader::can_stand_for(head, body.bytes)) {
+      shared_.worker->send(*to.endpoint, Worker::Form::brief, bytes_of(ShortHeader::of(head)),
+                           {body.data, body.bytes}, pending);
+    } else {
+      shared_.worker->send(*to.endpoint, Worker::Form::plain, bytes_of(head),
+                           {body.data, body.bytes}, pending);
+    }
   }
   if (out.needs_receipt && !out.active && pending->count == 0 && !pending->failure) {
     out.needs_receipt = false;
@@ -333,6 +355,27 @@ Endpoints::TransferState Endpoints::advance(Transfers sends, Transfers receives)
   return state;
 }
 
+// Whatever is wrong is left for `step` to find. No pull is begun, as no peer lends so little.
+bool Endpoints::try_call(const Signature& signature, Transfers sends, Transfers receives,
+                         int polls) {
+  std::unique_lock lock(shared_.lock);
+  const auto give_up = [&](Endpoints* /*self*/) { pause(receives); };
+  std::unique_ptr<Endpoints, decltype(give_up)> under_way(this, give_up);
+  note_call(signature);
+  post(signature, sends, receives);
+  for (bool is_first = true; move(sends, receives).awaited >= 0; is_first = false) {
+    if (polls-- < 0) return false;
+    if (!is_first) {
+      lock.unlock();  // the peer may be a thread that needs the worker
+      relax();
+      lock.lock();
+    }
+    shared_.progress();
+  }
+  std::ignore = under_way.release();
+  return true;
+}
+
 // The deadline starts again whenever something moves.
 Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
   TransferState now{.awaited = members_.rank};
@@ -347,7 +390,7 @@ Task Endpoints::step(Signature signature, Transfers sends, Transfers receives) {
     const std::unique_ptr<Endpoints, decltype(unpost)> posted(this, unpost);
     {
       const std::scoped_lock lock(shared_.lock);
-      post(signature, sends, receives);
+      is_paused_ ? resume(receives) : post(signature, sends, receives);
       now = move(sends, receives);
       if (now.awaited >= 0) now = advance(sends, receives);
     }
@@ -409,6 +452,12 @@ Task Endpoints::recall(Transfers sends, Transfers receives) {
   }
   limit = Clock::now() + kTimeToRecall;
   co_await until(kOwnWork, has_ended);
+}
+
+bool Endpoints::has_taken(Transfers receives) {
+  const std::scoped_lock lock(shared_.lock);
+  return std::ranges::none_of(receives,
+                              [&](const Transfer& each) { return link(each.peer).in.active; });
 }
 
 bool Endpoints::has_message(int peer) {

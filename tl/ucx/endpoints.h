@@ -47,6 +47,12 @@ class Endpoints final : SharedWorker::User {
   void take_back_call();
   // As in Peers. The memory is not touched once the task has ended.
   Task step(Signature signature, Transfers sends, Transfers receives);
+  // A whole call of one step, whose messages are short, in so many polls and with no task. Unless
+  // it has ended, its memory is left alone until `step` gets the same, and goes on with it.
+  bool try_call(const Signature& signature, Transfers sends, Transfers receives, int polls);
+  bool has_begun() const { return is_paused_; }
+  // Whether the step that is under way has begun to pull all of these, or has them.
+  bool has_taken(Transfers receives);
   bool has_message(int peer);
   // Gives the header of the peer's next message, and leaves the message.
   Task peek(int peer, Header& header);
@@ -94,6 +100,7 @@ class Endpoints final : SharedWorker::User {
     uint32_t credit = 0;
 
     Flow in;
+    bool is_awaited = false;  // while a call is paused
     std::map<uint32_t, Frame> early;
     uint32_t taken = 0;     // frames
     uint64_t heard_in = 0;  // the call of the latest
@@ -123,7 +130,10 @@ class Endpoints final : SharedWorker::User {
   // These need the shared worker's lock.
   PacketHeader head_for(const Link& link, Kind kind, uint32_t number) const;
   void tell(Link& link, Kind kind, uint32_t number, const Worker::Counter& pending = nullptr);
+  void note_call(const Signature& signature);
   void post(const Signature& signature, Transfers sends, Transfers receives);
+  void pause(Transfers receives);
+  void resume(Transfers receives);
   TransferState advance(Transfers sends, Transfers receives);
   TransferState move(Transfers sends, Transfers receives);
   bool has_contact(int peer) { return link(peer).has_contact || make_contact(peer); }
@@ -148,6 +158,7 @@ class Endpoints final : SharedWorker::User {
   std::vector<Link> links_;
   uint64_t call_ = 0;  // stays 0 for send/recv
   Signature signature_;
+  bool is_paused_ = false;  // by `try_call`
   size_t early_frames_ = 0;
   std::optional<Conflict> mismatch_;
   bool out_of_memory_ = false;

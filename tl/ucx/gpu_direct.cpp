@@ -1,5 +1,7 @@
 #include "tl/ucx/gpu_direct.h"
 
+#include <bit>
+
 #include "core/progress/own_stream.h"
 #include "support/resources.h"
 #include "tl/ucx/devices.h"
@@ -12,7 +14,8 @@ constexpr size_t kHalfOfSlots = 16 * kMiB;
 // Each rank connects to all others.
 constexpr int kMaxDirectRanks = 256;
 // Shorter blocks are quicker through pinned memory, with one copy for all peers.
-constexpr size_t kDirectFrom = 32 * kKiB;
+constexpr size_t kDirectFrom = 16 * kKiB;
+constexpr size_t kDoublingUpTo = kMiB;
 constexpr std::chrono::seconds kTimeToWarmUp{10};
 
 // A rank sends the same to all.
@@ -44,6 +47,14 @@ std::shared_ptr<void> take_slots() {
 size_t piece_of(const Exchange& exchange) {
   if (contains(kOneInput, exchange.signature.collective)) return kHalfOfSlots;
   return round_down(kHalfOfSlots / exchange.sends.size(), 4 * kKiB);
+}
+
+// Each pull costs the driver some microseconds, so short blocks come in log2 N of them.
+bool goes_by_doubling(const Exchange& exchange) {
+  const size_t ranks = exchange.sends.size();
+  return exchange.signature.collective == TUTTI_ALLGATHER && ranks >= 4 &&
+         std::has_single_bit(ranks) && exchange.longest() <= kDoublingUpTo &&
+         ranks * exchange.longest() <= 2 * kHalfOfSlots;
 }
 
 // For what may wait for the GPU. The call's deadline fires all the same, and leaves the thread
@@ -159,16 +170,14 @@ GpuDirect::Vote GpuDirect::best_vote() {
                                                                                : Vote::yes;
 }
 
-// With the slots taken. They serve one GPU, and not beyond a cudaDeviceReset. Other work of Tutti's
-// on the GPU may be waiting for this call, while UCX may wait for that.
-bool GpuDirect::can_run(const Exchange& exchange) const {
+// With the slots taken. They serve one GPU, and not beyond a cudaDeviceReset.
+bool GpuDirect::suits_slots(const Exchange& exchange) const {
   const Gpu& gpu = team_.device.gpu();
   for (const Extent each : {bounds(exchange.sends), bounds(exchange.receives)}) {
     if (each.bytes > 0 && team_.device.runtime().locate(each.data).kind != Place::device)
       return false;
   }
-  return (connection_ || slots().context.value_or(gpu.context_id()) == gpu.context_id()) &&
-         CompletionEvent::gpu_is_quiet(gpu.ordinal());
+  return connection_ || slots().context.value_or(gpu.context_id()) == gpu.context_id();
 }
 
 // Each step doubles the number of ranks that a rank has heard of.
@@ -232,7 +241,6 @@ Task GpuDirect::open(const Signature& call, const std::shared_ptr<void>& hold) {
   step = [hold, made] { return made->warm_up(); };
   co_await agree_on(call, step, outcome);
   if (is_disabled_) co_return;
-  filled_ = gpu.event();
   connection_ = made;
   team_.info.debug("ucx moves blocking calls from GPU to GPU");
 }
@@ -240,6 +248,11 @@ Task GpuDirect::open(const Signature& call, const std::shared_ptr<void>& hold) {
 // With one copy for each run of pieces that lie end to end. Peers that get the same share its slot.
 void GpuDirect::fill_slots(const Exchange& exchange, size_t round) {
   Gpu& gpu = team_.device.gpu();
+  if (goes_by_doubling(exchange)) {
+    const Extent mine = exchange.sends[host_.rank()];
+    return gpu.copy(gpu.stream(), half_of_slots(0) + host_.rank() * mine.bytes, mine.data,
+                    mine.bytes);
+  }
   const size_t piece = piece_of(exchange);
   std::vector<std::byte*>& places = in_slots_[round % 2];
   places.resize(host_.size());
@@ -263,36 +276,70 @@ void GpuDirect::fill_slots(const Exchange& exchange, size_t round) {
     places[peer] = next - part.bytes;
   }
   copy_run();
-  filled_->record(gpu.stream());
+}
+
+// The driver takes as long to queue a short copy as the GPU to make it. So one that no peer waits
+// for is queued while a step's pulls are under way.
+Task GpuDirect::copy_behind_pulls(Transfers receives, Extent to, const std::byte* from) {
+  if (to.bytes == 0 || to.data == from) co_return;
+  co_await until(kOwnWork, [&] { return connection_->peers->endpoints.has_taken(receives); });
+  Gpu& gpu = team_.device.gpu();
+  gpu.copy(gpu.stream(), to.data, from, to.bytes);
 }
 
 // The first round is in the slots already, or on its way. In place, a piece has left the caller's
 // buffer before the one that replaces it is pulled.
-Task GpuDirect::run(const Exchange& exchange) {
-  Gpu& gpu = team_.device.gpu();
+Task GpuDirect::run_pairwise(const Exchange& exchange) {
   TeamPeers& peers = *connection_->peers;
-  const Extent own = exchange.receives[host_.rank()];
-  const std::byte* const mine = exchange.sends[host_.rank()].data;
-  if (own.bytes > 0 && own.data != mine) gpu.copy(gpu.stream(), own.data, mine, own.bytes);
-
-  peers.begin_call(exchange.signature);
+  auto& [sends, receives, inputs] = peers.lists();
   const size_t piece = piece_of(exchange);
   const size_t rounds = std::max<size_t>(1, divide_up(exchange.longest(), piece));
   for (size_t round = 0; round < rounds; ++round) {
-    co_await until(kOwnWork, [&] { return filled_->reached(); });
+    co_await wait_for_stream(team_.device.gpu());
     if (round + 1 < rounds) fill_slots(exchange, round + 1);
     list_pieces(peers, exchange, round * piece, piece);
-    for (Transfer& each : peers.lists().sends) each.extent.data = in_slots_[round % 2][each.peer];
-    co_await peers.step(peers.lists().sends, peers.lists().receives);
+    for (Transfer& each : sends) each.extent.data = in_slots_[round % 2][each.peer];
+    const Extent own = exchange.receives[peers.rank()].slice(round * piece, piece);
+    const Extent mine = exchange.sends[peers.rank()].slice(round * piece, piece);
+    Task both = together(peers.step(sends, receives), copy_behind_pulls(receives, own, mine.data));
+    co_await both;
   }
-  ++calls_;
+}
+
+// The slots lie as the output does. Each step swaps all that a rank holds for as much again. The
+// last pulls into the output, while the half that is in the slots is copied there.
+Task GpuDirect::run_by_doubling(const Exchange& exchange) {
+  TeamPeers& peers = *connection_->peers;
+  const size_t block = exchange.longest();
+  std::byte* const output = exchange.receives[0].data;
+  const auto run_of = [&](int rank, int bit, std::byte* all) {
+    return Extent{all + (rank & -bit) * block, bit * block};
+  };
+  co_await wait_for_stream(team_.device.gpu());
+  const int last = peers.size() / 2;
+  for (int bit = 1; bit < last; bit *= 2) {
+    const int partner = peers.rank() ^ bit;
+    co_await peers.swap(partner, run_of(peers.rank(), bit, half_of_slots(0)), partner,
+                        run_of(partner, bit, half_of_slots(0)));
+  }
+  const int partner = peers.rank() ^ last;
+  const std::array send = {Transfer{partner, run_of(peers.rank(), last, half_of_slots(0))}};
+  const std::array receive = {Transfer{partner, run_of(partner, last, output)}};
+  Task both =
+      together(peers.step(send, receive),
+               copy_behind_pulls(receive, run_of(peers.rank(), last, output), send[0].extent.data));
+  co_await both;
 }
 
 // The slots are filled during the vote, which a program that makes blocking calls seldom loses.
+// Other work of Tutti's on the GPU may be waiting for this call, while UCX may wait for that.
 Task GpuDirect::vote_and_run(const Exchange& exchange, const std::shared_ptr<void>& hold,
                              bool& has_run) {
-  Vote outcome = std::min(best_vote(), hold && can_run(exchange) ? Vote::yes : Vote::not_now);
+  Gpu& gpu = team_.device.gpu();
+  Vote outcome = std::min(best_vote(), hold && suits_slots(exchange) ? Vote::yes : Vote::not_now);
   if (connection_ && outcome == Vote::yes) fill_slots(exchange, 0);
+  if (outcome == Vote::yes && !CompletionEvent::gpu_is_quiet(gpu.ordinal()))
+    outcome = Vote::not_now;
   co_await vote(exchange.signature, outcome);
   if (outcome == Vote::yes && !connection_) {
     co_await open(exchange.signature, hold);
@@ -300,9 +347,12 @@ Task GpuDirect::vote_and_run(const Exchange& exchange, const std::shared_ptr<voi
   }
   has_run = outcome == Vote::yes && connection_;
   if (has_run) {
-    co_await run(exchange);
+    connection_->peers->begin_call(exchange.signature);
+    Task moving = goes_by_doubling(exchange) ? run_by_doubling(exchange) : run_pairwise(exchange);
+    co_await moving;
+    ++calls_;
   }
-  co_await wait_for_stream(team_.device.gpu());
+  co_await wait_for_stream(gpu);
 }
 
 Task GpuDirect::try_run(const Exchange& exchange, bool& has_run) {

@@ -31,19 +31,20 @@ class GpuDirect {
 
   bool is_put_to_the_vote(const Signature& call) const;
   Vote best_vote();
-  bool can_run(const Exchange& exchange) const;
+  bool suits_slots(const Exchange& exchange) const;
   Task vote(const Signature& call, Vote& outcome);
   Task agree_on(const Signature& call, const Step& step, OobMessage& outcome);
   Task open(const Signature& call, const std::shared_ptr<void>& hold);
   void fill_slots(const Exchange& exchange, size_t round);
-  Task run(const Exchange& exchange);
+  Task copy_behind_pulls(Transfers receives, Extent to, const std::byte* from);
+  Task run_pairwise(const Exchange& exchange);
+  Task run_by_doubling(const Exchange& exchange);
   Task vote_and_run(const Exchange& exchange, const std::shared_ptr<void>& hold, bool& has_run);
 
   const TeamView& team_;
   TeamPeers& host_;
-  bool is_disabled_;                        // the same on all ranks, from call to call
-  std::shared_ptr<Connection> connection_;  // once all ranks have one
-  std::unique_ptr<Event> filled_;
+  bool is_disabled_;                                 // the same on all ranks, from call to call
+  std::shared_ptr<Connection> connection_;           // once all ranks have one
   std::array<std::vector<std::byte*>, 2> in_slots_;  // by peer, for even and odd rounds
   uint64_t calls_ = 0;
 };

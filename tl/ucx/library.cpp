@@ -42,7 +42,8 @@ ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const c
   char text[1024] = "UCX: ";
   const size_t label = std::strlen(text);
   std::vsnprintf(text + label, sizeof text - label, format, arguments);
-  print_line(text);
+  // Its destructors unmap peers' GPU memory after CUDA has shut down, which is that error.
+  if (!std::string_view(text).ends_with("unrecognized error code 4")) print_line(text);
   return UCS_LOG_FUNC_RC_STOP;
 }
 

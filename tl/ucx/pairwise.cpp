@@ -9,9 +9,35 @@ namespace {
 
 // The most of one rank's block that is worked on at a time, so that it stays in the cache. A ring
 // holds one block at a time, and the others may hold all.
-size_t block_piece(Method method, int ranks) {
-  if (method == ring) return 512 * kKiB;
+size_t block_piece(Method method, const Exchange& exchange, int ranks) {
+  if (method == ring) return exchange.reduction ? 512 * kKiB : kMiB;
   return std::max(32 * kKiB, round_down(2 * kMiB / ranks, kCacheLine));
+}
+
+// A piece that is to be reduced, or whose place is still being sent from, lands in scratch memory
+// first.
+inline void divert_receives(Peers& peers, size_t piece, bool reduces, const auto& is_in_place) {
+  for (Transfer& each : peers.lists().receives) {
+    if (!reduces && !is_in_place(each.peer)) continue;
+    const Extent room = peers.scratch(Peers::Scratch::incoming, peers.size() * piece);
+    each.extent.data = room.data + each.peer * piece;
+  }
+}
+
+// After a step: `mine` is this rank's piece for itself, and `place_of` a rank's in the output.
+inline void finish_piece(Peers& peers, const std::optional<ReduceSpec>& reduction,
+                         const std::byte* mine, const auto& place_of) {
+  auto& [sends, receives, inputs] = peers.lists();
+  const Extent own = place_of(peers.rank());
+  if (!reduction) {
+    copy(own, mine);
+    for (const Transfer& each : receives) copy(place_of(each.peer), each.extent.data);
+  } else if (own.bytes > 0) {
+    inputs.resize(peers.size());
+    inputs[peers.rank()] = mine;
+    for (const Transfer& each : receives) inputs[each.peer] = each.extent.data;
+    host_reduce(*reduction, inputs, own.data, own.bytes);
+  }
 }
 
 }  // namespace
@@ -32,39 +58,36 @@ void list_pieces(Peers& peers, const Exchange& exchange, size_t at, size_t piece
   }
 }
 
-// Each step swaps the next piece of every extent. A piece that is to be reduced, or whose place is
-// still being sent from, lands in scratch memory first.
+// Each step swaps the next piece of every extent.
 Task pairwise(Peers& peers, const Exchange& exchange) {
-  const int rank = peers.rank();
   const size_t longest = exchange.longest();
-  const size_t piece = std::min(longest, block_piece(pairwise, peers.size()));
-  std::vector<Transfer>& receives = peers.lists().receives;
-  std::vector<const std::byte*>& inputs = peers.lists().inputs;
-  inputs.resize(peers.size());
+  const size_t piece = std::min(longest, block_piece(pairwise, exchange, peers.size()));
   for (size_t at = 0; at == 0 || at < longest; at += std::max<size_t>(piece, 1)) {
     list_pieces(peers, exchange, at, piece);
-    for (Transfer& each : receives) {
-      if (exchange.reduction ||
-          exchange.receives[each.peer].data == exchange.sends[each.peer].data) {
-        const Extent room = peers.scratch(Peers::Scratch::incoming, peers.size() * piece);
-        each.extent.data = room.data + each.peer * piece;
-      }
-    }
-    co_await peers.step(peers.lists().sends, receives);
-
-    const Extent own = exchange.receives[rank].slice(at, piece);
-    const std::byte* const mine = exchange.sends[rank].slice(at, piece).data;
-    if (!exchange.reduction) {
-      copy(own, mine);
-      for (const Transfer& each : receives) {
-        copy(exchange.receives[each.peer].slice(at, piece), each.extent.data);
-      }
-    } else if (own.bytes > 0) {
-      inputs[rank] = mine;
-      for (const Transfer& each : receives) inputs[each.peer] = each.extent.data;
-      host_reduce(*exchange.reduction, inputs, own.data, own.bytes);
-    }
+    divert_receives(peers, piece, exchange.reduction.has_value(), [&](int peer) {
+      return exchange.receives[peer].data == exchange.sends[peer].data;
+    });
+    co_await peers.step(peers.lists().sends, peers.lists().receives);
+    finish_piece(peers, exchange.reduction, exchange.sends[peers.rank()].slice(at, piece).data,
+                 [&](int peer) { return exchange.receives[peer].slice(at, piece); });
   }
+}
+
+void list_whole_call(Peers& peers, const EvenCall& call) {
+  auto& [sends, receives, inputs] = peers.lists();
+  sends.resize(peers.size() - 1);
+  receives.resize(peers.size() - 1);
+  for (int distance = 1; distance < peers.size(); ++distance) {
+    sends[distance - 1] = {peers.ahead(distance), call.send(peers.ahead(distance))};
+    receives[distance - 1] = {peers.behind(distance), call.receive(peers.behind(distance))};
+  }
+  divert_receives(peers, call.longest, call.key.reduction.has_value(),
+                  [&](int peer) { return call.receive(peer).data == call.send(peer).data; });
+}
+
+void finish_whole_call(Peers& peers, const EvenCall& call) {
+  finish_piece(peers, call.key.reduction, call.send(peers.rank()).data,
+               [&](int peer) { return call.receive(peer); });
 }
 
 namespace {
@@ -92,7 +115,7 @@ Task compare_roots_and_run(Method method, Peers& peers, const Exchange& exchange
 
 Task run_bounded(Method method, Peers& peers, const Exchange& exchange) {
   if (method == pairwise || peers.size() == 1) return pairwise(peers, exchange);
-  const size_t piece = block_piece(method, peers.size()) *
+  const size_t piece = block_piece(method, exchange, peers.size()) *
                        (contains(kOneVector, exchange.signature.collective) ? peers.size() : 1);
   return exchange.longest() <= piece ? method(peers, exchange)
                                      : run_in_pieces(method, peers, exchange, piece);

@@ -60,8 +60,20 @@ Urgency SharedWorker::poll() {
   return worker->progress() ? Urgency::poll : Urgency::watch;
 }
 
+inline bool SharedWorker::on_short_frame(Bytes packet) {
+  ShortHeader head;
+  if (packet.size() < sizeof head) return false;
+  std::memcpy(&head, packet.data(), sizeof head);
+  const Bytes body = packet.subspan(sizeof head);
+  const auto found = users.find(uint64_t{head.to_id});
+  if (found == users.end()) return false;
+  User& user = *found->second;
+  return user.arrive(head.in_full(user.frames_from(head.from), body.size()), body, {});
+}
+
 bool SharedWorker::on_packet(void* context, const Worker::Arrival& arrival) {
   SharedWorker& self = *static_cast<SharedWorker*>(context);
+  if (arrival.is_brief) return self.on_short_frame(arrival.packet);
   PacketHeader head;
   if (arrival.packet.size() < sizeof head) return false;
   std::memcpy(&head, arrival.packet.data(), sizeof head);
@@ -78,7 +90,7 @@ bool SharedWorker::on_packet(void* context, const Worker::Arrival& arrival) {
   if (!arrival.sender || body.size() != sizeof answer.to_id) return false;
   std::memcpy(&answer.to_id, body.data(), body.size());
   try {
-    self.worker->send(*arrival.sender, bytes_of(answer), {}, nullptr, false);
+    self.worker->send(*arrival.sender, Worker::Form::plain, bytes_of(answer), {}, nullptr);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it cannot pass through UCP
   }
   return false;

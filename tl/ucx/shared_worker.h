@@ -9,34 +9,10 @@
 
 #include "core/progress/progress_thread.h"
 #include "support/lock.h"
+#include "tl/ucx/packet.h"
 #include "tl/ucx/worker.h"
 
 namespace tutti::ucx {
-
-// Numbers count modulo 2^32.
-struct PacketHeader {
-  enum class Kind : uint16_t {
-    frame,       // a piece of a message; `number` is its place among the link's frames
-    credit,      // the frames taken so far have cost `number`
-    receipt,     // the loans below `number` were pulled while their call went on
-    withdrawal,  // the sender's team has failed, and wants its loans back
-    question,    // how many frames has rank `number` got? The body is the asker's id
-    answer,      // `number`, unless it is `last`: then the user is gone, and needs no more
-  };
-  Kind kind;
-  uint16_t last = 0;  // of its message
-  int32_t from;
-  uint64_t to_id;
-  uint32_t number;
-  uint32_t call = 0;
-  Header header{};
-};
-static_assert(sizeof(PacketHeader) <= Worker::kMaxHeadBytes);
-
-template <class T>
-Bytes bytes_of(const T& value) {
-  return std::as_bytes(std::span(&value, 1));
-}
 
 // It is never freed: a peer may still have a question for it.
 class SharedWorker {
@@ -70,6 +46,7 @@ class SharedWorker {
   explicit SharedWorker(const char* thread_name);
   void open(const WorkerOptions& options);
   Urgency poll();
+  bool on_short_frame(Bytes packet);
   static bool on_packet(void* context, const Worker::Arrival& arrival);
 
   std::mutex opening_;

@@ -22,6 +22,10 @@ Task run_method_ahead(Channel& channel, const Exchange& exchange) {
   return static_cast<UcxChannel&>(channel).run_ahead_by(kMethod, exchange);
 }
 
+bool run_short(Channel& channel, const EvenCall& call, int polls) {
+  return static_cast<UcxChannel&>(channel).run_short(call, polls);
+}
+
 Task open_staged(const TeamView& team, std::unique_ptr<Channel>& channel) {
   return open_staging_for_network(open_channel, team, channel);
 }
@@ -59,6 +63,7 @@ constexpr HostAndDevice both_memories(AlgorithmTraits traits) {
   traits.memories = kHostMemory;
   Algorithm on_host{.traits = traits, .open = open_channel, .run = run_method<kMethod>};
   if constexpr (kRunsAhead) on_host.run_ahead = run_method_ahead<kMethod>;
+  if (kMethod == pairwise) on_host.run_short = run_short;
   if (contains(traits.collectives, TUTTI_SEND)) on_host.make_p2p = make_staged_ucx_p2p;
   traits.memories = kDeviceMemory;
   traits.needs = has_gpus;
@@ -126,6 +131,15 @@ UcxChannel::UcxChannel(const TeamView& team)
       gpu_direct_(std::make_unique<GpuDirect>(team, peers_)) {}
 
 UcxChannel::~UcxChannel() = default;
+
+bool UcxChannel::run_short(const EvenCall& call, int polls) {
+  if (call.longest > Worker::kSegmentBytes || contains(kRooted, call.key.collective)) return false;
+  list_whole_call(peers_, call);
+  const Peers::Lists& lists = peers_.lists();
+  if (!peers_.try_call(call.signature, lists.sends, lists.receives, polls)) return false;
+  finish_whole_call(peers_, call);
+  return true;
+}
 
 Task UcxChannel::run_ahead_by(Method method, const Exchange& exchange) {
   const Signature& call = exchange.signature;

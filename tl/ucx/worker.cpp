@@ -16,6 +16,7 @@ namespace tutti::ucx {
 namespace {
 
 constexpr unsigned kPacketId = 0;
+constexpr unsigned kBriefPacketId = 1;
 
 // For a list that grows within UCP's callbacks, which no exception can leave.
 template <class T>
@@ -32,13 +33,16 @@ class UcpWorker final : public Worker {
         context_(ucp_.open_context(options)),
         worker_(ucp_.create_worker(context_.get())) {
     ucp_worker* const worker = worker_.get();
-    const ucp_am_handler_param_t handler{
+    ucp_am_handler_param_t handler{
         .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
         .id = kPacketId,
         .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = on_packet,
+        .cb = on_packet<false>,
         .arg = this};
+    ucp_.check(ucp_.ucp_worker_set_am_recv_handler(worker, &handler), "take active messages");
+    handler.id = kBriefPacketId;
+    handler.cb = on_packet<true>;
     ucp_.check(ucp_.ucp_worker_set_am_recv_handler(worker, &handler), "take active messages");
 
     ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
@@ -90,15 +94,15 @@ class UcpWorker final : public Worker {
     if (!UCS_PTR_IS_PTR(handle)) end_confirming(to, UCS_PTR_STATUS(handle));
   }
 
-  void send(Endpoint& to, Bytes head, Bytes body, const Counter& pending,
-            bool wants_reply) override {
+  void send(Endpoint& to, Form form, Bytes head, Bytes body, const Counter& pending) override {
     if (!is_usable(to, pending)) return;
     Request& request = take_request(head, body.size());
     copy({request.data.get() + head.size(), body.size()}, body.data());
     ucp_request_param_t how = parameters_of(request, false);
-    how.flags = UCP_AM_SEND_FLAG_EAGER | (wants_reply ? UCP_AM_SEND_FLAG_REPLY : 0);
+    how.flags = UCP_AM_SEND_FLAG_EAGER | (form == Form::wants_reply ? UCP_AM_SEND_FLAG_REPLY : 0);
+    const unsigned id = form == Form::brief ? kBriefPacketId : kPacketId;
     post(request, pending, [&] {
-      return ucp_.ucp_am_send_nbx(static_cast<ucp_ep_h>(to.handle), kPacketId, nullptr, 0,
+      return ucp_.ucp_am_send_nbx(static_cast<ucp_ep_h>(to.handle), id, nullptr, 0,
                                   request.data.get(), head.size() + body.size(), &how);
     });
   }
@@ -254,10 +258,11 @@ class UcpWorker final : public Worker {
     endpoint.worker->give_up(endpoint, status);
   }
 
+  template <bool kIsBrief>
   static ucs_status_t on_packet(void* worker, const void* head, size_t head_bytes, void* data,
                                 size_t bytes, const ucp_am_recv_param_t* about) {
     const auto& self = *static_cast<UcpWorker*>(worker);
-    Arrival arrival{{static_cast<const std::byte*>(data), bytes}};
+    Arrival arrival{.packet = {static_cast<const std::byte*>(data), bytes}, .is_brief = kIsBrief};
     Endpoint sender;
     if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
       arrival = {{static_cast<const std::byte*>(head), head_bytes}, {data, bytes}};

@@ -77,10 +77,14 @@ class Worker {
   static constexpr size_t kSegmentBytes = 8 * kKiB;
   static constexpr size_t kMaxHeadBytes = 56;
 
+  // A brief packet differs only in that the receiver is told so, by no byte of the packet.
+  enum class Form { plain, brief, wants_reply };
+
   struct Arrival {
     Bytes packet;  // only the head of a loan
     Offer offer;
     Endpoint* sender;  // null unless it wants a reply
+    bool is_brief;
   };
   // Called within `progress`. True if it keeps the offer; all else lasts for the call.
   using Listener = bool (*)(void* context, const Arrival& arrival);
@@ -94,8 +98,7 @@ class Worker {
   // Connects, and sets `has_answered` once the other worker has taken the connection.
   virtual void confirm(Endpoint& to) = 0;
   // Copies both parts into one packet. `pending` may be null.
-  virtual void send(Endpoint& to, Bytes head, Bytes body, const Counter& pending,
-                    bool wants_reply) = 0;
+  virtual void send(Endpoint& to, Form form, Bytes head, Bytes body, const Counter& pending) = 0;
   // `body` and `place` are UCP's for as long as they are counted. A loan ends as it is pulled or
   // declined.
   virtual void lend(Endpoint& to, Bytes head, Extent body, const Counter& pending) = 0;

@@ -15,7 +15,7 @@ constexpr size_t kRoundBytes = 4 * kMiB;
 // From blocks of this size on, the copies that a SharedStage saves outweigh its second barrier.
 constexpr size_t kSharedFrom = 16 * kKiB;
 
-// They grow with the team, so that a ring's pieces do not shrink.
+// They grow with the team as far as the slots allow, so that a ring's pieces do not shrink.
 size_t network_round_bytes(int ranks) {
   return std::clamp(std::bit_ceil(ranks * 256 * kKiB), 2 * kMiB, PinnedSlots::kMaxSlotBytes);
 }

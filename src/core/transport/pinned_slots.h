@@ -8,8 +8,8 @@
 #include <array>
 #include <functional>
 
-#include "core/transport/device.h"
 #include "core/ops/exchange.h"
+#include "core/transport/device.h"
 #include "support/arithmetic.h"
 
 namespace tutti {
