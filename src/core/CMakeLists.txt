@@ -1,5 +1,6 @@
 target_sources(tutti_internal PRIVATE
-  enqueue/arg_check.cpp enqueue/coll_issuer.cpp enqueue/enqueue.cpp enqueue/launch_turn.cpp
+  enqueue/arg_check.cpp enqueue/coll_issuer.cpp enqueue/coll_launcher.cpp
+  enqueue/coll_set_up.cpp enqueue/enqueue.cpp enqueue/launch_turn.cpp
   enqueue/memory_type_vote.cpp enqueue/p2p_connection.cpp enqueue/p2p_issuer.cpp
   enqueue/run_ahead.cpp
   fault/exit_notice.cpp fault/flight_recorder.cpp

@@ -1,30 +1,18 @@
 // Takes a team's collectives in the order issued, and sees each to its algorithm. It is all the
 // state that this order needs, and Enqueue keeps it under one lock.
 //
-// A call whose channel is open is issued at once: onto a stream, or into the host queue. One that
-// needs set-up waits in the set-up queue, and so does every call behind it.
+// A call whose channel is open goes to the CollLauncher at once. One that needs set-up waits in the
+// set-up queue for the CollSetUp, and so does every call behind it.
 #pragma once
 
-#include <functional>
-
-#include "core/enqueue/host_queue.h"
-#include "core/enqueue/memory_type_vote.h"
-#include "core/enqueue/p2p_issuer.h"
-#include "core/enqueue/run_ahead.h"
+#include "core/enqueue/coll_set_up.h"
 #include "core/ops/even_call.h"
-#include "core/progress/stream_order.h"
-#include "core/route/selector.h"
 
 namespace tutti {
 
 class CollIssuer {
  public:
-  struct Options {
-    int device;                           // the team's GPU, if the caller has named it
-    bool mixes_memory;                    // then the ranks vote on each call's kind of memory
-    bool connects_lazily;                 // then a prepare leaves out the pairs
-    std::function<Task(Selector&)> form;  // makes the task that joins the ranks
-  };
+  using Options = CollSetUp::Options;
   CollIssuer(TeamState& team, Routes& routes, OpQueue<CollOp>& setup_queue, HostQueue& host_queue,
              P2pIssuer& p2p, Options options);
 
@@ -39,7 +27,7 @@ class CollIssuer {
   bool advance_set_up();
 
   // Gives the team a GPU for the messages of `request`, unless it has one.
-  void attach_for_p2p(const Request& request);
+  void attach_for_p2p(const Request& request) { launcher_.attach_for_p2p(request); }
   // The ticket that the host sees once all device work so far has ended.
   uint64_t announce();
   bool has_deferred() const { return selector_.has_deferred(); }
@@ -48,46 +36,22 @@ class CollIssuer {
   void release_gpu();
 
  private:
-  int guess_gpu(const Request& request, const void* data) const;
   void find_gpu(CollOp& coll) const;
-  void note_gpu();
   void check(CollOp& coll, int& device);
   Signature record(uint64_t number, const SelectionKey& key, Signature call);
   void record(CollOp& coll);
 
-  void issue(CollOp& coll);
-  void issue_on_gpu(CollOp& coll);
-  void issue_captured(CollOp& coll);
-  void issue_eager(CollOp& coll);
-  void issue_on_host(CollOp& coll);
-  void scale_input(Call& call, tutti_stream_t stream);
-  bool enqueue(const CollOp& coll, Launch launch) const;
-  bool launch(CollOp& coll, Launch launch);
-  StreamOrder::Stream stream_of(const Request& request) const;
-  void show_host_ops(StreamOrder::Stream stream);
-
-  template <class Done>
-  Task behind_calls(Done done);
-  bool is_drained() const;
-  Task drain();
-  Task connect_pairs(const CollOp& coll);
-  Task run_team_op(CollOp& coll);
-  Task find_on_host(SelectionKey key, Route*& route);
-  Task settle_memory(CollOp& coll, bool& has_run);
-  Task set_up_and_issue(CollOp& coll);
-
   TeamState& team_;
   Routes& routes_;
-  CompletionFlags& completion_;
   OpQueue<CollOp>& setup_queue_;
   HostQueue& host_queue_;
-  P2pIssuer& p2p_;
   Options options_;
   Selector selector_{team_, routes_};
   MemoryTypeVote memory_vote_{team_, routes_, selector_};
   RunAhead run_ahead_{team_, memory_vote_, options_.mixes_memory};
-  std::optional<StreamOrder> order_;  // once the team has a GPU
-  std::shared_ptr<void> scaled_;      // the input of one call after another, where that is scaled
+  CollLauncher launcher_{team_,       routes_,         selector_,
+                         host_queue_, options_.device, options_.mixes_memory};
+  CollSetUp set_up_;
   uint64_t calls_ = 0;
 };
 
