@@ -232,8 +232,9 @@ class Staging final : public Channel {
                                     : on_host(inner, part);
       co_await round;
     }
-    // The watchdog may have let a failed team's stream go on to other parts.
-    if (plan.is_pageable() && !status_.failed()) move_part(plan, step);
+    if (!plan.is_pageable()) co_return;
+    status_.check();  // the watchdog may have let a failed team's stream go on to other parts
+    move_part(plan, step);
   }
 
   // Packs a round's pieces into its slots. Peers that share an extent share its piece.
