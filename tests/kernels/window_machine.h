@@ -9,8 +9,8 @@
 #include "tests/kernels/cpu_kernels.h"
 #include "tests/kernels/example_algorithm.h"
 #include "tests/kernels/machine.h"
+#include "tl/cuda/algorithms/fused.h"
 #include "tl/cuda/algorithms/host_window.h"
-#include "tl/cuda/algorithms/with_norm.h"
 #include "tl/cuda/device_team.h"
 #include "tl/cuda/registry.h"
 

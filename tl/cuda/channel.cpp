@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "tl/cuda/algorithms/with_norm.h"
+#include "tl/cuda/algorithms/fused.h"
 #include "tl/cuda/kernels.h"
 #include "tl/cuda/plan.h"
 #include "tl/cuda/window_channel.h"

@@ -1,6 +1,6 @@
 // Instantiates the kernels of fused calls: collectives with a norm, and the local steps.
 #include "memory/input_scale.h"
-#include "tl/cuda/algorithms/with_norm.h"
+#include "tl/cuda/algorithms/fused.h"
 #include "tl/cuda/kernels.h"
 
 namespace tutti::cuda_tl {

@@ -1,5 +1,5 @@
 // `one_shot` and `two_shot`: as `packet` and `packet_split`, for sums of floats, by packets that
-// have no flag. `multi_shot` is the same for any size, in rounds.
+// have no flag. `multi_shot` is the same for any size, in rounds, and can widen its input.
 #pragma once
 
 #include "tl/cuda/device/dense_packets.h"
@@ -68,14 +68,16 @@ inline Grid plan_two_shot(const TeamArgs& team, KernelArgs& args) {
   return plan_dense(team, args, Shots::two);
 }
 
-inline Grid plan_multi_shot(const TeamArgs& team, KernelArgs& args) {
-  const bool has_two_shots = args.signature.collective == TUTTI_ALLREDUCE && team.size > 2;
-  const Shots shots = has_two_shots ? Shots::two : one_shot_on(team.size);
+inline Grid plan_rounds(const TeamArgs& team, KernelArgs& args, Shots shots) {
   const size_t all = divide_up(std::max<size_t>(1, args.longest), kCellBytes);
   const size_t cells = units_in_chunk(all, team.blocks, max_round_bytes(team, shots) / kCellBytes);
   args.variant = static_cast<uint8_t>(shots);
   args.chunk = cells * kCellBytes;
   return dense_grid(team, args, std::min<size_t>(divide_up(all, cells), team.blocks), cells);
+}
+inline Grid plan_multi_shot(const TeamArgs& team, KernelArgs& args) {
+  const bool has_two_shots = args.signature.collective == TUTTI_ALLREDUCE && team.size > 2;
+  return plan_rounds(team, args, has_two_shots ? Shots::two : one_shot_on(team.size));
 }
 
 // In place, the thread that writes a vector is the only one that has read it.
@@ -87,7 +89,7 @@ struct DenseKernel {
   TUTTI_DEVICE static void run(Call& call) {
     if (has_only_header(call)) return;
     for_each_round<kInRounds>(call, [&](uint32_t base) {
-      const DenseSum<typename Reducer::T, kShots, Values, Call> sum(call, base);
+      const DenseSum<typename Reducer::T, kShots, Values, Call, kInRounds> sum(call, base);
       sum.send();
       if (base == 0) call.swap_header();
       sum.relay();

@@ -17,7 +17,7 @@
 
 namespace tutti::cuda_tl {
 
-// How with_norm.h moves the data of a fused call that selection has given to a row.
+// How fused.h moves the data of a fused call that selection has given to a row.
 enum class Fused { never, where_quicker, in_one_shot, in_two_shots, in_rounds };
 
 template <class Kernel>

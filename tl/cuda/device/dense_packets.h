@@ -70,25 +70,16 @@ TUTTI_DEVICE void for_each_round(Call& call, Round round) {
   }
 }
 
-// As Values::load for floats, from their 16-bit forms, which lie half as far apart.
-template <class Values>
-TUTTI_DEVICE Values load_widened(const std::byte* from, uint32_t bytes, Fusion fusion) {
-  Values values = Values::filled_with({});
-  Values::for_each(bytes, [&](uint32_t i) {
-    const std::byte* const own = from + i * kCellBytes / 2;
-    const bool is_whole = !Values::kAny || (bytes >= kVectorBytes && offset_in(8, own) == 0);
-    values.each[i].low =
-        is_whole ? *reinterpret_cast<const uint64_t*>(own) : load_bytes(own, bytes / 2);
-  });
+// A vector of floats, or as much of it as lies in `bytes`, from their 16-bit forms.
+TUTTI_DEVICE Vector load_widened(const std::byte* from, uint32_t bytes, Fusion fusion) {
+  const bool is_whole = bytes >= kVectorBytes && offset_in(8, from) == 0;
+  const Vector narrow{
+      is_whole ? *reinterpret_cast<const uint64_t*>(from) : load_bytes(from, bytes / 2), 0};
   const auto first_half = [](auto all) {
     return std::bit_cast<Vector>(Floats<float>::from([&](int i) { return all.each[i]; }));
   };
-  TUTTI_UNROLL
-  for (Vector& each : values.each) {
-    each = fusion == Fusion::from_float16 ? first_half(Floats<Float16>::of(each))
-                                          : first_half(Floats<BFloat16>::of(each));
-  }
-  return values;
+  if (fusion == Fusion::from_float16) return first_half(Floats<Float16>::of(narrow));
+  return first_half(Floats<BFloat16>::of(narrow));
 }
 
 // The vector at `at` among rows that each have some `padding` behind them, and in `rows` have none.
@@ -101,10 +92,11 @@ TUTTI_DEVICE_CALL Vector load_padded(const std::byte* rows, uint32_t row_bytes, 
 
 // For a block's chunk of one round, of which a warp takes a Piece of `Values` at a time. `at` is
 // where a lane's first vector of those lies in the round, and `bytes` are those from there on.
-template <class T, Shots kShots, class Values, class Call>
+template <class T, Shots kShots, class Values, class Call, bool kMayWiden = false>
 class DenseSum {
  public:
   static constexpr uint32_t kCells = Values::kCells;
+  static_assert(Values::kAny || !kMayWiden);
 
   TUTTI_DEVICE DenseSum(Call& call, uint32_t base) : call_(call), base_(base) {}
 
@@ -213,8 +205,10 @@ class DenseSum {
             bytes > 0 ? load_padded(args.input.data + first, row_bytes, args.row_padding, at)
                       : Vector{});
       }
-    } else if (sizeof(T) == sizeof(float) && args.widens) [[unlikely]] {
-      return load_widened<Values>(args.input.data + at / 2, bytes, args.signature.fusion);
+    } else if constexpr (kMayWiden && sizeof(T) == sizeof(float)) {
+      if (args.widens)
+        return Values::filled_with(
+            load_widened(args.input.data + at / 2, bytes, args.signature.fusion));
     }
     return Values::template load<Space::scratch>(args.input.data + (first + at), bytes);
   }

@@ -73,18 +73,22 @@ inline std::optional<Grid> plan_norm(size_t row, const TeamArgs& whole_team,
   return grid;
 }
 
-// The same for a sum of 16-bit floats into float32, whose plain kernels widen what they load.
-inline std::optional<Grid> plan_widened(size_t row, const TeamArgs& team, const Exchange& exchange,
-                                        KernelArgs& args, const Widening& widening) {
+// The same for a sum of 16-bit floats into float32, by the kernels of `multi_shot`. A pair's long
+// call is quicker with a cast first, and then several cells in flight for each warp.
+inline std::optional<Grid> plan_widened(size_t row, const TeamArgs& whole_team,
+                                        const Exchange& exchange, KernelArgs& args,
+                                        const Widening& widening) {
   const Fused how = kRowsFused[row];
   if (how < Fused::in_one_shot || !kDenseReductions.has(*exchange.reduction)) return {};
-  if (how != Fused::in_rounds)
-    row = how == Fused::in_two_shots ? row_named("two_shot") : row_named("one_shot");
-  const Grid grid = plan_call(row, team, exchange, args);
+  const TeamArgs team = describe_call(whole_team, exchange, args);
+  const bool is_long = args.longest > size_t{team.warps} * team.blocks * kCellBytes;
+  if (how != Fused::in_rounds && team.size == 2 && is_long) return {};
+  const bool has_two_shots = how != Fused::in_one_shot && team.size > 2;
+  const Grid grid = plan_rounds(team, args, has_two_shots ? Shots::two : one_shot_on(team.size));
+  describe_grid(whole_team, grid, args);
+  args.signature.protocol = row_named("multi_shot") + 1;
   args.input.data = const_cast<std::byte*>(widening.from);
   args.widens = true;
-  // A wide kernel takes only aligned buffers.
-  if (how != Fused::in_rounds && !in_whole_vectors(args.input)) args.variant &= ~1;
   return grid;
 }
 
