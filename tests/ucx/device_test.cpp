@@ -230,7 +230,7 @@ TEST_F(UcxFromGpuToGpu, GoAllgathersOfAPowerOfTwoOfRanks) {
   const auto body = [](Rank& rank) {
     const TeamPtr team = rank.team();
     const auto stream = new_stream();
-    for (const int64_t count : {16'385, 300'001, 1'100'000}) {
+    for (const int64_t count : {33'001, 300'001, 1'100'000}) {
       for (const bool in_place : {false, true}) {
         TestCase problem({.count = count, .in_place = in_place, .output_offset = 1}, rank.rank,
                          rank.size, device_memory());

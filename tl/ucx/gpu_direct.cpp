@@ -13,8 +13,8 @@ namespace {
 constexpr size_t kHalfOfSlots = 16 * kMiB;
 // Each rank connects to all others.
 constexpr int kMaxDirectRanks = 256;
-// Shorter blocks are quicker through pinned memory, with one copy for all peers.
-constexpr size_t kDirectFrom = 16 * kKiB;
+// Shorter blocks gain little over pinned memory, and calls on streams would pay for the vote.
+constexpr size_t kDirectFrom = 32 * kKiB;
 constexpr size_t kDoublingUpTo = kMiB;
 constexpr std::chrono::seconds kTimeToWarmUp{10};
 
