@@ -36,6 +36,12 @@ void reserve_pages(const Descriptor& segment, size_t offset, size_t bytes) {
   }
 }
 
+void populate_pages(std::byte* data, size_t bytes) {
+  constexpr int kPopulateWrite = 23;  // which older headers lack
+  const size_t before = reinterpret_cast<uintptr_t>(data) % getpagesize();
+  madvise(data - before, before + bytes, kPopulateWrite);
+}
+
 bool kernel_may_refuse_pages() {
   const Descriptor setting(open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
   char mode = 0;

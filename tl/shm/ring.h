@@ -2,6 +2,7 @@
 // readers. Unlike a Fifo it holds thousands of short pieces, so that its writer can run ahead.
 #pragma once
 
+#include "support/sparse_segment.h"
 #include "tl/shm/fifo.h"
 
 namespace tutti::shm {
@@ -19,6 +20,10 @@ class Ring {
   size_t piece_bytes() const { return piece_bytes(capacity_); }
   Slot& slot() const { return slot_at(at_); }
 
+  // A fault for each page would double the time of a first lap's short pieces.
+  void populate() const { populate_pages(memory_, bytes(capacity_)); }
+  // For the writer: a `taken` that leaves room for only so many bytes of the first lap.
+  int64_t taken_for_first(size_t bytes) const { return -static_cast<int64_t>(capacity_ - bytes); }
   // For the writer: how far all readers have to be before a piece of so many bytes is posted.
   int64_t needs_taken(size_t bytes) const {
     return after(bytes) + static_cast<int64_t>(sizeof(Slot)) - static_cast<int64_t>(capacity_);

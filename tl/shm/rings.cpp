@@ -66,6 +66,7 @@ inline std::span<Rings::Inlet> Rings::inlets_for(const Signature& call, bool con
 }
 
 Task Rings::wait_for_room(Outlet& outlet, size_t bytes, const Signature& call) {
+  if (outlet.taken < 0) outlet.ring.populate();
   const int64_t needed = outlet.ring.needs_taken(bytes);
   int64_t least = INT64_MAX;
   for (const Outlet::Reader& reader : outlet.readers) {

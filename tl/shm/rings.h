@@ -58,7 +58,9 @@ class Rings {
     int peer;  // whose extent it gets
     Ring ring;
     std::vector<Reader> readers;
-    int64_t taken = 0;  // by all of them, as last seen
+    // By all of them, as last seen. It begins below 0, so that a ring that comes into real use
+    // waits for room once, and gets its pages then.
+    int64_t taken = ring.taken_for_first(4 * kKiB);
   };
 
   std::span<Outlet> outlets_for(const Signature& call, bool continues);
