@@ -75,13 +75,16 @@ static int outcome_of(tutti_team_t* team, tutti_status_t status) {
   return error;
 }
 
-static int describe_buffers(call_t* call, tutti_call_t* described, tutti_type_t type) {
+static int describe_buffers(call_t* call, tutti_call_t* described, tutti_type_t type, bool blocks) {
   if (pads_its_block(call)) return describe_padded(call, described);
-  int error = shorten_roots_receive(call);
+  const bool is_uneven = !blocks && (call->kind == KIND_gather || call->kind == KIND_scatter);
+  call->output.is_read |= is_uneven;
+  int error = is_uneven ? MPI_SUCCESS : shorten_roots_receive(call);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->input, type, &described->input);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->output, type, &described->output);
   if (error != MPI_SUCCESS) return error;
   describe_place(call, described);
+  if (is_uneven) return describe_as_uneven(call, described);
   return scatters_in_place(call) ? place_result(call, &described->output) : MPI_SUCCESS;
 }
 
@@ -100,7 +103,7 @@ static void forget_descriptions(call_t* call) {
 static int submit(call_t* call, lazy_team_t* lazy, tutti_call_t* described, tutti_type_t type,
                   tutti_request_t** request, tutti_status_t* status) {
   for (;;) {
-    const int error = describe_buffers(call, described, type);
+    const int error = describe_buffers(call, described, type, !request);
     if (error != MPI_SUCCESS) return error;
     *status =
         request ? tutti_prepare(lazy->team, described, 1, request) : call_and_wait(lazy, described);
@@ -140,7 +143,13 @@ static int run_blocking(call_t* call) {
     return finish_call(call, hand_back(call, NULL), false);
 
   tutti_status_t status = TUTTI_OK;
-  error = submit(call, lazy, &described, type, NULL, &status);
+  if (call->kind == KIND_scatter) {
+    status = hear_roots_length(call);
+    error = shorten_blocks(&call->output, call->module->scattered_bytes);
+    call->module->scattered_bytes = 0;
+  }
+  if (error == MPI_SUCCESS && status == TUTTI_OK)
+    error = submit(call, lazy, &described, type, NULL, &status);
   return error == MPI_SUCCESS ? end_blocking(call, status) : finish_call(call, error, true);
 }
 

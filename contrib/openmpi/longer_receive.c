@@ -25,6 +25,19 @@ int shorten_roots_receive(call_t* call) {
   return shorten_blocks(&call->output, bytes_before(&call->input, 1));
 }
 
+int describe_as_uneven(call_t* call, tutti_call_t* described) {
+  const bool gathers = call->kind == KIND_gather;
+  described->collective = gathers ? TUTTI_GATHERV : TUTTI_SCATTERV;
+  buffer_t* const divided = gathers ? &call->output : &call->input;
+  if (divided->blocks == 0) return MPI_SUCCESS;
+  divided->numbers = malloc(divided->blocks * sizeof(int64_t));
+  if (!divided->numbers) return MPI_ERR_NO_MEM;
+  for (int block = 0; block < divided->blocks; ++block)
+    divided->numbers[block] = (int64_t)bytes_before(divided, 1);
+  (gathers ? &described->output : &described->input)->counts = divided->numbers;
+  return MPI_SUCCESS;
+}
+
 bool pads_its_block(const call_t* call) {
   return call->kind == KIND_allgather && has_room_beyond(&call->output, bytes_in(&call->input));
 }

@@ -14,6 +14,10 @@ int shorten_blocks(buffer_t* output, size_t bytes);
 /* The root of a gather or scatter takes from each rank as much as it sends itself. */
 int shorten_roots_receive(call_t* call);
 
+/* A non-blocking gather or scatter runs as a gatherv or scatterv, whose ranks swap their lengths.
+ * This comes after its buffers are described. */
+int describe_as_uneven(call_t* call, tutti_call_t* described);
+
 /* An allgather runs in place instead, so that its ranks may differ in what they send. As in Open
  * MPI, the rest of a block then comes from its sender's output. The second describes both buffers.
  */

@@ -37,6 +37,8 @@ typedef struct {
   lazy_team_t blocking;
   lazy_team_t nonblocking;
   votes_t votes;
+  /* What the root of the current blocking scatter sends to each rank, once that is known; or 0. */
+  int64_t scattered_bytes;
   /* Non-blocking calls that have had to wait for their team, and those of them that have started.
    * The second is written by whichever thread makes progress. */
   unsigned deferred;

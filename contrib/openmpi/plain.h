@@ -45,6 +45,23 @@ ALWAYS_INLINE tutti_status_t call_and_wait(lazy_team_t* lazy, const tutti_call_t
   return status;
 }
 
+/* Ahead of a blocking scatter, whose receives may be longer than its sends. No bcast of the
+ * program's has that type. Where Tutti cannot run this one, the receives stay as they are. */
+ALWAYS_INLINE tutti_status_t hear_roots_length(const call_t* call) {
+  int64_t* const bytes = &call->module->scattered_bytes;
+  if (*bytes > 0) return TUTTI_OK;
+  *bytes = call->input.blocks > 0 ? (int64_t)(call->input.count * call->input.type->super.size)
+                                  : INT64_MAX;
+  tutti_call_t bcast = blank_call;
+  bcast.collective = TUTTI_BCAST;
+  bcast.root = call->root;
+  bcast.input = bcast.output =
+      (tutti_buffer_t){.data = bytes, .count = 1, .type = TUTTI_INT64, .memory = TUTTI_MEMORY_HOST};
+  const tutti_status_t status = call_and_wait(&call->module->blocking, &bcast);
+  if (*bytes == 0) *bytes = INT64_MAX;
+  return status == TUTTI_ERROR_UNSUPPORTED ? TUTTI_OK : status;
+}
+
 /* Runs a blocking call that has a team, and buffers that Tutti takes as they are. Any other gets
  * TUTTI_ERROR_ARGUMENT, and is left to run_call. */
 ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
@@ -62,5 +79,11 @@ ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
       call->collective != TUTTI_BARRIER)
     return TUTTI_ERROR_ARGUMENT;
   describe_place(call, &described);
-  return call_and_wait(&module->blocking, &described);
+  if (call->kind != KIND_scatter) return call_and_wait(&module->blocking, &described);
+  tutti_status_t status = hear_roots_length(call);
+  if (described.output.count > module->scattered_bytes)
+    described.output.count = module->scattered_bytes;
+  if (status == TUTTI_OK) status = call_and_wait(&module->blocking, &described);
+  if (status != TUTTI_ERROR_ARGUMENT) module->scattered_bytes = 0;
+  return status;
 }

@@ -112,12 +112,38 @@ TEST_F(LongerReceive, AGathersRootTakesAsMuchFromEachRankAsItSends) {
   expect_statistics({"gather +shm/"});
 }
 
-TEST_F(LongerReceive, AScatterBeforeATeamFillsTheStartOfEach) {
+TEST_F(LongerReceive, AScatterFillsTheStartOfEach) {
   NEEDS_THE_COMPONENT();
-  for_each_form_and_memory([&](bool blocks, Memory& memory) {
-    for (const int room : {3, 30'000}) ASSERT_MPI(call(scatter, blocks, memory, 7, 2, room));
-  });
+  for (int round = 0; round < 2; ++round) {
+    for_each_form_and_memory([&](bool blocks, Memory& memory) {
+      for (const int room : {3, 30'000}) ASSERT_MPI(call(scatter, blocks, memory, 7, 2, room));
+      if (round > 0) ASSERT_MPI(call(scatter, blocks, memory, 7, 30'000, 40'000));
+    });
+    make_teams();
+  }
+  // The root's buffers overlap, and rank 1's receive has gaps.
+  std::vector data = ints(2 * size, [&](int i) { return rank == 0 ? 10 + i : -1; });
+  MPI_Datatype spread = MPI_DATATYPE_NULL;
+  MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spread);
+  MPI_Type_commit(&spread);
+  ASSERT_MPI(
+      MPI_Scatter(data.data(), 1, MPI_INT, &data[1], 2, rank == 1 ? spread : MPI_INT, 0, comm));
+  MPI_Type_free(&spread);
+  EXPECT_EQ(data[1], 10 + rank);
+  EXPECT_EQ(data[3], rank == 0 ? 13 : -1);
+  EXPECT_EQ(sum_of_ones(comm), size);
+  expect_statistics({"scatter +shm/"});
+}
+
+TEST_F(LongerReceive, ANonBlockingGathersRanksMayDifferInTheirSends) {
+  NEEDS_THE_COMPONENT();
   make_teams();
+  const std::vector in(rank + 1, rank);
+  std::vector out(size * size, -1);
+  ASSERT_MPI(in_form(false, MPI_Gather, MPI_Igather, in.data(), rank + 1, MPI_INT, out.data(), size,
+                     MPI_INT, 0, comm));
+  if (rank != 0) return;
+  EXPECT_EQ(out, ints(size * size, [&](int i) { return i % size <= i / size ? i / size : -1; }));
 }
 
 TEST_F(LongerReceive, AnAllgathersRanksMaySendAnyPartOfTheirBlocks) {
@@ -147,7 +173,7 @@ TEST_F(Ahead, AGathersRanksMayDifferInTheirSendsBeforeATeam) {
 
 TEST_F(Ahead, AReceiveThatIsTooShortIsAnErrorWithOrWithoutATeam) {
   NEEDS_THE_COMPONENT();
-  for (const int kind : {bcast, gatherv, scatterv}) {
+  for (const int kind : {bcast, gatherv, scatter, scatterv}) {
     for (const bool has_team : {false, true}) {
       MPI_Comm_free(&comm);
       SetUp();
