@@ -323,9 +323,11 @@ def suspend_and_simulate():
     assert nccl.ncclGroupStart() == nccl.ncclAllReduce(*add_up) == 0
     assert nccl.ncclGroupSimulateEnd(ctypes.byref(info)) == 0 and info.microseconds > 0
     assert (values == RANK + 1).all()
-    for call, wanted in ((lambda: nccl.ncclCommSuspend(comm, 1), 1), (lambda: nccl.ncclCommResume(comm), 0)):
-        assert call() == nccl.ncclCommMemStats(comm, 1, ctypes.byref(is_suspended)) == 0
-        assert is_suspended.value == wanted
+    statistic = (comm, 1, ctypes.byref(is_suspended))
+    assert nccl.ncclCommSuspend(comm, 1) == nccl.ncclCommMemStats(*statistic) == 0
+    assert is_suspended.value == 1
+    assert nccl.ncclCommResume(comm) == nccl.ncclCommMemStats(*statistic) == 0
+    assert is_suspended.value == 0
     assert nccl.ncclAllReduce(*add_up) == 0 and (values == RANK_SUM).all()
     assert nccl.ncclCommDestroy(comm) == 0
 

@@ -2,89 +2,11 @@
 // algorithms share: the swap of headers, the abort check, poisoned outputs, and the call's end.
 #pragma once
 
-#include <bit>
-
 #include "core/transport/epilogue_body.h"
-#include "tl/cuda/device/arrivals.h"
 #include "tl/cuda/device/extents.h"
+#include "tl/cuda/device/headers.h"
 
 namespace tutti::cuda_tl {
-
-// What a kernel seldom does stays out of line, since a short call is bound by fetching its code.
-// This is for one thread, and false if the team has failed.
-TUTTI_DEVICE_CALL bool report_wait(const TeamArgs& team, const KernelArgs& args, int peer,
-                                   float waited) {
-  DeviceStatus& status = *team.device_status;
-  if (GpuAtomic(team.local->failed).load(kRelaxed) != 0 || is_aborted(status)) {
-    mark_failed(status);
-    return false;
-  }
-  report_stall(status, peer, args.number < DeviceStatus::kReplayed ? args.number : 0,
-               called_collective(args.signature), {waited, args.timeout});
-  return true;
-}
-
-// The AbortCheck's Host. It tells the watchdog whom a kernel waits for.
-struct TeamHost {
-  const TeamArgs& team;
-  const KernelArgs& args;
-
-  TUTTI_DEVICE uint64_t& abort_word() const { return team.device_status->abort; }
-  TUTTI_DEVICE uint64_t& failed_word() const { return team.local->failed; }
-  TUTTI_DEVICE bool keep_waiting(int peer, float seconds) const {
-    return report_wait(team, args, peer, seconds);
-  }
-};
-
-// Neither word is zero: the second holds the protocol. A bit_cast would load each field apart.
-TUTTI_DEVICE Packets signature_packets(const KernelArgs& args) {
-  const auto* const words = reinterpret_cast<const uint64_t*>(&args.signature);
-  return {words[0] + 1, words[1]};
-}
-
-// One lane's wait for a peer's header.
-struct HeaderWait {
-  Packets* slots;   // null once it has come, and matches
-  Packets details;  // those that are to follow the signature; zeros for none
-
-  // Both slots are read together, but only a signature that matches says that details will come.
-  TUTTI_DEVICE void poll(const KernelArgs& args, Packets& theirs, Packets& their_details) {
-    theirs = peek(slots[0]);
-    their_details = details.first != 0 ? peek(slots[1]) : details;
-    if (theirs != signature_packets(args) || their_details != details) return;
-    clear(slots[0]);
-    if (details.first != 0) clear(slots[1]);
-    slots = nullptr;
-  }
-};
-
-// The rest of a swap of headers in which a peer is late or differs, or which is a sample of the
-// replays. For the whole warp, with a lane for each peer. False in a lane that has failed.
-TUTTI_DEVICE_CALL bool finish_headers(const TeamArgs& team, const KernelArgs& args, HeaderWait wait,
-                                      uint32_t kernels) {
-  const int peer = static_cast<int>(thread_index() % kLanes);
-  if (peer == 0 && is_sample(kernels)) count_replays(team, args);
-  AbortCheck<TeamHost> abort{{team, args}};
-  ArrivalClock clock(kUntimedTicks);
-  Packets theirs{};
-  Packets sent{};
-  const auto has_come = [&] {
-    wait.poll(args, theirs, sent);
-    return clock.note_poll(
-        !wait.slots || (arrived(theirs) && (theirs != signature_packets(args) || arrived(sent))));
-  };
-  if (wait.slots && abort.wait(peer, has_come) && wait.slots) {
-    const Packets expected =
-        wait.details.first != 0 ? wait.details : Packets{1, args.signature.digest + 1};
-    if (theirs != signature_packets(args)) sent = expected;
-    const SignatureWords words{theirs.first - 1, theirs.second, sent.second - 1};
-    team.device_status->mismatches[peer] = {{args.signature, expected.first - 1},
-                                            {std::bit_cast<Signature>(words), sent.first - 1}};
-    report_failure(*team.device_status, peer + 1);
-  }
-  clock.account(team, args, peer, kernels);
-  return !wait.slots;
-}
 
 // What a block adds to LocalState::ended.
 TUTTI_DEVICE uint64_t share_of_end(Block block) {
