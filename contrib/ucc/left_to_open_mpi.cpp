@@ -23,13 +23,11 @@ std::span<const char> code_of(const char* function) {
   return {static_cast<const char*>(first), static_cast<const ElfW(Sym)*>(symbol)->st_size};
 }
 
-// UCC's interface does not tell Open MPI's own calls from the program's, which come from the
-// binding.
-bool is_own_ibcast() {
-  static const std::span<const char> binding = code_of("PMPI_Ibcast");
+// UCC's interface does not tell Open MPI's own calls from the program's, which come from a binding.
+bool bypasses(std::span<const char> binding) {
   void* callers[12];
   const int depth = backtrace(callers, std::size(callers));
-  return !binding.empty() && std::none_of(callers, callers + depth, [](const void* each) {
+  return !binding.empty() && std::none_of(callers, callers + depth, [&](const void* each) {
     return each >= binding.data() && each < binding.data() + binding.size();
   });
 }
@@ -39,11 +37,16 @@ int64_t bytes_in(const tutti_buffer_t& buffer) {
          static_cast<int64_t>(tutti_type_size(buffer.type));
 }
 
-// Ranks in several MPI_Comm_idup of an intercommunicator make its reduces in one order, and its
-// bcasts in one order, but mix the two as it happens. So each kind needs a sequence of its own.
-bool is_bcast_of_an_idup(const tutti_call_t& call) {
-  return call.collective == TUTTI_BCAST &&
-         std::max(bytes_in(call.input), bytes_in(call.output)) <= 16 && is_own_ibcast();
+// The allreduces of an MPI_Comm_idup have no fixed place among the program's calls. On an
+// intercommunicator they are reduces and bcasts, each in one order on all ranks, but mixed as it
+// happens. So those two need a sequence each.
+bool is_step_of_an_idup(const tutti_call_t& call) {
+  static const std::span<const char> ibcast = code_of("PMPI_Ibcast");
+  static const std::span<const char> iallreduce = code_of("PMPI_Iallreduce");
+  if (bytes_in(call.output) > 16) return false;
+  if (call.collective == TUTTI_BCAST) return bypasses(ibcast);
+  return call.collective == TUTTI_ALLREDUCE && call.output.type == TUTTI_INT32 &&
+         (call.op == TUTTI_MIN || call.op == TUTTI_MAX) && bypasses(iallreduce);
 }
 
 // Open MPI's non-blocking reduce takes no device memory.
@@ -64,8 +67,7 @@ bool may_run_ahead(const tutti_call_t& call, bool blocks, const ucc_team& team) 
 
 // To form a team, its first call has to wait for all ranks.
 bool is_left_to_open_mpi(const tutti_call_t& call, bool blocks, const ucc_team& team) {
-  return (!blocks && is_bcast_of_an_idup(call)) ||
-         (!team.team && may_run_ahead(call, blocks, team));
+  return (!blocks && is_step_of_an_idup(call)) || (!team.team && may_run_ahead(call, blocks, team));
 }
 
 }  // namespace tutti::ucc

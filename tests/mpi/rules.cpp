@@ -72,7 +72,6 @@ TEST_F(Rules, ManyRequestsOutliveBlockingCallsAndTheirCommunicator) {
 
 // Open MPI starts the duplicate's own collectives from its progress engine.
 TEST_F(Rules, ADuplicateMayFormBesideBlockingCalls) {
-  NEEDS_THE_COMPONENT();
   for (int round = 0; round < 6; ++round) {
     MPI_Comm other = MPI_COMM_NULL;
     MPI_Request request = MPI_REQUEST_NULL;
