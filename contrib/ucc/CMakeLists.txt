@@ -7,7 +7,7 @@ endif()
 tutti_with("libucc drop-in" "in ${TUTTI_UCC_INCLUDE_DIR}")
 
 # Objects, so that the tests can link them with a model of a GPU.
-add_library(ucc_objects OBJECT call.cpp collectives.cpp left_to_open_mpi.cpp library.cpp
+add_library(ucc_objects OBJECT call.cpp collectives.cpp idup_steps.cpp library.cpp
   memory.cpp teams.cpp tools.cpp unsupported.cpp)
 target_link_libraries(ucc_objects PRIVATE tutti_support ${CMAKE_DL_LIBS})
 target_include_directories(ucc_objects PUBLIC ${PROJECT_SOURCE_DIR}/include)

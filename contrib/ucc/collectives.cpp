@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "call.h"
-#include "left_to_open_mpi.h"
+#include "idup_steps.h"
 
 namespace tutti::ucc {
 
@@ -64,17 +64,17 @@ using namespace tutti::ucc;
 ucc_status_t ucc_collective_init(ucc_coll_args_t* coll_args, ucc_coll_req_h* request,
                                  ucc_team_h team) {
   return guarded([&] {
+    tutti_team_t* const ours = team->team.get();
     Call read;
-    ucc_status_t status = read_call(*coll_args, team->rank, static_cast<int>(team->size), read);
+    ucc_status_t status = read_call(*coll_args, tutti_team_rank(ours), tutti_team_size(ours), read);
     if (status != UCC_OK) return status;
+    // Open MPI gives its non-blocking calls a callback.
     const bool has_callback = (coll_args->mask & UCC_COLL_ARGS_FIELD_CB) != 0;
-    if (team->context->serves_mpi() && is_left_to_open_mpi(read.call, !has_callback, *team))
+    if (has_callback && team->context->serves_mpi() && is_step_of_an_idup(read.call))
       return UCC_ERR_NOT_SUPPORTED;
-    if (!team->has_had_call) status = team->before_first_call();
-    if (status != UCC_OK) return status;
     auto made = std::make_unique<Request>();
     tutti_request_t* prepared = nullptr;
-    status = outcome_of(*team, tutti_prepare(team->team.get(), &read.call, 1, &prepared));
+    status = outcome_of(*team, tutti_prepare(ours, &read.call, 1, &prepared));
     if (status != UCC_OK) return status;
     made->status = UCC_OPERATION_INITIALIZED;
     made->team = team;

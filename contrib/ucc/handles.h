@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdio>
 #include <deque>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <new>
@@ -83,8 +82,6 @@ struct ucc_context {
 
   std::mutex mutex;
   std::vector<tutti::ucc::Request*> running;
-  // By members and id: how many such teams in a row have had no call.
-  std::map<uint64_t, uint64_t> unused_teams;
 };
 
 struct ucc_team {
@@ -92,21 +89,11 @@ struct ucc_team {
   std::byte before_size[152 + sizeof(ucc_team_params_t)];
   uint32_t size;
 
-  int32_t rank;
   ucc_context* context;
-  // How its ranks meet: by the first, or as those ranks of the context.
   tutti::ucc::OutOfBand out_of_band;
-  std::vector<int32_t> members;
-  uint64_t id = 0;
-
-  // Makes `team`, which then forms in the background.
-  ucc_status_t begin();
-  // Does so too, if that has waited for this.
-  ucc_status_t before_first_call();
   tutti::ucc::Team team{nullptr, tutti_team_destroy};
   tutti::ucc::TuttiRequest formed{nullptr, tutti_request_free};
   std::atomic<int> running = 0;  // requests
-  std::atomic<bool> has_had_call = false;
 };
 
 // It may outlive its team.

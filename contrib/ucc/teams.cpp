@@ -1,8 +1,5 @@
 // Contexts and teams.
-#include <algorithm>
-
 #include "handles.h"
-#include "support/arithmetic.h"
 
 using namespace tutti::ucc;
 
@@ -37,24 +34,6 @@ uint64_t rank_at(const ucc_ep_map_t& map, uint64_t place) {
   }
 }
 
-uint64_t key_of(const ucc_team& team) {
-  uint64_t key = team.id;
-  for (const int32_t member : team.members) key = tutti::mix(key, member);
-  return key;
-}
-
-// Open MPI asks for a team for every communicator. Where a program has very many at once, or makes
-// and frees them in a row, most run no collective. Both show in the id, which is the lowest that is
-// free on all ranks.
-bool awaits_first_call(const ucc_team& team) {
-  constexpr uint64_t kManyAtOnce = 64;
-  constexpr uint64_t kManyInARow = 16;
-  ucc_context& context = *team.context;
-  if (!context.serves_mpi() || team.members.empty()) return false;
-  const std::scoped_lock lock(context.mutex);
-  return team.id >= kManyAtOnce || ++context.unused_teams[key_of(team)] > kManyInARow;
-}
-
 // Tutti matches calls by the order of their posts, and would mix up their data.
 bool posts_in_any_order(const ucc_team_params_t& params) {
   return (params.mask & UCC_TEAM_PARAM_FIELD_ORDERING) != 0 &&
@@ -78,37 +57,6 @@ tutti_bootstrap_t OutOfBand::bootstrap() {
     return oob.req_free(request) < 0 || status < 0 ? TUTTI_ERROR_SYSTEM : TUTTI_OK;
   };
   return {start, test, this};
-}
-
-ucc_status_t ucc_team::begin() {
-  tutti_team_options_t options = options_for(*context);
-  if (out_of_band.oob.allgather) {
-    meet_through(out_of_band, options);
-  } else {
-    options.parent = context->everyone.get();
-    options.members = members.data();
-    options.size = static_cast<int32_t>(size);
-    options.tag = id;
-  }
-  tutti_team_t* made = nullptr;
-  tutti_request_t* request = nullptr;
-  const ucc_status_t status = status_of(tutti_team_create_async(&options, &made, &request));
-  if (status != UCC_OK) return status;
-  team.reset(made);
-  formed.reset(request);
-  // A first call would do that only together with the peers', and so could not run ahead.
-  const ucc_status_t preparing =
-      status_of(tutti_team_prepare_async(made, TUTTI_MEMORY_HOST, &request));
-  tutti_request_free(request);
-  return preparing;
-}
-
-ucc_status_t ucc_team::before_first_call() {
-  const ucc_status_t status = team ? UCC_OK : begin();
-  has_had_call = status == UCC_OK;
-  const std::scoped_lock lock(context->mutex);
-  context->unused_teams.erase(key_of(*this));
-  return status;
 }
 
 // PyTorch's teams have allgathers of their own, so they need no team of everyone.
@@ -159,33 +107,44 @@ ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts
     const uint64_t mask = team_params->mask;
     auto made = std::make_unique<ucc_team>();
     made->context = contexts[0];
+    tutti_team_options_t options = options_for(*made->context);
+    std::vector<int32_t> members;
     if ((mask & UCC_TEAM_PARAM_FIELD_OOB) != 0) {
       made->out_of_band.oob = team_params->oob;
-      made->rank = static_cast<int32_t>(team_params->oob.oob_ep);
-      made->size = team_params->oob.n_oob_eps;
+      meet_through(made->out_of_band, options);
     } else if ((mask & UCC_TEAM_PARAM_FIELD_EP_MAP) != 0 && made->context->everyone) {
       const ucc_ep_map_t& map = team_params->ep_map;
       if (map.ep_num > TUTTI_MOST_RANKS) return UCC_ERR_NOT_SUPPORTED;
-      std::vector<int32_t>& members = made->members;
       for (uint64_t place = 0; place < map.ep_num; ++place)
         members.push_back(static_cast<int32_t>(rank_at(map, place)));
-      const int32_t own = tutti_team_rank(made->context->everyone.get());
-      made->rank = static_cast<int32_t>(std::ranges::find(members, own) - members.begin());
-      made->size = members.size();
-      made->id = (mask & UCC_TEAM_PARAM_FIELD_ID) != 0 ? team_params->id : 0;
+      options.parent = made->context->everyone.get();
+      options.members = members.data();
+      options.size = static_cast<int32_t>(members.size());
+      options.tag = (mask & UCC_TEAM_PARAM_FIELD_ID) != 0 ? team_params->id : 0;
     } else {
       return UCC_ERR_NOT_SUPPORTED;
     }
-    const ucc_status_t status = awaits_first_call(*made) ? UCC_OK : made->begin();
-    if (status == UCC_OK) *new_team = made.release();
-    return status;
+    tutti_team_t* team = nullptr;
+    tutti_request_t* formed = nullptr;
+    const ucc_status_t status = status_of(tutti_team_create_async(&options, &team, &formed));
+    if (status != UCC_OK) return status;
+    made->size = options.size;
+    made->team.reset(team);
+    made->formed.reset(formed);
+    // A first call would do that only together with the peers', and so could not run ahead.
+    tutti_request_t* prepared = nullptr;
+    const ucc_status_t preparing =
+        status_of(tutti_team_prepare_async(team, TUTTI_MEMORY_HOST, &prepared));
+    tutti_request_free(prepared);
+    if (preparing != UCC_OK) return preparing;
+    *new_team = made.release();
+    return UCC_OK;
   });
 }
 
 // In UCC a team from a map needs no word from its peers. Open MPI counts on that: its threads make
 // their teams one at a time, in an order that differs between ranks. Calls wait for such a team.
 ucc_status_t ucc_team_create_test(ucc_team_h team) {
-  if (!team->formed) return UCC_OK;
   const ucc_status_t status = status_of(tutti_test(team->formed.get()));
   return status == UCC_INPROGRESS && !team->out_of_band.oob.allgather ? UCC_OK : status;
 }
@@ -201,7 +160,7 @@ ucc_status_t ucc_team_destroy(ucc_team_h team) {
 
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* team_attr) {
   const uint64_t mask = team_attr->mask;
-  if (mask & UCC_TEAM_ATTR_FIELD_EP) team_attr->ep = team->rank;
+  if (mask & UCC_TEAM_ATTR_FIELD_EP) team_attr->ep = tutti_team_rank(team->team.get());
   if (mask & UCC_TEAM_ATTR_FIELD_SIZE) team_attr->size = team->size;
   if (mask & UCC_TEAM_ATTR_FIELD_POST_ORDERING) team_attr->ordering = UCC_COLLECTIVE_POST_ORDERED;
   if (mask & UCC_TEAM_ATTR_FIELD_EP_RANGE) team_attr->ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;

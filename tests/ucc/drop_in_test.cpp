@@ -339,37 +339,6 @@ TEST_F(DropIn, TeamsFromMapsAreMadeInAnyOrder) {
   });
 }
 
-// Rank 1 makes its teams only when rank 0 has destroyed them, which one that forms would not allow.
-TEST_F(DropIn, OfVeryManyTeamsUnderMpiOnlyThoseWithACallForm) {
-  on_devices(2, [](Rank& rank) {
-    Client client(rank, "OMPI");
-    const auto form = [&](uint64_t id) {
-      auto members =
-          with_mask<ucc_team_params_t>(UCC_TEAM_PARAM_FIELD_EP_MAP | UCC_TEAM_PARAM_FIELD_ID);
-      members.ep_map = {UCC_EP_MAP_FULL, 2};
-      members.id = id;
-      return client.form(members);
-    };
-    for (int i = 0; i < 16; ++i) ASSERT_UCC(ucc_team_destroy(form(3)));
-    for (const uint64_t id : {3, 64}) {
-      if (rank.rank == 1) rank.meet();
-      ASSERT_UCC(ucc_team_destroy(form(id)));
-      if (rank.rank == 0) rank.meet();
-
-      ASSERT_UCC(ucc_team_destroy(std::exchange(client.team, form(id))));
-      int value = 1;
-      ucc_coll_args_t bcast = sum_of(value);
-      bcast.coll_type = UCC_COLL_TYPE_BCAST;
-      bcast.src.info = bcast.dst.info;
-      bcast.root = 0;
-      EXPECT_EQ(client.run(bcast), UCC_ERR_NOT_SUPPORTED);
-      ASSERT_UCC(client.run(sum_of(value)));
-      ASSERT_UCC(client.run(bcast));
-      EXPECT_EQ(value, 2);
-    }
-  });
-}
-
 TEST_F(DropIn, UnorderedPostsAreRefusedAndAttributesAnswered) {
   on_devices(1, [](Rank& rank) {
     Client client(rank, "OMPI");

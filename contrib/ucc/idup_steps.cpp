@@ -1,4 +1,4 @@
-#include "left_to_open_mpi.h"
+#include "idup_steps.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>
@@ -9,9 +9,6 @@
 
 namespace tutti::ucc {
 namespace {
-
-// Its greatest eager limit: a longer message waits for its receive.
-constexpr int64_t kMaxEagerBytes = 64 << 10;
 
 // Python loads Open MPI out of the global scope.
 std::span<const char> code_of(const char* function) {
@@ -37,6 +34,8 @@ int64_t bytes_in(const tutti_buffer_t& buffer) {
          static_cast<int64_t>(tutti_type_size(buffer.type));
 }
 
+}  // namespace
+
 // The allreduces of an MPI_Comm_idup have no fixed place among the program's calls. On an
 // intercommunicator they are reduces and bcasts, each in one order on all ranks, but mixed as it
 // happens. So those two need a sequence each.
@@ -47,27 +46,6 @@ bool is_step_of_an_idup(const tutti_call_t& call) {
   if (call.collective == TUTTI_BCAST) return bypasses(ibcast);
   return call.collective == TUTTI_ALLREDUCE && call.output.type == TUTTI_INT32 &&
          (call.op == TUTTI_MIN || call.op == TUTTI_MAX) && bypasses(iallreduce);
-}
-
-// Open MPI's non-blocking reduce takes no device memory.
-bool may_run_ahead(const tutti_call_t& call, bool blocks, const ucc_team& team) {
-  int64_t block = std::max(bytes_in(call.input), bytes_in(call.output));
-  switch (call.collective) {
-    case TUTTI_GATHERV:
-    case TUTTI_SCATTERV: return true;
-    case TUTTI_GATHER:
-    case TUTTI_SCATTER: block /= team.rank == call.root ? team.size : 1; [[fallthrough]];
-    case TUTTI_BCAST: return block <= kMaxEagerBytes;
-    case TUTTI_REDUCE: return blocks && block <= kMaxEagerBytes;
-    default: return false;
-  }
-}
-
-}  // namespace
-
-// To form a team, its first call has to wait for all ranks.
-bool is_left_to_open_mpi(const tutti_call_t& call, bool blocks, const ucc_team& team) {
-  return (!blocks && is_step_of_an_idup(call)) || (!team.team && may_run_ahead(call, blocks, team));
 }
 
 }  // namespace tutti::ucc
