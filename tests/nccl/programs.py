@@ -7,6 +7,7 @@ may share. Run them under the drop-in, and as a control without it. A NAME is a 
 import copy
 import ctypes
 import os
+import socket
 import sys
 import tempfile
 import time
@@ -16,8 +17,6 @@ from pathlib import Path
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 RANK_SUM = SIZE * (SIZE + 1) // 2
 TIMEOUT = timedelta(seconds=float(os.environ.get("TUTTI_TEST_TIMEOUT", "60")))
-# JAX's ranks meet at a port of their own.
-NEXT_PORT = int(os.environ["MASTER_PORT"]) + 1
 
 CUDA, GPUS = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
 assert CUDA.cuInit(0) == CUDA.cuDeviceGetCount(ctypes.byref(GPUS)) == 0
@@ -237,7 +236,7 @@ def trainer():
 
 def passed_around(name, make, maker=0):
     """What `make` gives on rank `maker`, by way of a file, and a function that removes that."""
-    job = f"{os.environ.get('TORCHELASTIC_RUN_ID')}-{NEXT_PORT}"
+    job = f"{os.environ.get('TORCHELASTIC_RUN_ID')}-{os.environ['MASTER_PORT']}"
     path = Path(tempfile.gettempdir(), f"nccl-{job}-{name}")
     if RANK == maker:
         path.with_suffix(".new").write_bytes(bytes(make()))
@@ -385,7 +384,16 @@ def jax_psum():
     import jax
     import numpy as np
 
-    jax.distributed.initialize(f"127.0.0.1:{NEXT_PORT}", SIZE, RANK, local_device_ids=[GPU])
+    def free_address():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return f"127.0.0.1:{probe.getsockname()[1]}".encode()
+
+    address, forget = passed_around("jax", free_address)
+    address = address.decode()
+    jax.distributed.initialize(
+        address, SIZE, RANK, local_device_ids=[GPU], coordinator_bind_address=address
+    )
+    forget()
     total = jax.pmap(lambda x: jax.lax.psum(x, "i"), axis_name="i")(np.full((1, 1000), RANK + 1.0))
     assert (np.asarray(total.addressable_data(0)) == RANK_SUM).all()
 
