@@ -182,47 +182,56 @@ TEST_F(TakeOver, CallsThatHaveWaitedForATeamKeepTheirOrderInOpenMpi) {
   MPI_Op_free(&op);
 }
 
-// Rank 0 begins an alltoallw, which Tutti never sees, before it learns that there is no team.
+// An alltoall, which waits for a team that cannot be made, and an alltoallw, which Tutti never
+// sees.
+struct TwoAlltoalls {
+  int begin_first() {
+    return MPI_Ialltoall(ones.data(), 1, MPI_INT, first.data(), 1, MPI_INT, comm, &requests[0]);
+  }
+  int begin_second() {
+    return MPI_Ialltoallw(sevens.data(), ones.data(), places.data(), types.data(), second.data(),
+                          ones.data(), places.data(), types.data(), comm, &requests[1]);
+  }
+
+  MPI_Comm comm;
+  std::vector<int> places;
+  ScopedVariable transports{"TUTTI_TLS", "self"};
+  std::vector<int> ones = std::vector(places.size(), 1);
+  std::vector<int> sevens = std::vector(places.size(), 7);
+  std::vector<MPI_Datatype> types = std::vector(places.size(), MPI_INT);
+  std::vector<int> first = std::vector(places.size(), 0);
+  std::vector<int> second = first;
+  MPI_Request requests[2] = {};
+};
+
+int place_of_int(int index) { return index * static_cast<int>(sizeof(int)); }
+
+// Rank 0 begins the second before it learns that there is no team.
 TEST_F(TakeOver, ACallThatHasWaitedForATeamIsNotTakenForOneThatWentAheadOfIt) {
-  const ScopedVariable transports("TUTTI_TLS", "self");
-  const std::vector ones(size, 1);
-  const std::vector sevens(size, 7);
-  const std::vector types(size, MPI_INT);
-  const std::vector places = ints(size, [](int i) { return i * static_cast<int>(sizeof(int)); });
-  std::vector first(size, 0);
-  std::vector second(size, 0);
-  MPI_Request requests[2];
-  ASSERT_MPI(MPI_Ialltoall(ones.data(), 1, MPI_INT, first.data(), 1, MPI_INT, comm, &requests[0]));
-  if (rank != 0) ASSERT_MPI(MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
-  ASSERT_MPI(MPI_Ialltoallw(sevens.data(), ones.data(), places.data(), types.data(), second.data(),
-                            ones.data(), places.data(), types.data(), comm, &requests[1]));
-  ASSERT_MPI(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
-  EXPECT_EQ(first, ones);
-  EXPECT_EQ(second, sevens);
+  TwoAlltoalls calls{comm, ints(size, place_of_int)};
+  ASSERT_MPI(calls.begin_first());
+  if (rank != 0) ASSERT_MPI(MPI_Wait(&calls.requests[0], MPI_STATUS_IGNORE));
+  ASSERT_MPI(calls.begin_second());
+  ASSERT_MPI(MPI_Waitall(2, calls.requests, MPI_STATUSES_IGNORE));
+  EXPECT_EQ(calls.first, calls.ones);
+  EXPECT_EQ(calls.second, calls.sevens);
 }
 
 // On rank 0 it begins just as the progress of another thread gives Open MPI the call before it.
 TEST_F(TakeOver, AThreadMayBeginACallWhileOneThatHasWaitedForATeamStarts) {
-  const ScopedVariable transports("TUTTI_TLS", "self");
-  const std::vector ones(size, 1);
-  const std::vector sevens(size, 7);
-  const std::vector types(size, MPI_INT);
-  const std::vector places = ints(size, [](int i) { return i * static_cast<int>(sizeof(int)); });
-  std::vector first(size, 0);
-  std::vector second(size, 0);
-  MPI_Request requests[2];
-  auto begin_second = [&] {
-    MPI_Ialltoallw(sevens.data(), ones.data(), places.data(), types.data(), second.data(),
-                   ones.data(), places.data(), types.data(), comm, &requests[1]);
+  TwoAlltoalls calls{comm, ints(size, place_of_int)};
+  const auto on_a_thread = [](void* both) {
+    std::thread(&TwoAlltoalls::begin_second, static_cast<TwoAlltoalls*>(both)).join();
   };
-  const auto on_a_thread = [](void* begin) {
-    std::thread(*static_cast<decltype(begin_second)*>(begin)).join();
-  };
-  ASSERT_MPI(MPI_Ialltoall(ones.data(), 1, MPI_INT, first.data(), 1, MPI_INT, comm, &requests[0]));
-  rank == 0 ? before_next_send_of_ints(on_a_thread, &begin_second) : begin_second();
-  for (MPI_Request& each : requests) ASSERT_MPI(MPI_Wait(&each, MPI_STATUS_IGNORE));
-  EXPECT_EQ(first, ones);
-  EXPECT_EQ(second, sevens);
+  ASSERT_MPI(calls.begin_first());
+  if (rank == 0) {
+    before_next_send_of_ints(on_a_thread, &calls);
+  } else {
+    ASSERT_MPI(calls.begin_second());
+  }
+  for (MPI_Request& each : calls.requests) ASSERT_MPI(MPI_Wait(&each, MPI_STATUS_IGNORE));
+  EXPECT_EQ(calls.first, calls.ones);
+  EXPECT_EQ(calls.second, calls.sevens);
 }
 
 TEST_F(TakeOver, OpenMpiRunsTheCallsForWhichATuneStringLeavesNoTransport) {
