@@ -116,7 +116,8 @@ set_target_properties(nvtx_listener PROPERTIES C_VISIBILITY_PRESET default UNITY
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_dependencies(nvtx_test nvtx_listener)
 
-add_library(ucx_device_cases OBJECT EXCLUDE_FROM_ALL ucx/device_test.cpp)
+add_library(ucx_device_cases OBJECT EXCLUDE_FROM_ALL ucx/device_test.cpp
+  ucx/device_messages_test.cpp)
 target_link_libraries(ucx_device_cases PUBLIC harness)
 target_compile_definitions(ucx_device_cases PUBLIC TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 tutti_precompile_headers(counted_new device_cases ucx_device_cases)

@@ -29,6 +29,7 @@ Platform& default_platform() {
                    .runtime = &system_gpu_runtime(),
                    .load_kernels = cuda_tl::load_kernels,
                    .launch_epilogue = cuda_tl::launch_epilogue,
+                   .launch_copy_server = cuda_tl::launch_copy_server,
                    .launch_norm = cuda_tl::launch_norm,
                    .launch_widening = cuda_tl::launch_widening,
                    .launch_scale = cuda_tl::launch_scale,

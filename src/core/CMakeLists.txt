@@ -12,6 +12,6 @@ target_sources(tutti_internal PRIVATE
   route/shared_map.cpp route/sub_team.cpp team.cpp team_monitor.cpp
   transport/device.cpp transport/epilogue.cpp transport/host_staging.cpp
   transport/host_staging_p2p.cpp transport/nvtx.cpp transport/p2p_op.cpp transport/p2p_transport.cpp
-  transport/pinned_slots.cpp
+  transport/piece_copier.cpp transport/piece_queue.cpp transport/pinned_slots.cpp
   transport/recv_queue.cpp transport/shared_stage.cpp transport/tag_matcher.cpp
   transport/team_topology.cpp)

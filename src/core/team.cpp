@@ -31,7 +31,8 @@ Team::Team(const Platform& platform, TeamOptions options)
                                 .reproducible = (options_.flags & TUTTI_TEAM_REPRODUCIBLE) != 0,
                                 .why_no_gpus = "the team has not used a GPU yet"},
                       .loaded_topology = std::move(options_.loaded_topology),
-                      .runs_ahead = (options_.flags & TUTTI_TEAM_RUN_AHEAD) != 0}},
+                      .runs_ahead = (options_.flags & TUTTI_TEAM_RUN_AHEAD) != 0,
+                      .mixes_memory = (options_.flags & TUTTI_TEAM_MIXED_MEMORY) != 0}},
       enqueue_(
           state_, routes_,
           {{options_.device, (options_.flags & TUTTI_TEAM_MIXED_MEMORY) != 0,

@@ -134,8 +134,9 @@ class CudaGpu final : public Gpu {
           fmt::format("pin {} bytes of host memory", bytes));
     void* address = nullptr;
     check(cudaHostGetDevicePointer(&address, data, 0), "map pinned memory");
-    return {address, [this, data](void* /*address*/) {
-              const auto inside = context_.enter();
+    return {address,
+            [context = std::make_shared<PrimaryContext>(ordinal_), data](void* /*address*/) {
+              const auto inside = context->enter();
               cudaHostUnregister(data);
             }};
   }

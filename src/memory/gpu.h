@@ -26,7 +26,7 @@ struct StreamMemOp {
   uint64_t value;
 };
 
-// Keeps host memory pinned. It points to the address that kernels use.
+// Keeps host memory pinned, and may outlive its Gpu. It points to the address that kernels use.
 using HostRegistration = std::unique_ptr<void, std::function<void(void*)>>;
 
 // A stream, and the context that its work runs in.

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/transport/epilogue_body.h"
+#include "core/transport/copy_server_body.h"
 #include "core/transport/host_staging.h"
 #include "memory/input_scale.h"
 #include "memory/norm.h"
@@ -14,11 +14,12 @@
 #include "tests/device/model.h"
 #include "tl/cuda/algorithms/copy_engine.h"
 
-// The model runs the epilogue kernel as a block of one thread.
+// The model runs the epilogue and the copy server in blocks of one thread.
 namespace tutti::device {
 
 uint32_t thread_index() { return 0; }
 uint32_t block_threads() { return 1; }
+void sync_block() {}
 bool sync_any(bool mine) { return mine; }
 void spin_pause() { std::this_thread::yield(); }
 uint64_t nanoseconds() { return Clock::now().time_since_epoch().count(); }
@@ -344,6 +345,14 @@ void launch_epilogue(const TeamView& /*team*/, tutti_stream_t stream, const Epil
   ModelStream::of(stream).push([epilogue] { EpilogueRun(epilogue).run(); });
 }
 
+void launch_copy_server(const TeamView& /*team*/, tutti_stream_t stream, const CopyServer& server) {
+  ModelStream::of(stream).push([server] {
+    std::array<std::jthread, CopyServer::kBlocks> blocks;
+    for (uint32_t i = 0; i < blocks.size(); ++i) blocks[i] = std::jthread(serve_copies, server, i);
+  });
+  ModelStream::of(stream).push([] { ++ended_copy_servers; });
+}
+
 // The ranks are threads, so a pointer is enough to share memory. The latest owner frees it.
 struct ThreadsMemory final : PeerMemory {
   std::vector<std::shared_ptr<void>> owners;
@@ -411,6 +420,7 @@ void use_device(int rank) {
   default_platform().load_kernels = [](Gpu& /*gpu*/) { return false; };
   default_platform().open_peer_memory = open_peer_memory;
   default_platform().launch_epilogue = launch_epilogue;
+  default_platform().launch_copy_server = launch_copy_server;
   default_platform().launch_norm = [](const TeamView&, tutti_stream_t stream, const Norm& norm) {
     queue_work(stream, [norm] { host_normalize(norm); });
   };

@@ -20,6 +20,9 @@ inline std::atomic<int> reached_copies = 0;  // of those, by their streams; it o
 // it was to read the abort word, and else "-". Each epilogue adds an "e".
 inline thread_local std::string abort_reads;
 
+// The copy servers that have ended.
+inline std::atomic<int> ended_copy_servers = 0;
+
 // What the process has pinned now.
 inline std::atomic<size_t> pinned_bytes = 0;
 

@@ -45,6 +45,52 @@ TEST_F(UcxSlots, TakeAtMost64MiBForTeamsThatWaitInOppositeOrders) {
   });
 }
 
+// Each rank's first sends take the slots, and wait for the other's last receives. There are more
+// directions than short ops have room for.
+TEST_F(UcxSlots, TakeAtMost64MiBForMessagesThatWaitInOppositeOrders) {
+  on_processes(2, [](Rank& rank) {
+    constexpr int kTeams = 36;
+    constexpr int kLongOnes = 6;
+    {
+      const std::vector<TeamPtr> teams = prepared_teams(rank, kTeams);
+      const auto count_of = [](int team) { return team < kLongOnes ? 1'300'000 : 100; };
+      std::deque<Words> words;
+      std::vector<std::unique_ptr<Stream>> streams;
+      for (int i = 0; i < kTeams; ++i) {
+        issue(teams[i], words.emplace_back(count_of(i), i).message(true, 1 - rank.rank),
+              *streams.emplace_back(new_stream()));
+      }
+      const auto stream = new_stream();
+      for (int i = kTeams - 1; i >= 0; --i) {
+        const Words received(count_of(i), -2);
+        issue(teams[i], received.message(false, 1 - rank.rank), *stream);
+        stream->finish();
+        EXPECT_EQ(received.values(), Words::Values{i});
+      }
+      for (const auto& each : streams) each->finish();
+      EXPECT_LE(pinned_bytes, 64 * kMiB);
+    }
+    EXPECT_EQ(pinned_bytes, 0U);
+  });
+}
+
+TEST_F(UcxSlots, ASendsKernelLeavesTheGpuWhileItsReceiverIsLate) {
+  on_processes(2, [](Rank& rank) {
+    const std::vector<TeamPtr> teams = prepared_teams(rank, 1);
+    const auto stream = new_stream();
+    const Words words(2'000'000, rank.rank == 0 ? 5 : 0);
+    if (rank.rank == 1) rank.meet();
+    issue(teams[0], words.message(rank.rank == 0, 1 - rank.rank), *stream);
+    if (rank.rank == 0) {
+      for (int looks = 0; ended_copy_servers == 0 && looks < 1000; ++looks) sleep_ms(10);
+      EXPECT_EQ(ended_copy_servers, 1);
+      rank.meet();
+    }
+    stream->finish();
+    EXPECT_EQ(words.values(), Words::Values{5});
+  });
+}
+
 // A call in slots makes two copies, and one without them makes two for each part.
 TEST_F(UcxSlots, PassFromIdleTeamsToBusyOnes) {
   on_processes(2, [](Rank& rank) {

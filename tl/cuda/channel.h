@@ -32,6 +32,7 @@ bool enqueue_fused_on_host_windows(Channel& channel, const Exchange& exchange, F
 // For the Platform.
 bool load_kernels(Gpu& gpu);
 void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue& epilogue);
+void launch_copy_server(const TeamView& team, tutti_stream_t stream, const CopyServer& server);
 void launch_norm(const TeamView& team, tutti_stream_t stream, const Norm& norm);
 void launch_widening(const TeamView& team, tutti_stream_t stream, const Widening& widening);
 void launch_scale(const TeamView& team, tutti_stream_t stream, const InputScale& step);
@@ -54,6 +55,7 @@ inline constexpr decltype(Platform::launch_widening) launch_widening = nullptr;
 inline constexpr decltype(Platform::launch_scale) launch_scale = nullptr;
 inline constexpr decltype(Platform::load_kernels) load_kernels = nullptr;
 inline constexpr decltype(Platform::launch_epilogue) launch_epilogue = nullptr;
+inline constexpr decltype(Platform::launch_copy_server) launch_copy_server = nullptr;
 inline constexpr decltype(Platform::open_peer_memory) open_peer_memory = nullptr;
 
 #endif

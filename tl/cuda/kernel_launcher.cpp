@@ -1,5 +1,6 @@
 #include "tl/cuda/kernel_launcher.h"
 
+#include "core/transport/copy_server.h"
 #include "core/transport/epilogue.h"
 #include "core/transport/team_topology.h"
 #include "memory/input_scale.h"
@@ -86,6 +87,10 @@ bool load_kernels(Gpu& gpu) {
 
 void launch_epilogue(const TeamView& team, tutti_stream_t stream, const Epilogue& epilogue) {
   start_alone(team, stream, epilogue_kernel(), {1, 128}, &epilogue);
+}
+
+void launch_copy_server(const TeamView& team, tutti_stream_t stream, const CopyServer& server) {
+  start_alone(team, stream, copy_server_kernel(), {CopyServer::kBlocks, kMaxThreads}, &server);
 }
 
 void launch_norm(const TeamView& team, tutti_stream_t stream, const Norm& norm) {

@@ -1,5 +1,6 @@
 // Instantiates the kernels for each row of algorithms/table.h, and chooses among them. Also the
-// kernels for the gate, send/recv, the probe and the epilogue.
+// kernels for the gate, send/recv, the probe, the epilogue and the copy server.
+#include "core/transport/copy_server_body.h"
 #include "tl/cuda/algorithms/table.h"
 #include "tl/cuda/device/gate.h"
 #include "tl/cuda/kernels.h"
@@ -40,6 +41,11 @@ TUTTI_KERNEL tutti_probe(TUTTI_PARAMETER(ProbeArgs) args) {
 TUTTI_KERNEL tutti_epilogue(TUTTI_PARAMETER(Epilogue) call) {
   wait_for_previous_kernel();
   EpilogueRun(call).run();
+}
+
+TUTTI_KERNEL tutti_copy_server(TUTTI_PARAMETER(CopyServer) server) {
+  wait_for_previous_kernel();
+  serve_copies(server, device::block_index());
 }
 
 template <class Kernel>
@@ -120,10 +126,12 @@ const void* p2p_kernel(size_t index) {
 const void* gate_kernel() { return reinterpret_cast<const void*>(tutti_gate); }
 const void* probe_kernel() { return reinterpret_cast<const void*>(tutti_probe); }
 const void* epilogue_kernel() { return reinterpret_cast<const void*>(tutti_epilogue); }
+const void* copy_server_kernel() { return reinterpret_cast<const void*>(tutti_copy_server); }
 
 std::set<const void*> all_kernels() {
   std::set all = fused_kernels();
-  all.insert({reduce_kernel(), gate_kernel(), probe_kernel(), epilogue_kernel()});
+  all.insert(
+      {reduce_kernel(), gate_kernel(), probe_kernel(), epilogue_kernel(), copy_server_kernel()});
   for (size_t index = 0; index < std::size(kP2pCapacities); ++index) all.insert(p2p_kernel(index));
   for (Signature call{.op = TUTTI_SUM, .protocol = 1}; call.protocol <= kRows; ++call.protocol) {
     for (call.collective = 0; call.collective < kCollectiveCount; ++call.collective) {

@@ -50,6 +50,8 @@ const void* probe_kernel();
 
 // Takes an Epilogue.
 const void* epilogue_kernel();
+// Takes a CopyServer.
+const void* copy_server_kernel();
 
 std::set<const void*> all_kernels();
 

@@ -26,7 +26,7 @@ class ShmP2p final : public HostP2p {
 
   Task receive(TagMatcher& matcher) override {
     co_await until(arrival_of(peer_), [&] { return from_.has_piece(); });
-    const Extent whole = matcher.place_for(from_.slot().header);
+    const Extent whole = matcher.place_for(from_.slot().header).extent;
     for (size_t at = 0; at == 0 || at < whole.bytes; at += kPiece) {
       co_await until(peer_, [&] { return from_.has_piece(); });
       const Extent piece = whole.slice(at, kPiece);

@@ -138,7 +138,7 @@ inline void Endpoints::post(const Signature& signature, Transfers sends, Transfe
   for (const Transfer& each : sends) {
     Link& to = link(each.peer);
     begin(to.out, each);
-    to.message_bytes = each.extent.bytes;
+    to.message_bytes = members_.only < 0 ? each.extent.bytes : each.whole;
   }
 }
 

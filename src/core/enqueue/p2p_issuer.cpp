@@ -104,6 +104,7 @@ void P2pIssuer::push(Request& request) {
 
 // Moves the ops whose connections have settled from `unbegun` to `begun`.
 void P2pIssuer::begin_ready(Request& request) {
+  const size_t earlier_ops = request.begun.size();
   std::erase_if(request.unbegun, [&](const P2pOp* op) {
     if (!op->connection->settled()) return false;
     team_.status.check();
@@ -125,6 +126,13 @@ void P2pIssuer::begin_ready(Request& request) {
     request.begun.push_back(op);
     return true;
   });
+  const auto is_like_first = [&](const P2pOp* op) {
+    return p2p_of(*op) == p2p_of(*request.begun[0]);
+  };
+  const bool is_alone =
+      request.unbegun.empty() && std::ranges::all_of(request.begun, is_like_first);
+  for (const P2pOp* op : std::span(request.begun).subspan(earlier_ops))
+    p2p_of(*op)->fetch(*op, request.stream, is_alone);
 }
 
 void P2pIssuer::launch(Request& request, bool may_wait) {
@@ -194,7 +202,9 @@ void P2pIssuer::enqueue(Request& request, const Wait& wait) {
 void P2pIssuer::begin_ops(Request& request, const Wait& wait) {
   request.begun.clear();
   request.unbegun.clear();
+  const uint64_t start = ++starts_;
   for (P2pOp& op : request.group.ops()) {
+    op.start = start;
     op.ticket = request.mode == CallMode::captured ? 0 : direction_of(op).queue.take_ticket();
     request.unbegun.push_back(&op);
   }

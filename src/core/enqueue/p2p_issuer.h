@@ -65,6 +65,7 @@ class P2pIssuer {
   TeamState& team_;
   Routes& routes_;
   const bool mixes_memory_;
+  std::atomic<uint64_t> starts_ = 0;  // of requests on streams
 
   Guarded<std::map<std::pair<int, bool>, P2pConnection*>> by_peer_;
   std::vector<std::unique_ptr<P2pConnection>> connections_;  // never moves; filled up to `count_`

@@ -15,7 +15,10 @@ void Device::attach(int ordinal) {
   std::unique_ptr<Gpu> gpu = runtime_.open(ordinal);
   bool can_launch_early = false;
   // Whatever needs the kernels says what is wrong with them.
-  attempt([&] { can_launch_early = platform_.load_kernels(*gpu); });
+  attempt([&] {
+    can_launch_early = platform_.load_kernels(*gpu);
+    has_kernels_ = true;
+  });
   pin_ = gpu->pin(page_.get(), sizeof(DeviceStatus));
   // A GPU with no memory for spares can still stage through the host.
   if (CompletionEvent::gpu_is_quiet(ordinal)) attempt([&] { gpu->make_spare_streams(); });

@@ -35,6 +35,8 @@ class Device {
   std::shared_ptr<void> allocate_scratch(size_t bytes) const {
     return runtime_.allocate_scratch(gpu_->ordinal(), bytes);
   }
+  // False on a GPU that the build has no code for.
+  bool has_kernels() const { return has_kernels_; }
   // As TUTTI_EARLY_LAUNCH asks, where the GPU and the kernels can.
   bool launches_early() const { return launches_early_; }
 
@@ -52,6 +54,7 @@ class Device {
   GpuRuntime& runtime_;
   const Device& whole_;
   bool launches_early_;
+  bool has_kernels_ = false;
   Mapping page_ = map_pages(sizeof(DeviceStatus));
   std::unique_ptr<Gpu> gpu_;
   std::unique_ptr<Gpu> p2p_gpu_;

@@ -15,12 +15,14 @@ template <class Work>
 class HostStage : public ProxyHandoff<Work> {
  public:
   using ProxyHandoff<Work>::ProxyHandoff;
+  static constexpr size_t kLeastBytes = 64 * kKiB;
 
   // Outgrown blocks stay, because graphs may use them and unpinning waits for the whole GPU.
   std::byte* reserve(Gpu& gpu, size_t bytes) {
     const auto blocks = blocks_.lock();
     if (blocks->empty() || bytes > blocks->back().extent.bytes) {
-      bytes = std::max(64 * kKiB, round_up(bytes, std::max<size_t>(1, std::bit_floor(bytes) / 2)));
+      bytes =
+          std::max(kLeastBytes, round_up(bytes, std::max<size_t>(1, std::bit_floor(bytes) / 2)));
       Mapping pages = map_pages(bytes);
       const Extent extent{pages.get(), bytes};
       HostRegistration pin = gpu.pin(pages.get(), bytes);

@@ -3,6 +3,8 @@
 #include "core/progress/own_stream.h"
 #include "core/transport/epilogue.h"
 #include "core/transport/host_stage.h"
+#include "core/transport/piece_copier.h"
+#include "core/transport/pinned_budget.h"
 #include "core/transport/recv_queue.h"
 
 namespace tutti {
@@ -13,21 +15,44 @@ using Messages = std::vector<Message>;
 struct Queued {
   Messages messages;
   uint64_t ticket = 0;  // 0 in a capture
+  uint64_t start = 0;
+  bool in_pieces = false;
 };
 
-// One peer and direction. An op is staged whole: in rounds, one op of a request could hold up
-// another.
+size_t room_for(const Message& message) {
+  return message.on_device ? round_up(message.extent.bytes, kCacheLine) : 0;
+}
+
+size_t room_for(const P2pOp& op) {
+  size_t bytes = 0;
+  for (const Message& each : op.messages) bytes += room_for(each);
+  return bytes;
+}
+
+// One peer and direction. An op goes to a network in pieces, unless it is short. Otherwise it is
+// staged whole, which needs no kernel.
 struct StagedDirection {
-  explicit StagedDirection(Status& status) : stage(status) {}
+  StagedDirection(const TeamView& team, PieceCopier::AtWork& at_work)
+      : copier(team, at_work), stage(team.status) {}
+
+  // Gets ready for the way that it chooses.
+  bool goes_in_pieces(const Device& device, const HostP2p& network, const P2pOp& op) {
+    constexpr size_t kShort = HostStage<Queued>::kLeastBytes;
+    const size_t bytes = network.takes_pieces() ? room_for(op) : 0;
+    if (bytes == 0 || !device.has_kernels()) return false;
+    if (bytes <= kShort) {
+      const auto held = share.lock();
+      if (!*held) *held = budget_for_short_ops.try_take(kShort);
+      if (*held) return false;
+    }
+    copier.prepare();
+    return true;
+  }
 
   // Lists the op's messages as the network is to see them. False if none is on the device.
   bool place(const Device& device, const P2pOp& op, Messages& staged) {
-    const auto room_for = [](const Message& message) {
-      return message.on_device ? round_up(message.extent.bytes, kCacheLine) : 0;
-    };
     staged.assign(op.messages.begin(), op.messages.end());
-    size_t bytes = 0;
-    for (const Message& each : staged) bytes += room_for(each);
+    const size_t bytes = room_for(op);
     if (bytes == 0) return false;
     std::byte* next = stage.reserve(device.p2p_gpu(), bytes);
     for (Message& each : staged) {
@@ -36,6 +61,8 @@ struct StagedDirection {
     return true;
   }
 
+  Guarded<std::shared_ptr<void>> share;  // for the stage
+  PieceCopier copier;
   HostStage<Queued> stage;
   std::atomic<uint64_t> uploading = 0;  // the ticket of the latest op that has received its data
 
@@ -58,7 +85,7 @@ class StagedP2p final : public P2pTransport {
   Task connect(const Pair& pair) override {
     std::unique_ptr<HostP2p> host_p2p;
     co_await open_(pair, host_p2p);
-    peers_[pair.peer] = std::make_unique<PeerState>(std::move(host_p2p), pair);
+    peers_[pair.peer] = std::make_unique<PeerState>(std::move(host_p2p), pair, at_work_);
   }
 
   RecvQueue* recv_queue(int peer) override { return &peers_[peer]->receives; }
@@ -70,6 +97,11 @@ class StagedP2p final : public P2pTransport {
     // Later receives need only be matched after these, and must not wait for their messages.
     if (RecvQueue::can_post(op)) {
       peers_[op.peer]->receives.post(op);
+      direction.stage.set_done(op.ticket);
+      co_return;
+    }
+    if (direction.goes_in_pieces(team_.device, *peers_[op.peer]->host_p2p, op)) {
+      co_await pass_in_pieces(op.peer, op.sends, op.messages, std::nullopt);
       direction.stage.set_done(op.ticket);
       co_return;
     }
@@ -89,18 +121,30 @@ class StagedP2p final : public P2pTransport {
     StagedDirection& direction = direction_of(op);
     Gpu& gpu = team_.device.p2p_gpu();
     direction.stage.pin(gpu);
-    direction.place(team_.device, op, direction.begun.messages);
-    direction.begun.ticket = op.ticket;
-    if (!op.sends) team_.device.abort_polling().add();
+    Queued& begun = direction.begun;
+    begun.in_pieces = direction.goes_in_pieces(team_.device, *peers_[op.peer]->host_p2p, op);
+    begun.ticket = op.ticket;
+    begun.start = op.start;
+    if (begun.in_pieces) {
+      begun.messages.assign(op.messages.begin(), op.messages.end());
+    } else {
+      direction.place(team_.device, op, begun.messages);
+    }
+    if (!op.sends && !begun.in_pieces) team_.device.abort_polling().add();
     const StreamMemOp turn{StreamMemOp::wait, direction.stage.done_on_device(), op.ticket - 1};
     const bool captured = op.ticket == 0;
-    const StreamMemOp post = direction.stage.post(
-        captured, direction.stage.keep(direction.begun, op.label, 1, captured));
+    const StreamMemOp post =
+        direction.stage.post(captured, direction.stage.keep(begun, op.label, 1, captured));
     direction.streams = true;
     proxy_thread().wake(Urgency::spin);
     if (direction.stage.done() + 1 < op.ticket) gpu.signal(stream, {&turn, 1});
-    if (op.sends) copy(op, direction.begun.messages, stream);
+    if (op.sends && !begun.in_pieces) copy(op, begun.messages, stream);
     gpu.signal(stream, {&post, 1});
+  }
+
+  void fetch(const P2pOp& op, tutti_stream_t stream, bool is_alone) override {
+    StagedDirection& direction = direction_of(op);
+    if (op.sends && direction.begun.in_pieces) direction.copier.launch(stream, true, !is_alone);
   }
 
   void end(const P2pOp& op, tutti_stream_t stream) override {
@@ -109,13 +153,19 @@ class StagedP2p final : public P2pTransport {
     const bool captured = op.ticket == 0;
     const StreamMemOp served[] = {direction.stage.await(captured), direction.stage.clear(captured)};
     const StreamMemOp done{StreamMemOp::write, direction.stage.done_on_device(), op.ticket};
+    const bool takes_pieces = !op.sends && direction.begun.in_pieces;
+    if (takes_pieces) direction.copier.launch(stream, false, false);
     gpu.signal(stream, served);
-    if (!op.sends) copy(op, direction.begun.messages, stream);
+    if (takes_pieces) {
+      poison_on_failure(op, stream);
+    } else if (!op.sends) {
+      copy(op, direction.begun.messages, stream);
+    }
     if (!captured) {
       gpu.signal(stream, {&done, 1});
       direction.ended = op.ticket;
     }
-    if (!op.sends && team_.device.abort_polling().steps_need_epilogue())
+    if (!op.sends && !takes_pieces && team_.device.abort_polling().steps_need_epilogue())
       queue_epilogue(team_, stream);
   }
 
@@ -124,6 +174,7 @@ class StagedP2p final : public P2pTransport {
     for (const bool sends : {true, false}) {
       StagedDirection& direction = peers_[peer]->direction(sends);
       if (!direction.streams) continue;
+      urgency = std::max(urgency, direction.copier.progress());
       if (team_.status.failed()) {
         if (!sends) peers_[peer]->receives.cancel();
         release(direction, sends, /*at_once=*/false);
@@ -159,11 +210,11 @@ class StagedP2p final : public P2pTransport {
 
  private:
   struct PeerState {
-    PeerState(std::unique_ptr<HostP2p> opened, const Pair& pair)
+    PeerState(std::unique_ptr<HostP2p> opened, const Pair& pair, PieceCopier::AtWork& at_work)
         : host_p2p(std::move(opened)),
           receives(pair.team.status, *host_p2p, pair.team.info.rank, pair.peer),
-          out(pair.team.status),
-          in(pair.team.status) {}
+          out(pair.team, at_work),
+          in(pair.team, at_work) {}
     StagedDirection& direction(bool sends) { return sends ? out : in; }
 
     std::unique_ptr<HostP2p> host_p2p;
@@ -179,7 +230,32 @@ class StagedP2p final : public P2pTransport {
                  : peers_[peer]->receives.receive(messages);
   }
 
+  // An op on a stream has a `start`.
+  Task pass_in_pieces(int peer, bool sends, std::span<const Message> given,
+                      std::optional<uint64_t> start) {
+    PieceCopier& copier = peers_[peer]->direction(sends).copier;
+    PieceQueue pieces(copier.slots(), given, sends, start.has_value());
+    Messages messages(given.begin(), given.end());
+    for (Message& each : messages) each.pieces = each.on_device ? &pieces : nullptr;
+    Task network = pass(peer, sends, messages);
+    Task both = start ? copier.serve(pieces, *start, std::move(network))
+                      : together(std::move(network), copier.copy_on_own_stream(pieces));
+    co_await both;
+  }
+
+  void poison_on_failure(const P2pOp& op, tutti_stream_t stream) {
+    std::vector<Extent> outputs;
+    for (const Message& each : op.messages) {
+      if (each.on_device) outputs.push_back(each.extent);
+    }
+    queue_epilogue(team_, stream, outputs);
+  }
+
   Task pass_queued(int peer, bool sends, const Queued& queued) {
+    if (queued.in_pieces) {
+      co_await pass_in_pieces(peer, sends, queued.messages, queued.start);
+      co_return;
+    }
     co_await pass(peer, sends, queued.messages);
     if (sends || queued.ticket == 0) co_return;
     peers_[peer]->in.uploading = queued.ticket;
@@ -220,6 +296,7 @@ class StagedP2p final : public P2pTransport {
   // left to finish its upload before the stage is, unless the watchdog cannot wait.
   static void release(StagedDirection& direction, bool sends, bool at_once) {
     HostStage<Queued>& stage = direction.stage;
+    direction.copier.open_gate();
     if (!sends) std::call_once(direction.poisoned, [&] { stage.for_each_pending(poison_on_host); });
     at_once |= sends || direction.uploading > direction.ended;
     if (!at_once && stage.done() < direction.uploading) return;
@@ -233,6 +310,7 @@ class StagedP2p final : public P2pTransport {
 
   const TeamView& team_;
   OpenHostP2p open_;
+  PieceCopier::AtWork at_work_;
   std::vector<std::unique_ptr<PeerState>> peers_;
 };
 

@@ -14,13 +14,15 @@
 namespace tutti {
 
 class P2pConnection;
+class PieceQueue;
 struct Request;
 
 struct Message {
   Extent extent;
   int32_t tag = 0;
   tutti_type_t type{};
-  bool on_device = false;  // never for an empty one, so that both ends agree on its route
+  bool on_device = false;        // never for an empty one, so that both ends agree on its route
+  PieceQueue* pieces = nullptr;  // for a HostP2p that `takes_pieces`: `extent` is behind this
 
   Header header() const { return message_header(tag, type, extent.bytes); }
 };
@@ -40,6 +42,7 @@ struct P2pOp {
   P2pConnection* connection = nullptr;
   uint64_t ticket =
       0;  // its place among the connection's ops in its direction, from 1; 0 in a capture
+  uint64_t start = 0;  // on a stream: shared by the ops of one start of a request, and no others
   mutable std::string_view route;  // its name, once the connection has one
 };
 

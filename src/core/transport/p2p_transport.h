@@ -58,10 +58,12 @@ class P2pTransport {
   // After a failure, for one that has streams of its own: whether they are done with its buffers.
   virtual bool has_released(const P2pOp& /*op*/) { return true; }
 
-  // A request goes onto a stream in three steps, each taken for all of its ops before the next.
+  // A request goes onto a stream in four steps, each taken for all of its ops before the next.
   // So no op waits behind another. Until all pairs are connected, `launch` is repeated for those
-  // that are, and what it queues then must not wait.
+  // that are, and what it queues then must not wait. What `fetch` queues may wait only if its op
+  // `is_alone`: all of the request's ops have begun, and are this transport's.
   virtual void begin(const P2pOp& /*op*/, tutti_stream_t /*stream*/) {}
+  virtual void fetch(const P2pOp& /*op*/, tutti_stream_t /*stream*/, bool /*is_alone*/) {}
   virtual void launch(std::span<const P2pOp* const> /*ops*/, const P2pLaunch& /*launch*/) {}
   virtual void end(const P2pOp& /*op*/, tutti_stream_t /*stream*/) {}
 
@@ -77,6 +79,7 @@ class P2pTransport {
 class HostP2p {
  public:
   virtual ~HostP2p() = default;
+  virtual bool takes_pieces() const { return false; }
   virtual Task send(std::span<const Message> messages) = 0;
   // Whether the next message has begun to come. Not while `receive` runs.
   virtual bool has_message() = 0;

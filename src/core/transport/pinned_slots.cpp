@@ -2,30 +2,23 @@
 
 #include <bit>
 #include <list>
-#include <map>
 
-#include "support/lock.h"
+#include "core/transport/pinned_budget.h"
 
 namespace tutti {
 namespace {
 
 constexpr size_t kChunkBytes = PinnedSlots::kMaxSlotBytes;
-constexpr size_t kRoomForChunks = 56 * kMiB;
-constexpr size_t kRoomForReserves = 8 * kMiB;
-
-std::atomic<size_t> bytes_in_chunks;
-std::atomic<size_t> bytes_in_reserves;
-
-// Counts `bytes` in `total` for as long as the result lives.
-std::shared_ptr<void> counted(std::atomic<size_t>& total, size_t bytes) {
-  total += bytes;
-  return {nullptr, [&total, bytes](void* /*null*/) { total -= bytes; }};
-}
 
 // They halve with every 32 teams, so that 160 fit.
 size_t next_reserve_bytes() {
-  const size_t left = kRoomForReserves - std::min<size_t>(bytes_in_reserves, kRoomForReserves);
-  return std::max(16 * kKiB, std::bit_floor(left / 32));
+  return std::max(16 * kKiB, std::bit_floor(budget_for_reserves.left() / 32));
+}
+
+// Counts `chunks` in `total` for as long as the result lives.
+std::shared_ptr<void> counted(std::atomic<size_t>& total, size_t chunks) {
+  total += chunks;
+  return {nullptr, [&total, chunks](void* /*null*/) { total -= chunks; }};
 }
 
 }  // namespace
@@ -39,28 +32,16 @@ struct PinnedSlots::Pool {
     const PinnedSlots* holder = nullptr;  // may lose it while it is idle
   };
 
-  static std::shared_ptr<Pool> of(const Device& device) {
-    static auto* const pools = new Guarded<std::map<uint64_t, std::weak_ptr<Pool>>>;
-    const uint64_t context = device.gpu().context_id();
-    if (auto known = (*pools->lock())[context].lock()) return known;
-    // CUDA may wait for the GPU, so it is never called under a lock.
-    const auto made = std::make_shared<Pool>();
-    made->gpu = device.reopen();
-    const auto all = pools->lock();
-    if ((*all)[context].expired()) (*all)[context] = made;
-    const auto known = (*all)[context].lock();
-    return known ? known : made;
-  }
+  explicit Pool(Gpu& /*gpu*/) {}
 
-  void grow() {
-    Chunk chunk{counted(bytes_in_chunks, kChunkBytes)};
-    if (bytes_in_chunks > kRoomForChunks) return;
+  void grow(Gpu& gpu) {
+    Chunk chunk{budget_for_rounds.try_take(kChunkBytes)};
+    if (!chunk.share) return;
     chunk.pages = map_pages(kChunkBytes);
-    chunk.pin = gpu->pin(chunk.pages.get(), kChunkBytes);
+    chunk.pin = gpu.pin(chunk.pages.get(), kChunkBytes);
     chunks.lock()->push_back(std::move(chunk));
   }
 
-  std::unique_ptr<Gpu> gpu;
   Guarded<std::list<Chunk>> chunks;
   std::atomic<size_t> chunks_wanted = 0;  // by the teams that live
 };
@@ -69,15 +50,15 @@ PinnedSlots::PinnedSlots(const Device& device, size_t slot_bytes, size_t wanted,
                          std::function<uint64_t()> ended)
     : slot_bytes_(slot_bytes),
       ended_(std::move(ended)),
-      pool_(Pool::of(device)),
+      pool_(pool_of<Pool>(device.gpu())),
       reserve_bytes_(next_reserve_bytes()),
-      share_(counted(bytes_in_reserves, reserve_bytes_)),
+      share_(budget_for_reserves.take(reserve_bytes_)),
       demand_(counted(pool_->chunks_wanted, chunks_for(wanted))),
       reserve_(map_pages(reserve_bytes_)),
       pin_(device.gpu().pin(reserve_.get(), reserve_bytes_)) {
   for (size_t i = 0; i < chunks_for(wanted); ++i) {
     const size_t has = pool_->chunks.lock()->size();
-    if (has < pool_->chunks_wanted) pool_->grow();
+    if (has < pool_->chunks_wanted) pool_->grow(device.gpu());
   }
 }
 

@@ -1,4 +1,4 @@
-// The pinned memory through which a process's teams stage device data for a network: 64 MiB in all.
+// The pinned memory through which a process's teams stage collectives' device data for a network.
 //
 // A stream holds its slots while it waits for peers, so teams that waited for each other's could
 // deadlock. Nothing here waits: a call takes what is free, and its team has a small reserve that

@@ -1,6 +1,7 @@
 #include "core/transport/tag_matcher.h"
 
 #include "core/ops/mismatch.h"
+#include "core/transport/piece_queue.h"
 
 namespace tutti {
 namespace {
@@ -14,9 +15,17 @@ auto oldest_with(ByTag& all, int32_t tag) {
 
 }  // namespace
 
-Extent TagMatcher::extent_of(const Message& receive, const Header& sent) const {
+void TagMatcher::compare(const Message& receive, const Header& sent) const {
   if (sent != receive.header()) throw Mismatch(rank_, receive.header(), peer_, sent);
-  return receive.extent;
+}
+
+void TagMatcher::fill(const Message& receive, const Unexpected& sent) const {
+  compare(receive, sent.header);
+  if (!receive.pieces) return copy(receive.extent, sent.data.get());
+  for (size_t at = 0; at < receive.extent.bytes; at += PieceQueue::kPieceBytes) {
+    copy(receive.pieces->open(receive.extent.slice(at, PieceQueue::kPieceBytes)), &sent.data[at]);
+    receive.pieces->close();
+  }
 }
 
 bool TagMatcher::post(const Message& receive, PostedRecv& op) {
@@ -25,7 +34,7 @@ bool TagMatcher::post(const Message& receive, PostedRecv& op) {
     posted_.push_back({&receive, &op});
     return false;
   }
-  copy(extent_of(receive, found->second.header), found->second.data.get());
+  fill(receive, found->second);
   unexpected_.erase(found);
   return true;
 }
@@ -45,10 +54,11 @@ std::optional<TagMatcher::Receive> TagMatcher::take_receive(int32_t tag) {
   return std::nullopt;
 }
 
-Extent TagMatcher::place_for(Header sent) {
+Message TagMatcher::place_for(Header sent) {
   if (const std::optional<Receive> receive = take_receive(tag_of(sent))) {
     filling_ = receive->op;
-    return extent_of(*receive->message, sent);
+    compare(*receive->message, sent);
+    return *receive->message;
   }
   constexpr uint64_t kMaxSetAside = uint64_t{1} << 39;
   const bool fits = sent.bytes <= kMaxSetAside;
@@ -60,7 +70,7 @@ Extent TagMatcher::place_for(Header sent) {
          "them first",
          rank_, sent.bytes, peer_, tag_of(sent));
   }
-  return {arriving_.data.get(), sent.bytes};
+  return {{arriving_.data.get(), sent.bytes}};
 }
 
 // A message that is being set aside may have got its receive meanwhile.
@@ -69,7 +79,7 @@ PostedRecv* TagMatcher::finish() {
   Unexpected whole = std::move(arriving_);
   const int32_t tag = tag_of(whole.header);
   if (const std::optional<Receive> receive = take_receive(tag)) {
-    copy(extent_of(*receive->message, whole.header), whole.data.get());
+    fill(*receive->message, whole);
     return receive->op;
   }
   unexpected_.emplace(tag, std::move(whole));

@@ -24,7 +24,7 @@ class TagMatcher {
   bool post(const Message& receive, PostedRecv& op);
   bool has_set_aside(int32_t tag) const { return unexpected_.contains(tag); }
   // Where the next message's bytes go.
-  Extent place_for(Header sent);
+  Message place_for(Header sent);
   // Once they are there. Gives the op of the receive that they have filled, or null.
   PostedRecv* finish();
   void clear();
@@ -40,7 +40,8 @@ class TagMatcher {
   };
 
   std::optional<Receive> take_receive(int32_t tag);
-  Extent extent_of(const Message& receive, const Header& sent) const;
+  void compare(const Message& receive, const Header& sent) const;
+  void fill(const Message& receive, const Unexpected& sent) const;
 
   int rank_;
   int peer_;

@@ -26,6 +26,7 @@ struct TeamInfo {
   TeamFacts facts;
   std::optional<Topology> loaded_topology;
   bool runs_ahead = false;       // as TUTTI_TEAM_RUN_AHEAD; never in a SubTeam
+  bool mixes_memory = false;     // as TUTTI_TEAM_MIXED_MEMORY; the same
   const TeamInfo* whole = this;  // differs in a SubTeam
   bool may_put_off = false;      // the set-up under way may throw PutOff
   Log log{settings.log_level};

@@ -14,6 +14,7 @@
 
 namespace tutti {
 
+struct CopyServer;
 struct Epilogue;
 struct EvenCall;
 struct InputScale;
@@ -145,6 +146,7 @@ struct Platform {
   // if they can all be launched early.
   bool (*load_kernels)(Gpu&);
   void (*launch_epilogue)(const TeamView&, tutti_stream_t, const Epilogue&);
+  void (*launch_copy_server)(const TeamView&, tutti_stream_t, const CopyServer&);
   // The local steps of fused calls.
   void (*launch_norm)(const TeamView&, tutti_stream_t, const Norm&);
   void (*launch_widening)(const TeamView&, tutti_stream_t, const Widening&);

@@ -26,14 +26,32 @@ inline bool is_quicker_fused(const TeamArgs& team, const KernelArgs& args) {
          args.longest <= max_multi_shot_bytes(team.size);
 }
 
+// A row's packets all pass one SM, which takes as long over so many bytes as a second hop would.
+inline bool is_worth_a_hop(const TeamArgs& team, const KernelArgs& args, size_t block_bytes) {
+  return args.signature.collective == TUTTI_ALLREDUCE && team.size > 2 &&
+         block_bytes * (team.size - 1) > (team.crosses_links ? 32 * kKiB : 16 * kKiB);
+}
+
+// Gives the rows in a batch. A call that needs several rounds may get fewer `blocks`.
+inline size_t plan_batches(const NormArgs& norm, size_t rows_that_fit, size_t& blocks,
+                           KernelArgs& args) {
+  const size_t round_rows = std::max<size_t>(1, rows_that_fit);
+  const size_t rows = divide_up(norm.rows, blocks);
+  args.in_rounds = norm.rows > round_rows || rows * norm.row_cells > NormArgs::kMaxCells;
+  if (!args.in_rounds) return rows;
+  blocks = std::min(blocks, round_rows);
+  return units_in_chunk(norm.rows, blocks,
+                        std::min(round_rows, NormArgs::kMaxCells / norm.row_cells * blocks));
+}
+
 // As plan_call, for a call of at least one row that selection has given to `row`. Nothing if no
 // kernel is to fuse it. A block has one batch in each round, which is its chunk.
 inline std::optional<Grid> plan_norm(size_t row, const TeamArgs& whole_team,
                                      const Exchange& exchange, KernelArgs& args, NormArgs& norm) {
   const Fused how = kRowsFused[row];
+  if (how == Fused::never) return {};
   const TeamArgs team = describe_call(whole_team, exchange, args);
-  if (how == Fused::never || (how == Fused::where_quicker && !is_quicker_fused(team, args)))
-    return {};
+  if (how == Fused::where_quicker && !is_quicker_fused(team, args)) return {};
   const size_t row_bytes = round_up(norm.row_bytes, kVectorBytes);
   args.row_padding = row_bytes - norm.row_bytes;
   args.overwrites_input = overlap(args.input, {norm.new_residual, args.longest});
@@ -44,24 +62,14 @@ inline std::optional<Grid> plan_norm(size_t row, const TeamArgs& whole_team,
   const bool is_long = norm.rows * norm.row_cells > filling * team.warps;
   size_t blocks = is_long ? std::min<size_t>(2 * filling, team.room) : filling;
   // Padded rows are read a byte at a time.
-  if (args.row_padding > 0 && ((is_long && how != Fused::in_rounds) || args.longest > 2048 * kMiB))
+  if (args.row_padding > 0 &&
+      ((is_long && how != Fused::in_rounds) || args.longest > kMaxDenseInputBytes))
     return {};
 
-  // A row's packets all pass one SM, which takes as long over so many bytes as a second hop would.
-  const size_t bytes_of_a_hop = team.crosses_links ? 32 * kKiB : 16 * kKiB;
-  const bool has_two_shots =
-      how == Fused::in_two_shots ||
-      (args.signature.collective == TUTTI_ALLREDUCE && team.size > 2 &&
-       divide_up(norm.rows, blocks) * row_bytes * (team.size - 1) > bytes_of_a_hop);
+  const bool has_two_shots = how == Fused::in_two_shots ||
+                             is_worth_a_hop(team, args, divide_up(norm.rows, blocks) * row_bytes);
   const Shots shots = has_two_shots ? Shots::two : one_shot_on(team.size);
-  const size_t round_rows = std::max<size_t>(1, max_round_bytes(team, shots) / row_bytes);
-  size_t rows = divide_up(norm.rows, blocks);
-  args.in_rounds = norm.rows > round_rows || rows * norm.row_cells > NormArgs::kMaxCells;
-  if (args.in_rounds) {
-    blocks = std::min(blocks, round_rows);
-    rows = units_in_chunk(norm.rows, blocks,
-                          std::min(round_rows, NormArgs::kMaxCells / norm.row_cells * blocks));
-  }
+  const size_t rows = plan_batches(norm, max_round_bytes(team, shots) / row_bytes, blocks, args);
 
   args.signature.protocol = has_two_shots ? kTwoShotNorm : kOneShotNorm;
   args.chunk = rows * row_bytes;

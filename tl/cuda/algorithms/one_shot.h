@@ -17,8 +17,10 @@ constexpr uint64_t max_one_shot_bytes(int ranks) {
   return round_down(4 * kMiB / (ranks == 2 ? 1 : ranks), kCellBytes);
 }
 
-// The kernels count an input's bytes in 32 bits, and a reduce_scatter's has a block for each rank.
-constexpr uint64_t max_multi_shot_bytes(int ranks) { return 2048 * kMiB / ranks; }
+// The kernels count an input's bytes in 32 bits.
+inline constexpr uint64_t kMaxDenseInputBytes = 2048 * kMiB;
+// A reduce_scatter's input has a block for each rank.
+constexpr uint64_t max_multi_shot_bytes(int ranks) { return kMaxDenseInputBytes / ranks; }
 
 inline size_t max_round_bytes(const TeamArgs& team, Shots shots) {
   return std::min<size_t>(team.max_round,

@@ -168,9 +168,8 @@ struct Collective {
     return kUneven || std::is_same_v<Shape, NormExtents> || args.signature.op == TUTTI_SCALED_SUM ||
            args.signature.whole_op == TUTTI_SCALED_SUM || args.signature.fusion >= Fusion::norm;
   }
-  // No digest is all ones.
   TUTTI_DEVICE Packets details(Extent extent) const {
-    return {(kUneven ? extent.bytes : 0) + 1, args.signature.digest + 1};
+    return detail_packets(args, kUneven ? extent.bytes : 0);
   }
 };
 

@@ -15,6 +15,11 @@ TUTTI_DEVICE Packets signature_packets(const KernelArgs& args) {
   return {words[0] + 1, words[1]};
 }
 
+// What follows a signature, where that is not enough. No digest is all ones.
+TUTTI_DEVICE Packets detail_packets(const KernelArgs& args, uint64_t uneven_bytes) {
+  return {uneven_bytes + 1, args.signature.digest + 1};
+}
+
 // One lane's wait for a peer's header.
 struct HeaderWait {
   Packets* slots;   // null once it has come, and matches
@@ -47,8 +52,7 @@ TUTTI_DEVICE_CALL bool finish_headers(const TeamArgs& team, const KernelArgs& ar
         !wait.slots || (arrived(theirs) && (theirs != signature_packets(args) || arrived(sent))));
   };
   if (wait.slots && abort.wait(peer, has_come) && wait.slots) {
-    const Packets expected =
-        wait.details.first != 0 ? wait.details : Packets{1, args.signature.digest + 1};
+    const Packets expected = wait.details.first != 0 ? wait.details : detail_packets(args, 0);
     if (theirs != signature_packets(args)) sent = expected;
     const SignatureWords words{theirs.first - 1, theirs.second, sent.second - 1};
     team.device_status->mismatches[peer] = {{args.signature, expected.first - 1},

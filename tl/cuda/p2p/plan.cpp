@@ -32,13 +32,14 @@ int list_ops(std::span<const P2pOp* const> ops, std::span<const KernelOp> plans,
       plan.first = count;
       plan.count = op->messages.size();
       stripes = std::max<int>(stripes, plan.stripes);
-      for (const auto& [extent, tag, type, on_device] : op->messages) {
+      for (const Message& message : op->messages) {
+        const Extent extent = message.extent;
         // As few rounds as fit, and the pieces even, so that no stripe has a whole one more.
         const size_t each = divide_up(divide_up(extent.bytes, kTileBytes), plan.stripes);
         const size_t even = divide_up(each, std::max<size_t>(1, divide_up(each, plan.slot_tiles)));
         const size_t tiles = std::min<size_t>(std::max(even, kLeastTiles), plan.slot_tiles);
-        messages[count++] = {extent.data, extent.bytes, tag, static_cast<uint16_t>(tiles),
-                             static_cast<uint8_t>(type)};
+        messages[count++] = {extent.data, extent.bytes, message.tag, static_cast<uint16_t>(tiles),
+                             static_cast<uint8_t>(message.type)};
       }
     }
     if (sends) args.sending = args.ops;
