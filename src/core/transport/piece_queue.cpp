@@ -9,7 +9,7 @@ namespace tutti {
 namespace {
 
 constexpr size_t kSlotBytes = PieceQueue::kPieceBytes + CopyServer::kAlignment;
-// One for each of the server's blocks, one for the network, and one that is ready for it.
+// One for each of the server's blocks, and two for the network.
 constexpr size_t kMaxInSlots = CopyServer::kBlocks + 2;
 // Longer than a piece takes on any link that is worth overlapping.
 constexpr std::chrono::milliseconds kStall{1};
@@ -70,24 +70,29 @@ PieceQueue::PieceQueue(PieceSlots& slots, std::span<const Message> messages, boo
 Task PieceQueue::await_turn() {
   return wait_for_gpu([this] {
     const auto state = state_.lock();
-    return sends_ ? state->collected > 0
+    return sends_ ? state->collected > sending_
                   : state->pieces.size() < kMaxInSlots || state->has_stalled(kStall);
   });
 }
 
 Extent PieceQueue::open(Extent user) {
   const auto state = state_.lock();
-  if (sends_) return {state->pieces.front()->staged(), user.bytes};
+  if (sends_) return {state->pieces[sending_++]->staged(), user.bytes};
   if (state->pieces.empty()) state->drained_at = Clock::now();
-  arriving_ = new_piece(user, state->pieces.size() < kMaxInSlots ? slots_.take(true) : nullptr);
-  return {arriving_->staged(), user.bytes};
+  arriving_.push_back(
+      new_piece(user, state->pieces.size() < kMaxInSlots ? slots_.take(true) : nullptr));
+  return {arriving_.back()->staged(), user.bytes};
 }
 
 void PieceQueue::close() {
   const auto state = state_.lock();
   state->has_begun = true;
-  if (!sends_) return state->pieces.push_back(std::move(arriving_));
+  if (!sends_) {
+    state->pieces.push_back(std::move(arriving_.front()));
+    return arriving_.pop_front();
+  }
   state->pieces.pop_front();
+  --sending_;
   --state->collected;
   --state->given;
   state->drained_at = Clock::now();

@@ -60,8 +60,8 @@ class PieceQueue {
 
   bool sends() const { return sends_; }
 
-  // For the network, a piece at a time: `await_turn`, then `open` gives the place of the data or
-  // for it, and then `close`. A receiver may skip the first.
+  // For the network and each piece in turn: `await_turn`, then `open` gives the place of the data
+  // or for it, and `close` ends the oldest that is open. A receiver may skip the first.
   Task await_turn();
   Extent open(Extent user);
   void close();
@@ -103,7 +103,8 @@ class PieceQueue {
   bool sends_;
   bool on_stream_;
   Guarded<State> state_;
-  std::shared_ptr<Piece> arriving_;
+  std::deque<std::shared_ptr<Piece>> arriving_;
+  size_t sending_ = 0;  // pieces that are open
 
   // What a send has yet to download.
   std::span<const Message> messages_;
