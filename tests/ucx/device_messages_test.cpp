@@ -3,7 +3,7 @@
 #include "tests/device/words.h"
 #include "tests/harness/mail.h"
 #include "tests/harness/nodes.h"
-#include "tests/ucx/ucx.h"
+#include "tests/ucx/on_devices.h"
 
 namespace tutti::test {
 namespace {
@@ -11,24 +11,13 @@ namespace {
 // More than an op's slots and a window hold together.
 constexpr int64_t kLong = 7'000'001;
 
-class UcxPieces : public UcxTest {
+class UcxPieces : public UcxOnDevices {
  protected:
-  void SetUp() override {
-    UcxTest::SetUp();
-    if (const std::string why = why_no_device(); !why.empty()) GTEST_SKIP() << why;
-  }
-
-  static void run(int size, const Body& body) {
-    on_processes(1, [&](Rank& /*only*/) { on_devices(size, body); });
-  }
   static TeamPtr team_of(Rank& rank) { return prepared(rank.team("ucx=inf")); }
 
   static void start_all(const TeamPtr& team, const Mail& mail, const Stream& stream) {
     ASSERT_OK(tutti_start(prepare_all(team, mail.shuffled_calls()).get(), stream.handle()));
   }
-
- private:
-  ScopedVariable transports_{"TUTTI_TLS", "^nccl"};
 };
 
 TEST_F(UcxPieces, RandomLettersArriveWhateverFormEachRankUses) {
@@ -77,6 +66,27 @@ TEST_F(UcxPieces, NoOpOfARequestWaitsForAnother) {
       if (rank.rank > 0) issue(team, call, *stream);
     }
     stream->finish();
+    EXPECT_TRUE(mail.delivered());
+  });
+}
+
+// The request's receive has to wait for one on another stream, which needs the request's send.
+TEST_F(UcxPieces, ASendGoesWhileItsRequestsReceiveAwaitsItsTurn) {
+  if (launches_block()) GTEST_SKIP() << "a receive is queued before its send";
+  run(2, [](Rank& rank) {
+    const TeamPtr team = team_of(rank);
+    const auto first = new_stream();
+    const auto second = new_stream();
+    const Mail mail({{0, 1, kLong}, {1, 0, 8}, {1, 0, 8}}, rank.rank, device_memory());
+    const std::vector<tutti_call_t>& calls = mail.calls();
+    if (rank.rank == 0) {
+      issue(team, calls[1], *first);
+      ASSERT_OK(tutti_start(prepare_all(team, {calls[0], calls[2]}).get(), second->handle()));
+    } else {
+      for (const tutti_call_t& call : calls) ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
+    }
+    first->finish();
+    second->finish();
     EXPECT_TRUE(mail.delivered());
   });
 }

@@ -4,27 +4,12 @@
 #include "tests/harness/mail.h"
 #include "tests/harness/nodes.h"
 #include "tests/ucx/cuda_aware.h"
-#include "tests/ucx/ucx.h"
+#include "tests/ucx/on_devices.h"
 #include "tl/hier/plan.h"
 #include "tl/list.h"
 
 namespace tutti::test {
 namespace {
-
-class UcxOnDevices : public UcxTest {
- protected:
-  void SetUp() override {
-    UcxTest::SetUp();
-    if (const std::string why = why_no_device(); !why.empty()) GTEST_SKIP() << why;
-  }
-
-  static void run(int size, const Body& body) {
-    on_processes(1, [&](Rank& /*only*/) { on_devices(size, body); });
-  }
-
- private:
-  ScopedVariable transports_{"TUTTI_TLS", "^nccl"};
-};
 
 TEST_F(UcxOnDevices, EachAlgorithmSolvesRandomCallsInAnyForm) {
   run(3, [](Rank& rank) {

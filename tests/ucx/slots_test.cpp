@@ -2,6 +2,8 @@
 // lets so many streams wait side by side.
 #include <deque>
 
+#include "core/transport/piece_queue.h"
+#include "core/transport/pinned_budget.h"
 #include "tests/device/model.h"
 #include "tests/device/words.h"
 #include "tests/ucx/ucx.h"
@@ -88,6 +90,29 @@ TEST_F(UcxSlots, ASendsKernelLeavesTheGpuWhileItsReceiverIsLate) {
     }
     stream->finish();
     EXPECT_EQ(words.values(), Words::Values{5});
+  });
+}
+
+TEST_F(UcxSlots, ComeBackFromAFailedTeamThatLivesOn) {
+  on_processes(2, [](Rank& rank) {
+    const std::vector<TeamPtr> teams = prepared_teams(rank, 1);
+    const auto stream = new_stream();
+    const Words sent(3'000'000, 5);
+    const Words late(1, 0);
+    if (rank.rank == 0) {
+      issue(teams[0], sent.message(true, 1), *stream);
+      const tutti_call_t fails = late.message(false, 1, 0.1);
+      EXPECT_EQ(tutti_call(teams[0].get(), &fails, kNoStream), TUTTI_ERROR_TIMEOUT);
+      stream->finish();
+      const auto slots = pool_of<PieceSlots>(*default_platform().runtime->open(0));
+      std::vector<PieceSlots::Slot> taken;
+      for (int looks = 0; taken.size() < 16 && looks < 500; ++looks) {
+        PieceSlots::Slot slot = slots->take(false);
+        slot ? taken.push_back(std::move(slot)) : sleep_ms(10);
+      }
+      EXPECT_EQ(taken.size(), 16U);
+    }
+    rank.meet();
   });
 }
 

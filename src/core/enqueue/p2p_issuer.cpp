@@ -104,7 +104,12 @@ void P2pIssuer::push(Request& request) {
 
 // Moves the ops whose connections have settled from `unbegun` to `begun`.
 void P2pIssuer::begin_ready(Request& request) {
-  const size_t earlier_ops = request.begun.size();
+  size_t fetched = request.begun.size();
+  const auto fetch = [&](bool is_alone) {
+    for (const P2pOp* op : std::span(request.begun).subspan(fetched))
+      p2p_of(*op)->fetch(*op, request.stream, is_alone);
+    fetched = request.begun.size();
+  };
   std::erase_if(request.unbegun, [&](const P2pOp* op) {
     if (!op->connection->settled()) return false;
     team_.status.check();
@@ -112,6 +117,8 @@ void P2pIssuer::begin_ready(Request& request) {
       request.refuse(*op->connection->refusal());
       return true;
     }
+    if (fetched < request.begun.size() && p2p_of(*op)->waits_to_begin(*op, request.stream))
+      fetch(false);
     P2pConnection::Direction& direction = direction_of(*op);
     if (request.mode == CallMode::captured) {
       direction.order->begin_captured(request.stream, request.capture);
@@ -129,10 +136,7 @@ void P2pIssuer::begin_ready(Request& request) {
   const auto is_like_first = [&](const P2pOp* op) {
     return p2p_of(*op) == p2p_of(*request.begun[0]);
   };
-  const bool is_alone =
-      request.unbegun.empty() && std::ranges::all_of(request.begun, is_like_first);
-  for (const P2pOp* op : std::span(request.begun).subspan(earlier_ops))
-    p2p_of(*op)->fetch(*op, request.stream, is_alone);
+  fetch(request.unbegun.empty() && std::ranges::all_of(request.begun, is_like_first));
 }
 
 void P2pIssuer::launch(Request& request, bool may_wait) {

@@ -78,6 +78,11 @@ class ProxyHandoff {
     return Urgency::spin;
   }
 
+  // For a failed team, in place of `progress`: lets the round under way give back what it holds.
+  void wind_up() {
+    if (runner_.busy()) runner_.step();
+  }
+
   // For a failed team, on any thread.
   template <class Poison>
   void release(Poison poison) {

@@ -74,6 +74,7 @@ struct StagedDirection {
   std::atomic<bool> streams = false;
   std::once_flag poisoned;
   Queued begun;
+  uint64_t begun_on = 0;            // the id of its stream, outside captures
   std::atomic<uint64_t> ended = 0;  // the ticket of the latest op whose upload is sure to come
 };
 
@@ -117,6 +118,13 @@ class StagedP2p final : public P2pTransport {
     direction.stage.set_done(op.ticket);
   }
 
+  bool waits_to_begin(const P2pOp& op, tutti_stream_t stream) override {
+    const StagedDirection& direction = direction_of(op);
+    return direction.stage.done() + 1 < op.ticket &&
+           (direction.begun.ticket + 1 != op.ticket ||
+            direction.begun_on != team_.device.p2p_gpu().stream_id(stream));
+  }
+
   void begin(const P2pOp& op, tutti_stream_t stream) override {
     StagedDirection& direction = direction_of(op);
     Gpu& gpu = team_.device.p2p_gpu();
@@ -135,6 +143,7 @@ class StagedP2p final : public P2pTransport {
     const bool captured = op.ticket == 0;
     const StreamMemOp post =
         direction.stage.post(captured, direction.stage.keep(begun, op.label, 1, captured));
+    direction.begun_on = captured ? 0 : gpu.stream_id(stream);
     direction.streams = true;
     proxy_thread().wake(Urgency::spin);
     if (direction.stage.done() + 1 < op.ticket) gpu.signal(stream, {&turn, 1});
@@ -174,9 +183,10 @@ class StagedP2p final : public P2pTransport {
     for (const bool sends : {true, false}) {
       StagedDirection& direction = peers_[peer]->direction(sends);
       if (!direction.streams) continue;
-      urgency = std::max(urgency, direction.copier.progress());
+      team_.status.fail_on_error([&] { urgency = std::max(urgency, direction.copier.progress()); });
       if (team_.status.failed()) {
         if (!sends) peers_[peer]->receives.cancel();
+        direction.stage.wind_up();
         release(direction, sends, /*at_once=*/false);
         urgency = Urgency::poll;
         continue;

@@ -62,6 +62,8 @@ class P2pTransport {
   // So no op waits behind another. Until all pairs are connected, `launch` is repeated for those
   // that are, and what it queues then must not wait. What `fetch` queues may wait only if its op
   // `is_alone`: all of the request's ops have begun, and are this transport's.
+  // Where `begin` will make the stream wait, the ops before it are fetched first.
+  virtual bool waits_to_begin(const P2pOp& /*op*/, tutti_stream_t /*stream*/) { return false; }
   virtual void begin(const P2pOp& /*op*/, tutti_stream_t /*stream*/) {}
   virtual void fetch(const P2pOp& /*op*/, tutti_stream_t /*stream*/, bool /*is_alone*/) {}
   virtual void launch(std::span<const P2pOp* const> /*ops*/, const P2pLaunch& /*launch*/) {}

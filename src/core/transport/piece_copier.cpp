@@ -7,16 +7,25 @@
 namespace tutti {
 
 void PieceCopier::prepare() {
+  const std::scoped_lock lock(preparing_);
   if (is_prepared_) return;
   Gpu& gpu = team_.device.p2p_gpu();
   slots_ = pool_of<PieceSlots>(gpu);
+  slots_->pin(gpu);
   copied_ = gpu.event();
   pin_ = gpu.pin(&shared_, sizeof shared_);
   is_prepared_ = true;
 }
 
 Task PieceCopier::copy_on_own_stream(PieceQueue& pieces) {
-  return draining(team_.device.p2p_gpu(), copy_in_batches(pieces));
+  return with_cleanup(copy_in_batches(pieces), [this] { return drop_batch(); });
+}
+
+// Copies that have yet to end keep their slots.
+Task PieceCopier::drop_batch() {
+  const Clock::time_point limit = Clock::now() + kDrainTime;
+  co_await drain_stream(team_.device.p2p_gpu(), limit);
+  if (Clock::now() <= limit) batch_.clear();
 }
 
 Task PieceCopier::copy_in_batches(PieceQueue& pieces) {

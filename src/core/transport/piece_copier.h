@@ -18,7 +18,7 @@ class PieceCopier {
 
   PieceCopier(const TeamView& team, AtWork& at_work) : team_(team), at_work_(at_work) {}
 
-  // Pins what it needs, before each op.
+  // Pins what it needs, before each op and on any thread.
   void prepare();
   PieceSlots& slots() const { return *slots_; }
 
@@ -46,12 +46,14 @@ class PieceCopier {
   };
 
   Task copy_in_batches(PieceQueue& pieces);
+  Task drop_batch();
   Mailbox::State look_at(int block);
   void order(int block, uint64_t bytes);
   bool give_work(int block, bool is_in_a_hurry);
 
   const TeamView& team_;
   AtWork& at_work_;
+  Lock preparing_;
   std::shared_ptr<PieceSlots> slots_;
   std::atomic<bool> is_prepared_ = false;
 

@@ -29,13 +29,17 @@ std::shared_ptr<Piece> new_piece(Extent user, PieceSlots::Slot slot) {
 
 }  // namespace
 
-PieceSlots::PieceSlots(Gpu& gpu)
-    : count_(next_slot_count()),
-      reserved_(divide_up(count_, 8)),
-      share_(budget_for_pieces.take(count_ * PieceQueue::kPieceBytes)),
-      pages_(map_pages(count_ * kSlotBytes)),
-      pin_(gpu.pin(pages_.get(), count_ * kSlotBytes)) {
-  for (size_t i = 0; i < count_; ++i) free_.lock()->push_back(pages_.get() + i * kSlotBytes);
+void PieceSlots::pin(Gpu& gpu) {
+  const std::scoped_lock lock(pinning_);
+  if (pin_) return;
+  share_.reset();  // of an attempt that has failed
+  const size_t count = next_slot_count();
+  reserved_ = divide_up(count, 8);
+  share_ = budget_for_pieces.take(count * PieceQueue::kPieceBytes);
+  pages_ = map_pages(count * kSlotBytes);
+  free_.lock()->reserve(count);
+  pin_ = gpu.pin(pages_.get(), count * kSlotBytes);
+  for (size_t i = 0; i < count; ++i) free_.lock()->push_back(pages_.get() + i * kSlotBytes);
 }
 
 PieceSlots::Slot PieceSlots::take(bool for_long) {

@@ -21,7 +21,8 @@ class PieceSlots {
  public:
   using Slot = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-  explicit PieceSlots(Gpu& gpu);
+  // Before any other call. It does nothing a second time.
+  void pin(Gpu& gpu);
 
   // Null if there is none. The last few are only for a copy that begins at once.
   Slot take(bool for_long);
@@ -31,8 +32,8 @@ class PieceSlots {
   }
 
  private:
-  size_t count_;
-  size_t reserved_;
+  Lock pinning_;
+  size_t reserved_ = 0;
   std::shared_ptr<void> share_;
   Mapping pages_;
   HostRegistration pin_;

@@ -38,18 +38,16 @@ inline PinnedBudget budget_for_reserves{8 * kMiB};   // of teams, for their shor
 inline PinnedBudget budget_for_pieces{12 * kMiB};    // of long sends and receives
 inline PinnedBudget budget_for_short_ops{4 * kMiB};  // of pairs
 
-// The one Pool of the GPU's context, which lasts as long as anyone holds it.
+// The one Pool of the GPU's context, which lasts as long as anyone holds it. It begins empty, as
+// CUDA may wait for the GPU and so is not called under this lock.
 template <class Pool>
-std::shared_ptr<Pool> pool_of(Gpu& gpu) {
+std::shared_ptr<Pool> pool_of(const Gpu& gpu) {
   static auto* const pools = new Guarded<std::map<uint64_t, std::weak_ptr<Pool>>>;
   const uint64_t context = gpu.context_id();
-  if (auto known = (*pools->lock())[context].lock()) return known;
-  // CUDA may wait for the GPU, so it is never called under a lock.
-  const auto made = std::make_shared<Pool>(gpu);
   const auto all = pools->lock();
-  if ((*all)[context].expired()) (*all)[context] = made;
-  const auto known = (*all)[context].lock();
-  return known ? known : made;
+  std::shared_ptr<Pool> pool = (*all)[context].lock();
+  if (!pool) (*all)[context] = pool = std::make_shared<Pool>();
+  return pool;
 }
 
 }  // namespace tutti

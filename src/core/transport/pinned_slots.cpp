@@ -32,8 +32,6 @@ struct PinnedSlots::Pool {
     const PinnedSlots* holder = nullptr;  // may lose it while it is idle
   };
 
-  explicit Pool(Gpu& /*gpu*/) {}
-
   void grow(Gpu& gpu) {
     Chunk chunk{budget_for_rounds.try_take(kChunkBytes)};
     if (!chunk.share) return;
