@@ -158,6 +158,29 @@ TEST_F(UcxPieces, AFailureLeavesOnesAndEveryStreamDrains) {
   });
 }
 
+// The receive's kernel is running by then.
+TEST_F(UcxPieces, AnOpWhoseSecondMessageNeverComesLeavesOnes) {
+  run(2, [](Rank& rank) {
+    const TeamPtr team = team_of(rank);
+    const auto stream = new_stream();
+    const Words first(kLong / 4, 7);
+    const Words second(100, 7);
+    rank.meet();
+    if (rank.rank == 0) {
+      const std::vector calls = {first.message(false, 1, 1), second.message(false, 1, 1)};
+      ASSERT_OK(tutti_start(prepare_all(team, calls).get(), stream->handle()));
+      stream->finish();
+      EXPECT_ERROR(tutti_team_status(team.get()), TUTTI_ERROR_TIMEOUT, "1 s for rank 1");
+      for (const Words* each : {&first, &second})
+        EXPECT_EQ(each->values(), Words::Values{Words::kOnes});
+    } else {
+      issue(team, first.message(true, 0), *stream);
+      stream->finish();
+    }
+    rank.meet();
+  });
+}
+
 TEST_F(UcxPieces, AnotherCountIsNamedAndTheSendBehindItStaysHome) {
   if (launches_block()) GTEST_SKIP() << "calls are queued before the receive has failed";
   run(2, [](Rank& rank) {

@@ -93,6 +93,26 @@ TEST_F(UcxSlots, ASendsKernelLeavesTheGpuWhileItsReceiverIsLate) {
   });
 }
 
+TEST_F(UcxSlots, AGpuWithoutKernelsStagesAMessageWhole) {
+  on_processes(2, [](Rank& rank) {
+    use_device(rank.rank);
+    if (rank.rank == 0) {
+      default_platform().load_kernels = [](Gpu& /*gpu*/) -> bool {
+        fail(TUTTI_ERROR_SYSTEM, "there is no code for this GPU");
+      };
+      default_platform().launch_copy_server = nullptr;
+    }
+    const TeamPtr team = rank.team();
+    const auto stream = new_stream();
+    const Words sent(1'000'000, rank.rank);
+    const Words received(1'000'000, 5);
+    for (const bool sends : {rank.rank == 0, rank.rank != 0})
+      issue(team, (sends ? sent : received).message(sends, 1 - rank.rank), *stream);
+    stream->finish();
+    EXPECT_EQ(received.values(), Words::Values{1 - rank.rank});
+  });
+}
+
 TEST_F(UcxSlots, ComeBackFromAFailedTeamThatLivesOn) {
   on_processes(2, [](Rank& rank) {
     const std::vector<TeamPtr> teams = prepared_teams(rank, 1);
