@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include "errors.h"
+#include "idup.h"
 #include "longer_receive.h"
 #include "plain.h"
 #include "previous.h"
@@ -189,14 +190,17 @@ int start_nonblocking(call_t* call, started_t* started) {
 
 /* Whether a call asks the team is the same on all ranks; when they hear its answer is not. */
 static int run_nonblocking(call_t* call, ompi_request_t** request) {
+  if (is_step_of_an_idup(call)) {
+    *request = watch_step(call);
+    return MPI_SUCCESS;
+  }
   module_t* const module = call->module;
   lazy_team_t* const lazy = &module->nonblocking;
   const bool is_served = may_run_in_tutti(call);
   const bool needs_team = is_served && state_of(lazy) == TEAM_UNMADE && may_wait_for_team(call);
   const bool asks_team = needs_team || (is_served && state_of(lazy) != TEAM_UNMADE);
   /* With nothing to do at its end, Open MPI's own request will do. */
-  if (!asks_team && !is_step_of_an_idup(call) && !is_on_device(&call->input) &&
-      !is_on_device(&call->output))
+  if (!asks_team && !is_on_device(&call->input) && !is_on_device(&call->output))
     return hand_back(call, request);
 
   int error = keep_arrays(&call->input);
@@ -205,11 +209,8 @@ static int run_nonblocking(call_t* call, ompi_request_t** request) {
     error = begin_team(lazy, NONBLOCKING_SUFFIX, module->policy.max_teams);
   const bool defers = needs_team || (asks_team && has_deferred_calls(module));
   started_t started = {0};
-  if (error == MPI_SUCCESS && !defers) {
-    error = asks_team                  ? start_nonblocking(call, &started)
-            : is_step_of_an_idup(call) ? start_on_stand_in(call, &started)
-                                       : hand_back(call, &started.handed_back);
-  }
+  if (error == MPI_SUCCESS && !defers)
+    error = asks_team ? start_nonblocking(call, &started) : hand_back(call, &started.handed_back);
   if (error != MPI_SUCCESS) return finish_call(call, error, false);
   *request = watch(call, defers ? NULL : &started);
   return MPI_SUCCESS;

@@ -115,17 +115,23 @@ static bool read_collectives(unsigned* served) {
 
 /* An intercommunicator's collectives run on a hidden communicator of its local group. Some ranks
  * get there by a tail call, and would take those for the program's own. */
-static void serve_nothing_on(const ompi_communicator_t* hidden) {
+static void adopt_hidden_communicator(ompi_communicator_t* between) {
+  const ompi_communicator_t* const hidden = between->c_local_comm;
   mca_coll_base_module_t* const base =
       hidden && hidden->c_coll ? hidden->c_coll->coll_barrier_module : NULL;
-  if (base && base->super.obj_class == OBJ_CLASS(module_t)) ((module_t*)base)->policy.served = 0;
+  if (!base || base->super.obj_class != OBJ_CLASS(module_t)) return;
+  module_t* const module = (module_t*)base;
+  module->policy.served = 0;
+  /* The other group has to keep the same order, and another job may lack the component. */
+  module->idups.are_ordered =
+      !OMPI_COMM_IS_DYNAMIC(between) && ompi_comm_remote_size(between) <= TUTTI_MOST_RANKS;
 }
 
 static mca_coll_base_module_t* query_communicator(ompi_communicator_t* comm, int* offered) {
   unsigned served = 0;
   if (!enable || tolerates_faults() || !fits_this_open_mpi() || !read_collectives(&served))
     return NULL;
-  if (OMPI_COMM_IS_INTER(comm)) serve_nothing_on(comm->c_local_comm);
+  if (OMPI_COMM_IS_INTER(comm)) adopt_hidden_communicator(comm);
   const int size = ompi_comm_size(comm);
   if (OMPI_COMM_IS_INTER(comm) || size > TUTTI_MOST_RANKS) return NULL;
   module_t* module = OBJ_NEW(module_t);

@@ -27,6 +27,22 @@ typedef struct {
   bool wants_nonblocking_team;
 } votes_t;
 
+/* Counts the turns that have been asked for, and those that have ended. */
+typedef struct {
+  unsigned begun;
+  unsigned ended;
+} lane_t;
+
+/* What idup.c knows of the communicators that are being made from an intercommunicator. */
+typedef struct {
+  bool are_ordered; /* on its hidden communicator alone */
+  lane_t searches;
+  lane_t activations;
+  const void* maximum; /* where the search whose turn it is keeps that */
+  const void* operand; /* of the last reduce; NULL if Open MPI has given up */
+  bool is_in_third_part;
+} idups_t;
+
 typedef struct {
   mca_coll_base_module_t super;
   ompi_communicator_t* comm;
@@ -46,7 +62,8 @@ typedef struct {
   /* Those that have started in Tutti, and those of them that it has ended or refused. */
   unsigned entered;
   unsigned left;
-  int32_t tags_taken[2]; /* by stand-ins, in each sequence */
+  int32_t tags_taken; /* by stand-ins */
+  idups_t idups;
 
   mca_coll_base_comm_coll_t previous; /* its modules are retained */
   uint64_t handed_back[KINDS];

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "errors.h"
+#include "idup.h"
 #include "persistent.h"
 #include "stand_in.h"
 
@@ -17,6 +18,7 @@ typedef struct request {
   bool is_deferred;
   unsigned turn;            /* among those that were */
   persistent_t* persistent; /* or NULL */
+  step_t step;
   struct request* next;
 } request_t;
 
@@ -42,6 +44,9 @@ static bool resume(request_t* request) {
   if (request->persistent) {
     if (!is_settled(request->persistent)) return false;
     *error = start_persistent(request->persistent, &request->call, &request->work);
+  } else if (request->step.lane) {
+    if (!has_its_turn(&request->step)) return false;
+    *error = start_step(&request->step, &request->call, &request->work);
   } else {
     if (request->turn != module->resumed || !advance_team(&module->nonblocking)) return false;
     *error = start_nonblocking(&request->call, &request->work);
@@ -110,6 +115,7 @@ static int progress(void) {
   for (running.end = &running.oldest; *running.end;) {
     request_t* const each = *running.end;
     if (has_ended(each)) {
+      if (each->step.lane) end_step(&each->step, &each->call);
       *running.end = each->next;
       *ended_end = each;
       ended_end = &each->next;
@@ -160,6 +166,7 @@ static request_t* new_request(const call_t* call, persistent_t* persistent) {
   base->req_free = free_request;
   request->call = *call;
   request->persistent = persistent;
+  request->step = (step_t){0};
   OBJ_RETAIN(call->module->comm);
   request->types[0] = call->input.type;
   request->types[1] = call->output.type;
@@ -186,6 +193,15 @@ ompi_request_t* watch(const call_t* call, const started_t* work) {
   request->work = work ? *work : (started_t){0};
   request->is_deferred = !work;
   if (!work) request->turn = call->module->deferred++;
+  activate(request);
+  return &request->super.super;
+}
+
+ompi_request_t* watch_step(const call_t* call) {
+  request_t* const request = new_request(call, NULL);
+  request->work = (started_t){0};
+  request->is_deferred = true;
+  request->step = place_step(call);
   activate(request);
   return &request->super.super;
 }

@@ -4,8 +4,7 @@
 
 /* They differ from Open MPI's also in the 24 or 18 bits that a PML keeps. */
 enum { FIRST_OWN_TAG = -(1 << 29 | 1 << 22 | 1 << 16), OWN_TAGS = 1 << 21 };
-/* An idup's two advance together. */
-enum { BETWEEN_SEQUENCES = 1 << 15 };
+enum { TAGS_OF_A_LANE = 1 << 10 };
 
 /* The copy owns nothing. Its groups and the PML's queues are the communicator's. */
 typedef struct {
@@ -28,14 +27,20 @@ static ompi_communicator_t* new_stand_in(ompi_communicator_t* comm) {
   return &stand_in->copy;
 }
 
-int start_on_stand_in(call_t* call, started_t* started) {
+static int start_after(int32_t tags_taken, call_t* call, started_t* started) {
   call->stand_in = new_stand_in(call->module->comm);
   if (!call->stand_in) return MPI_ERR_NO_MEM;
-  const int sequence = call->is_internal && call->kind == KIND_reduce ? 1 : 0;
-  const int32_t first = FIRST_OWN_TAG - sequence * BETWEEN_SEQUENCES;
-  int32_t* const taken = &call->module->tags_taken[sequence];
-  call->stand_in->c_nbc_tag = first - *taken;
-  const int error = hand_back(call, &started->handed_back);
-  *taken = (first - call->stand_in->c_nbc_tag) % OWN_TAGS;
+  call->stand_in->c_nbc_tag = FIRST_OWN_TAG - tags_taken;
+  return hand_back(call, &started->handed_back);
+}
+
+int start_on_stand_in(call_t* call, started_t* started) {
+  int32_t* const taken = &call->module->tags_taken;
+  const int error = start_after(*taken, call, started);
+  if (call->stand_in) *taken = (FIRST_OWN_TAG - call->stand_in->c_nbc_tag) % OWN_TAGS;
   return error;
+}
+
+int start_in_lane(call_t* call, int lane, started_t* started) {
+  return start_after(lane * TAGS_OF_A_LANE, call, started);
 }

@@ -5,13 +5,10 @@
 
 #include "call.h"
 
-/* So do these. Ranks in several MPI_Comm_idup of an intercommunicator make its reduces in one
- * order, and its bcasts in one order, but mix the two as it happens. So each has a sequence of
- * tags. */
-static inline bool is_step_of_an_idup(const call_t* call) {
-  return call->is_internal && call->module->policy.served == 0 &&
-         (call->kind == KIND_bcast || call->kind == KIND_reduce);
-}
+/* These give MPI's error codes. */
 
-/* For one thread at a time, in the same order on all ranks. Gives MPI's error code. */
+/* For one thread at a time, in the same order on all ranks. */
 int start_on_stand_in(call_t* call, started_t* started);
+/* On a communicator with no calls of that kind. Those of a lane, 0 or 1, share their tags, so each
+ * has to end before the next starts. */
+int start_in_lane(call_t* call, int lane, started_t* started);

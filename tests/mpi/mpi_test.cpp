@@ -29,6 +29,8 @@ TEST(Mpi, AReceiveMayBeLongerOnFourRanks) {
                        {{"OMPI_MCA_coll_tutti_team_after", "256"}});
 }
 
+TEST(Mpi, IdupsOfAnIntercommunicatorEnd) { expect_cases_to_pass("mpi_cases", 4, "Idups.*"); }
+
 // The component stages the model's device buffers for Open MPI.
 TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {
   if (through_drop_in()) GTEST_SKIP() << "only the component does this";
@@ -129,33 +131,6 @@ print("succeeded", flush=True)
   EXPECT_THAT(outcome.out, testing::Not(HasSubstr("succeeded")));
   EXPECT_THAT(outcome.err, HasSubstr("allreduce: the count is"));
   if (through_drop_in()) EXPECT_THAT(outcome.err, HasSubstr("report as MPI_SUCCESS; aborting"));
-}
-
-// Open MPI alone hangs in most such runs, as the calls that it makes for them cross. Here one idup
-// has to get a whole round ahead of another for that, which is rare enough for a few tries.
-TEST_F(OtherPrograms, SeveralIdupsAtOnceOnAnIntercommunicatorEnd) {
-  if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
-  constexpr const char* kProgram = R"(
-import array, signal
-from mpi4py import MPI
-world = MPI.COMM_WORLD
-signal.alarm(15)
-is_first = world.rank < 2
-between = world.Split(is_first).Create_intercomm(0, world, 2 if is_first else 0)
-for _ in range(10):
-    copies, requests = zip(*[between.Idup() for _ in range(4)])
-    MPI.Request.Waitall(requests)
-    for number, copy in enumerate(copies):
-        sums = array.array("i", [0])
-        copy.Allreduce(array.array("i", [number + 1]), sums)
-        assert sums[0] == (number + 1) * copy.remote_size
-        copy.Free()
-between.Free()
-)";
-  const auto attempt = [] { return mpirun(4, {kPython, "-c", kProgram}, {{"TUTTI_STATS", "0"}}); };
-  Outcome outcome = attempt();
-  for (int tries = 1; tries < 3 && outcome.status != 0; ++tries) outcome = attempt();
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST_F(OtherPrograms, TheComponentStaysOffUnderFaultTolerance) {
