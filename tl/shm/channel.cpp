@@ -19,6 +19,10 @@ constexpr size_t kFetchedAhead = kKiB;
 constexpr size_t kMaxCachedOutput = 4 * kMiB;
 // Of a call whose data flows one way.
 constexpr size_t kPieces = 8;
+// Of such a call whose ranks know no length in common.
+constexpr size_t kUnevenPiece = 32 * kKiB;
+// Of two ranks' allgather, whose own block is then copied while it is still in the cache.
+constexpr size_t kPairsPiece = 64 * kKiB;
 
 }  // namespace
 
@@ -62,9 +66,13 @@ struct ShmChannel::Step {
       received += exchange.receives[rank].bytes;
     }
     bypasses_caches = output_bytes.value_or(received) > kMaxCachedOutput;
-    if (!output_bytes && longest > kShortExtent &&
-        contains(kRooted & ~kOpenEnded, signature.collective))
-      most = std::min(piece, std::max(kShortExtent, std::bit_floor(longest / kPieces)));
+    if (output_bytes) return;
+    if (exchange.sends.size() == 2 && signature.collective == TUTTI_ALLGATHER)
+      most = std::min(piece, kPairsPiece);
+    if (!contains(kRooted, signature.collective)) return;
+    most = std::min(piece, contains(kOpenEnded, signature.collective)
+                               ? kUnevenPiece
+                               : std::max(kShortExtent, std::bit_floor(longest / kPieces)));
   }
 
   Extent send(int rank) const { return exchange.sends[rank]; }

@@ -20,6 +20,13 @@ class Ring {
   size_t piece_bytes() const { return piece_bytes(capacity_); }
   Slot& slot() const { return slot_at(at_); }
 
+  // This end as it will be after a piece of so many bytes.
+  Ring behind(size_t bytes) const {
+    Ring later(memory_, capacity_);
+    later.at_ = after(bytes);
+    return later;
+  }
+
   // A fault for each page would double the time of a first lap's short pieces.
   void populate() const { populate_pages(memory_, bytes(capacity_)); }
   // For the writer: a `taken` that leaves room for only so many bytes of the first lap.

@@ -26,6 +26,10 @@ class Rings {
   bool run_short(const EvenCall& call, int polls) {
     has_run_ = true;
     const bool sends = contains(kOutOfRoot, call.key.collective) == (call.signature.root == rank_);
+    if (contains(kOpenEnded, call.key.collective)) [[unlikely]] {
+      const auto& uneven = static_cast<const UnevenCall&>(call);
+      return sends ? send_uneven(uneven) : receive_uneven(uneven, polls);
+    }
     return sends ? send_short(call) : receive_short(call, polls);
   }
 
@@ -67,6 +71,8 @@ class Rings {
   std::span<Inlet> inlets_for(const Signature& call, bool continues);
   bool send_short(const EvenCall& call);
   bool receive_short(const EvenCall& call, int polls);
+  bool send_uneven(const UnevenCall& call);
+  bool receive_uneven(const UnevenCall& call, int polls);
   Task wait_for_room(Outlet& outlet, size_t bytes, const Signature& call);
   [[noreturn]] void refuse_piece(const Inlet& inlet, const Header& expected);
   void look_for_leftovers(const Signature* call) const;
@@ -77,7 +83,8 @@ class Rings {
   std::vector<Outlet> outlets_;
   std::vector<Inlet> inlets_;
   std::vector<const std::byte*> inputs_;
-  uint32_t number_ = 1;  // of the current call
+  std::vector<uint64_t> lengths_;  // by peer
+  uint32_t number_ = 1;            // of the current call
   uint32_t polls_ = 0;
   bool has_run_ = false;  // since the last other call
 };

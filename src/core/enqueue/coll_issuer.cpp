@@ -79,6 +79,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
 }
 
 void CollIssuer::submit(Request& request) {
+  last_route_ = nullptr;
   int device = launcher_.gpu();
   for (CollOp& coll : request.colls) check(coll, device);
   check_stream(request, device);
@@ -116,8 +117,22 @@ void CollIssuer::submit(Request& request) {
     setup_thread().wake(Urgency::poll);
 }
 
+inline bool CollIssuer::is_idle() {
+  return !team_.info.settings.check && setup_queue_.empty() && launcher_.is_drained();
+}
+
+inline Route* CollIssuer::route_on_host(const SelectionKey& key) {
+  if (key.reduction) return selector_.find(key);
+  if (!last_route_ || key.collective != last_key_.collective || key.size != last_key_.size ||
+      key.runs_ahead != last_key_.runs_ahead) [[unlikely]] {
+    last_key_ = key;
+    last_route_ = selector_.find(key);
+  }
+  return last_route_;
+}
+
 Route* CollIssuer::begin_on_idle_host(EvenCall& call) {
-  if (team_.info.settings.check || !setup_queue_.empty() || !launcher_.is_drained()) [[unlikely]]
+  if (!is_idle()) [[unlikely]]
     return nullptr;
   SelectionKey& key = call.key;
   key.memory = TUTTI_MEMORY_HOST;
@@ -127,7 +142,7 @@ Route* CollIssuer::begin_on_idle_host(EvenCall& call) {
       return nullptr;
     key.size = MemoryTypeVote::on_host(key).size;
   }
-  Route* const route = selector_.find(key);
+  Route* const route = route_on_host(key);
   if (!route) [[unlikely]]
     return nullptr;
   record(++calls_, key, call.signature);
@@ -140,6 +155,22 @@ void CollIssuer::go_on(CollOp& coll, Route& route) {
   coll.route = &route;
   coll.label.number = calls_;
   host_queue_.add(coll);
+}
+
+bool CollIssuer::run_on_idle_host(UnevenCall& call, int polls) {
+  if (team_.info.size == 1 || !run_ahead_.takes_two_steps(call.longest) || !is_idle()) return false;
+  SelectionKey& key = call.key;
+  key.memory = TUTTI_MEMORY_HOST;
+  key.runs_ahead = true;
+  Route* const route = route_on_host(key);
+  if (!route || !route->algorithm->run_ahead || !route->algorithm->run_short) return false;
+  const Signature unmarked = call.signature;
+  call.signature.digest = run_ahead_.coming_mark();
+  if (!route->algorithm->run_short(*route->channel, call, polls)) return false;
+  record(++calls_, key, unmarked);
+  run_ahead_.next_mark(key);
+  routes_.note_use(*route, key.collective, call.bytes, TUTTI_MEMORY_HOST, calls_);
+  return true;
 }
 
 // Gives what the flight recorder then has.

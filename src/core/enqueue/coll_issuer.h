@@ -23,6 +23,9 @@ class CollIssuer {
   // `go_on` has to get it before this lock is let go.
   Route* begin_on_idle_host(EvenCall& call);
   void go_on(CollOp& coll, Route& route);
+  // Runs a blocking gatherv or scatterv on host memory by its route's `run_short`, if it finds the
+  // team idle and set up. False, with nothing done, otherwise.
+  bool run_on_idle_host(UnevenCall& call, int polls);
   // Takes the set-up queue as far as it goes without waiting. True if anything moved.
   bool advance_set_up();
 
@@ -36,6 +39,8 @@ class CollIssuer {
   void release_gpu();
 
  private:
+  bool is_idle();
+  Route* route_on_host(const SelectionKey& key);
   void find_gpu(CollOp& coll) const;
   void check(CollOp& coll, int& device);
   Signature record(uint64_t number, const SelectionKey& key, Signature call);
@@ -53,6 +58,9 @@ class CollIssuer {
                          host_queue_, options_.device, options_.mixes_memory};
   CollSetUp set_up_;
   uint64_t calls_ = 0;
+  // What `route_on_host` last found. Only a call that is submitted can change that, by its set-up.
+  SelectionKey last_key_;
+  Route* last_route_ = nullptr;
 };
 
 }  // namespace tutti

@@ -287,8 +287,17 @@ inline bool Enqueue::run_on_idle_host(const tutti_call_t& given) {
   return true;
 }
 
+bool Enqueue::run_uneven_on_idle_host(const tutti_call_t& given) {
+  UnevenCall call;
+  if (!read_uneven_call(given, team_.info.rank, team_.info.size, call) ||
+      !is_on_host(given, call) || !(given.timeout >= 0) || is_profiled_)
+    return false;
+  team_.status.check();
+  return collectives_.lock()->run_on_idle_host(call, polls_at_once());
+}
+
 void Enqueue::run(const tutti_call_t& call) {
-  if (run_on_idle_host(call)) return;
+  if (run_on_idle_host(call) || run_uneven_on_idle_host(call)) return;
   const OwnedRequest request = new_request();
   add(*request, call);
   seal(*request);

@@ -67,6 +67,7 @@ class Enqueue {
   bool is_on_host(const tutti_call_t& given, const EvenCall& call) const;
   // False, with nothing done, unless it is an EvenCall on host memory that finds the team idle.
   bool run_on_idle_host(const tutti_call_t& given);
+  bool run_uneven_on_idle_host(const tutti_call_t& given);
   int polls_at_once() const;
   void submit(Request& request, CallMode mode);
   void check_messages(Request& request);

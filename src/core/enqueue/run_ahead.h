@@ -28,6 +28,8 @@ class RunAhead {
     return takes_less_ && !key.runs_ahead &&
            contains(set_of(TUTTI_BCAST, TUTTI_GATHERV, TUTTI_SCATTERV), key.collective);
   }
+  // Whether a gatherv or scatterv with no longer extent sends its lengths, and then one slice.
+  bool takes_two_steps(size_t longest) const { return takes_less_ && longest <= longest_block_; }
   // Whether a call's count may differ between the ranks.
   bool has_own_count(const SelectionKey& key) const {
     return takes_less_ && key.collective == TUTTI_BCAST;
@@ -39,6 +41,8 @@ class RunAhead {
     if (takes_less_ || key.memory == TUTTI_MEMORY_HOST) ++calls_;
     return key.runs_ahead || needs_lengths(key) ? calls_ : 0;
   }
+  // What that will give a call that runs ahead.
+  uint64_t coming_mark() const { return calls_ + 1; }
 
   // For a call on host memory that suits, by its `route`.
   static Task run(CollOp& coll);

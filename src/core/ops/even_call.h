@@ -1,5 +1,6 @@
 // The common call: blocks of one size, no further step, and nothing wrong. It is read in a fraction
-// of a Call's time, and needs no extent for each rank.
+// of a Call's time, and needs no extent for each rank. So is a gatherv or scatterv with its blocks
+// in order.
 #pragma once
 
 #include "core/ops/args.h"
@@ -32,7 +33,24 @@ struct EvenCall {
   Blocks receives;
 };
 
-// For an `even` that is new. False for any other call, which read_call then reads or refuses.
+// What an EvenCall of a gatherv or scatterv always is. Its `sends` and `receives` are not set.
+struct UnevenCall : EvenCall {
+  // On the root.
+  Extent block(int rank) const {
+    const size_t element = kTypeSizes[signature.type];
+    const size_t length = divided->counts[rank] * element;
+    if (length == 0) return {};
+    return {static_cast<std::byte*>(divided->data) + divided->displacements[rank] * element,
+            length};
+  }
+
+  const tutti_buffer_t* divided;  // the root's output or input
+  Extent own;                     // the other one; in place, the root's block
+};
+
+// For an `uneven` that is new. False for any other call, which read_call then reads or refuses.
+bool read_uneven_call(const tutti_call_t& given, int rank, int size, UnevenCall& uneven);
+// For an `even` that is new. Likewise.
 bool read_even_call(const tutti_call_t& given, int rank, int size, EvenCall& even);
 // Gives what read_call would have.
 void expand(const EvenCall& even, int size, Call& call);
