@@ -32,7 +32,7 @@ target_compile_options(ompi_internals INTERFACE -idirafter${CMAKE_CURRENT_SOURCE
 target_link_libraries(ompi_internals INTERFACE PkgConfig::ompi)
 
 add_library(mca_coll_tutti MODULE bootstrap.c buffer.c call.c collectives.c component.c fold.c
-  idup.c kinds.c longer_receive.c persistent.c previous.c request.c stand_in.c team.c vote.c)
+  idup.c kinds.c longer_receive.c pair.c persistent.c previous.c request.c stand_in.c team.c vote.c)
 target_link_libraries(mca_coll_tutti PRIVATE tutti ompi_internals Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(mca_coll_tutti PRIVATE _GNU_SOURCE) # for dladdr
 # A link to it from ~/.openmpi/components has another $ORIGIN.

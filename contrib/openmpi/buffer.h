@@ -33,13 +33,21 @@ static inline char* offset_by(const void* data, ptrdiff_t bytes) {
 /* Of all its blocks, or of those before block `end`. */
 size_t bytes_in(const buffer_t* buffer);
 size_t bytes_before(const buffer_t* buffer, int end);
+static inline size_t bytes_of_block(const buffer_t* buffer, int block) {
+  return (size_t)(buffer->counts ? buffer->counts[block] : buffer->count) *
+         buffer->type->super.size;
+}
 
 bool is_on_device(const buffer_t* buffer);
 
-/* The common kind, which needs no arrays and no copy, and so nothing to be restored or released. */
+static inline bool needs_no_copy(const buffer_t* buffer) {
+  return buffer->blocks == 0 ||
+         (!buffer->always_packs && ompi_datatype_is_contiguous_memory_layout(buffer->type, 2));
+}
+
+/* The common kind, which needs no arrays either, and so nothing to be restored or released. */
 static inline bool is_plain(const buffer_t* buffer) {
-  return buffer->blocks == 0 || (!buffer->counts && !buffer->always_packs &&
-                                 ompi_datatype_is_contiguous_memory_layout(buffer->type, 2));
+  return !buffer->counts && needs_no_copy(buffer);
 }
 
 /* As elements of `type`, which have so many bytes, in a `described` that is all zero. */

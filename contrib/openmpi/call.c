@@ -3,6 +3,7 @@
 #include "errors.h"
 #include "idup.h"
 #include "longer_receive.h"
+#include "pair.h"
 #include "plain.h"
 #include "previous.h"
 #include "request.h"
@@ -58,15 +59,9 @@ int finish_call(call_t* call, int error, bool was_in_tutti) {
 }
 
 /* The bindings skip such a call by its counts, which differ where ranks describe nothing in
- * different ways. In the open-ended collectives no rank knows that all have nothing. */
+ * different ways. */
 static bool is_empty(const call_t* call) {
-  switch (call->collective) {
-    case TUTTI_ALLTOALLV:
-    case TUTTI_BARRIER:
-    case TUTTI_GATHERV:
-    case TUTTI_SCATTERV: return false;
-    default: return bytes_in(&call->input) == 0 && bytes_in(&call->output) == 0;
-  }
+  return !is_open_ended(call) && bytes_in(&call->input) == 0 && bytes_in(&call->output) == 0;
 }
 
 /* The peers have no deadline, and would wait for ever for a call that this rank was refused. */
@@ -78,7 +73,7 @@ static int outcome_of(tutti_team_t* team, tutti_status_t status) {
 
 static int describe_buffers(call_t* call, tutti_call_t* described, tutti_type_t type, bool blocks) {
   if (pads_its_block(call)) return describe_padded(call, described);
-  const bool is_uneven = !blocks && (call->kind == KIND_gather || call->kind == KIND_scatter);
+  const bool is_uneven = is_gather_or_scatter(call) && (!blocks || call->module->has_no_trees);
   call->output.is_read |= is_uneven;
   int error = is_uneven ? MPI_SUCCESS : shorten_roots_receive(call);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->input, type, &described->input);
@@ -136,6 +131,11 @@ static int run_blocking(call_t* call) {
   tutti_type_t type = TUTTI_UINT8;
   const bool is_served = translate(call, &described, &type);
   int error = is_served ? settle_teams(call, described.op, type) : MPI_SUCCESS;
+  if (error == MPI_SUCCESS && is_served && call->kind == KIND_gather &&
+      call->module->has_no_trees) {
+    error = turn_into_gatherv(call);
+    described.collective = call->collective;
+  }
   if (error == MPI_SUCCESS && is_served &&
       ompi_comm_size(call->module->comm) > RANKS_WITHOUT_RELAYS)
     error = shorten_roots_receive(call);
@@ -144,10 +144,12 @@ static int run_blocking(call_t* call) {
     return finish_call(call, hand_back(call, NULL), false);
 
   tutti_status_t status = TUTTI_OK;
-  if (call->kind == KIND_scatter) {
+  if (call->kind == KIND_scatter && !call->module->has_no_trees) {
     status = hear_roots_length(call);
     error = shorten_blocks(&call->output, call->module->scattered_bytes);
     call->module->scattered_bytes = 0;
+  } else if (ompi_comm_size(call->module->comm) == 2 && pads_its_block(call)) {
+    error = agree_on_blocks(call);
   }
   if (error == MPI_SUCCESS && status == TUTTI_OK)
     error = submit(call, lazy, &described, type, NULL, &status);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "longer_receive.h"
 #include "request.h"
 
 static int enable = 0;
@@ -34,6 +35,7 @@ static void destruct_module(module_t* module) {
   if (!module->comm) return; /* it was never enabled */
   end_team(&module->blocking);
   end_team(&module->nonblocking);
+  free(module->numbers);
   report_handed_back(module);
 #define RELEASE(function) OBJ_RELEASE(module->previous.coll_##function##_module);
 #define RELEASE_FORMS(name) IN_EACH_FORM(RELEASE, name)
@@ -137,6 +139,7 @@ static mca_coll_base_module_t* query_communicator(ompi_communicator_t* comm, int
   module_t* module = OBJ_NEW(module_t);
   if (!module) return NULL;
   module->policy = (policy_t){size >= min_ranks ? served : 0, team_after, max_teams};
+  module->has_no_trees = has_no_trees(comm);
   module->super.coll_module_enable = enable_module;
   offer_collectives(&module->super);
   *offered = priority;

@@ -18,6 +18,16 @@ ALWAYS_INLINE bool scatters_in_place(const call_t* call) {
          (call->collective == TUTTI_REDUCE_SCATTER || call->collective == TUTTI_REDUCE_SCATTERV);
 }
 
+ALWAYS_INLINE bool is_gather_or_scatter(const call_t* call) {
+  return call->kind == KIND_gather || call->kind == KIND_scatter;
+}
+
+/* No rank knows that all have nothing. */
+ALWAYS_INLINE bool is_open_ended(const call_t* call) {
+  return call->collective == TUTTI_ALLTOALLV || call->collective == TUTTI_BARRIER ||
+         call->collective == TUTTI_GATHERV || call->collective == TUTTI_SCATTERV;
+}
+
 /* False for a call that always goes to Open MPI, which all ranks find alike. */
 ALWAYS_INLINE bool translate(const call_t* call, tutti_call_t* described, tutti_type_t* type) {
   if (call->is_internal || (call->module->policy.served & 1U << call->kind) == 0) return false;
@@ -38,15 +48,17 @@ ALWAYS_INLINE void describe_place(const call_t* call, tutti_call_t* described) {
 ALWAYS_INLINE tutti_status_t call_and_wait(lazy_team_t* lazy, const tutti_call_t* described) {
   enum { CALLS_BETWEEN_PROGRESS = 8 };
   lazy->polls = 0;
+  lazy->waiting = described;
   /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
   const tutti_status_t status = tutti_call(lazy->team, described, TUTTI_NO_STREAM);
+  lazy->waiting = NULL;
   /* A rank that never has to wait would otherwise starve its messages. */
   if (status == TUTTI_OK && ++lazy->calls % CALLS_BETWEEN_PROGRESS == 0) opal_progress();
   return status;
 }
 
-/* Ahead of a blocking scatter, whose receives may be longer than its sends. No bcast of the
- * program's has that type. Where Tutti cannot run this one, the receives stay as they are. */
+/* Ahead of a blocking scatter by a tree, whose receives may be longer than its sends. No bcast of
+ * the program's has that type. Where Tutti cannot run this one, the receives stay as they are. */
 ALWAYS_INLINE tutti_status_t hear_roots_length(const call_t* call) {
   int64_t* const bytes = &call->module->scattered_bytes;
   if (*bytes > 0) return TUTTI_OK;
@@ -62,6 +74,19 @@ ALWAYS_INLINE tutti_status_t hear_roots_length(const call_t* call) {
   return status == TUTTI_ERROR_UNSUPPORTED ? TUTTI_OK : status;
 }
 
+/* With room for 2 `numbers` for each block. */
+ALWAYS_INLINE void describe_blocks(const buffer_t* buffer, size_t element, int64_t* numbers,
+                                   tutti_buffer_t* described) {
+  const int64_t each = (int64_t)(buffer->type->super.size >> __builtin_ctzl(element));
+  int64_t* const places = numbers + buffer->blocks;
+  for (int64_t block = 0, end = 0; block < buffer->blocks; end += numbers[block++]) {
+    numbers[block] = each * (buffer->counts ? buffer->counts[block] : buffer->count);
+    places[block] = buffer->displacements ? each * buffer->displacements[block] : end;
+  }
+  described->counts = numbers;
+  described->displacements = buffer->counts && !buffer->displacements ? NULL : places;
+}
+
 /* Runs a blocking call that has a team, and buffers that Tutti takes as they are. Any other gets
  * TUTTI_ERROR_ARGUMENT, and is left to run_call. */
 ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
@@ -69,17 +94,26 @@ ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
   tutti_call_t described;
   tutti_type_t type = TUTTI_UINT8;
   if (module->blocking.state != TEAM_READY || module->votes.wants_nonblocking_team ||
-      !is_plain(&call->input) || !is_plain(&call->output) || scatters_in_place(call) ||
+      !needs_no_copy(&call->input) || !needs_no_copy(&call->output) || scatters_in_place(call) ||
       !translate(call, &described, &type))
     return TUTTI_ERROR_ARGUMENT;
   const size_t element = call->op ? tutti_type_size(type) : 1;
   describe_plain_buffer(&call->input, type, element, &described.input);
   describe_plain_buffer(&call->output, type, element, &described.output);
-  if (described.input.count == 0 && described.output.count == 0 &&
-      call->collective != TUTTI_BARRIER)
+  if (described.input.count == 0 && described.output.count == 0 && !is_open_ended(call))
     return TUTTI_ERROR_ARGUMENT;
+  const bool becomes_uneven = is_gather_or_scatter(call) && module->has_no_trees;
+  if (becomes_uneven)
+    described.collective = call->kind == KIND_gather ? TUTTI_GATHERV : TUTTI_SCATTERV;
+  if (call->input.counts || (becomes_uneven && call->input.blocks > 1))
+    describe_blocks(&call->input, element, module->numbers, &described.input);
+  if (call->output.counts || (becomes_uneven && call->output.blocks > 1)) {
+    describe_blocks(&call->output, element, module->numbers + 2 * (size_t)call->input.blocks,
+                    &described.output);
+  }
   describe_place(call, &described);
-  if (call->kind != KIND_scatter) return call_and_wait(&module->blocking, &described);
+  if (call->kind != KIND_scatter || becomes_uneven)
+    return call_and_wait(&module->blocking, &described);
   tutti_status_t status = hear_roots_length(call);
   if (described.output.count > module->scattered_bytes)
     described.output.count = module->scattered_bytes;

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "pair.h"
+
 /* Most waits are shorter than so many polls, and more than one turn of Open MPI's progress would
  * only slow them. */
 enum { QUIET_POLLS = 64 };
@@ -21,7 +23,10 @@ static void keep_open_mpi_moving(void* context) {
   if (lazy->polls < QUIET_POLLS) ++lazy->polls;
   const bool is_finalizing =
       lazy->is_ending && ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
-  if (!is_quiet && !is_finalizing) opal_progress();
+  if (is_quiet || is_finalizing) return;
+  opal_progress();
+  if (lazy->waiting && lazy->polls == QUIET_POLLS && ompi_comm_size(lazy->vote.comm) == 2)
+    answer_note(lazy);
 }
 
 static void enter(lazy_team_t* lazy, team_state_t state) {
@@ -30,7 +35,8 @@ static void enter(lazy_team_t* lazy, team_state_t state) {
 
 lazy_team_t unmade_team(ompi_communicator_t* comm, int tag) {
   return (lazy_team_t){.bootstrap = {.comm = comm, .tag = tag},
-                       .vote = {.comm = comm, .tag = tag - 1}};
+                       .vote = {.comm = comm, .tag = tag - 1},
+                       .tag_of_notes = tag - 2};
 }
 
 /* `why_not` is NULL where this rank has no objection. */

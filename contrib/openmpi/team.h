@@ -14,7 +14,13 @@ typedef enum {
   TEAM_DISABLED
 } team_state_t;
 
-enum { TAGS_OF_A_TEAM = 2 };
+enum { TAGS_OF_A_TEAM = 3 };
+
+/* From one of two ranks to the other, about an allgather: see pair.h. */
+typedef struct {
+  int64_t bytes[2]; /* of each rank's block, or -1 where this rank does not know that */
+  int64_t call;     /* how many came before it */
+} note_t;
 
 typedef struct {
   team_state_t state;
@@ -25,7 +31,11 @@ typedef struct {
   char* objections; /* in a vote: for each rank, whether it has one */
   char* why_not;    /* this rank's */
   int polls;        /* in the current blocking call */
-  unsigned calls;
+  int64_t calls;
+  const tutti_call_t* waiting; /* the current blocking call */
+  int tag_of_notes;
+  note_t note; /* the peer's */
+  bool has_note;
   bool is_ending;
 } lazy_team_t;
 

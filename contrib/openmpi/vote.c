@@ -1,5 +1,7 @@
 #include "vote.h"
 
+#include <ompi/mca/coll/base/coll_tags.h>
+#include <ompi/mca/pml/pml.h>
 #include <opal/runtime/opal_progress.h>
 #include <stdio.h>
 
@@ -53,11 +55,7 @@ static size_t common_bytes(const call_t* call) {
     case TUTTI_GATHERV:
     case TUTTI_SCATTER:
     case TUTTI_SCATTERV: return 0;
-    case TUTTI_GATHER: {
-      const bool may_differ = ompi_comm_size(call->module->comm) <= RANKS_WITHOUT_RELAYS &&
-                              longest_block(call) <= most_eager_bytes;
-      return may_differ ? 0 : longest_block(call);
-    }
+    case TUTTI_GATHER: return call->module->has_no_trees ? 0 : longest_block(call);
     case TUTTI_ALLGATHER: return bytes_before(&call->output, 1);
     case TUTTI_ALLGATHERV: return bytes_in(&call->output);
     case TUTTI_REDUCE_SCATTERV: return bytes_in(&call->input);
@@ -86,14 +84,49 @@ static int pass_on(const call_t* call, kind_t kind, ballot_t* ballot) {
 
 static bool differs(const int64_t* word) { return word[0] != -word[1]; }
 
+/* A gather's ranks may differ in whether they wait. So each ballot goes straight to the root, which
+ * answers those that do. All wait only if each does. */
+static int vote_in_gather(const call_t* call, ballot_t* ballot) {
+  enum { TAG = MCA_COLL_BASE_TAG_GATHERV };
+  ompi_communicator_t* const comm = call->module->comm;
+#define SEND(to) \
+  MCA_PML_CALL(send(ballot, WORDS, MPI_INT64_T, to, TAG, MCA_PML_BASE_SEND_STANDARD, comm))
+#define RECEIVE(into, from) \
+  MCA_PML_CALL(recv(into, WORDS, MPI_INT64_T, from, TAG, comm, MPI_STATUS_IGNORE))
+  if (ompi_comm_rank(comm) != call->root) {
+    const int error = SEND(call->root);
+    return error == MPI_SUCCESS && ballot->waits ? RECEIVE(ballot, call->root) : error;
+  }
+  bool waits[TUTTI_MOST_RANKS];
+  bool all_wait = ballot->waits;
+  int error = MPI_SUCCESS;
+  for (int rank = 0; rank < ompi_comm_size(comm) && error == MPI_SUCCESS; ++rank) {
+    ballot_t other = *ballot;
+    if (rank != call->root) error = RECEIVE(&other, rank);
+    waits[rank] = rank != call->root && other.waits;
+    all_wait = all_wait && other.waits;
+    ompi_op_reduce(MPI_MAX, &other, ballot, WORDS, MPI_INT64_T);
+  }
+  ballot->waits = all_wait;
+  for (int rank = 0; rank < ompi_comm_size(comm) && error == MPI_SUCCESS; ++rank) {
+    if (waits[rank]) error = SEND(rank);
+  }
+  return error;
+}
+
+static int vote_along_data(const call_t* call, ballot_t* ballot) {
+  if (call->kind == KIND_gather && call->module->has_no_trees) return vote_in_gather(call, ballot);
+  const int error = is_out_of_root(call) ? MPI_SUCCESS : pass_on(call, KIND_reduce, ballot);
+  const bool comes_back = is_out_of_root(call) || ballot->waits;
+  return error == MPI_SUCCESS && comes_back ? pass_on(call, KIND_bcast, ballot) : error;
+}
+
 /* A rooted call's ballots go the way of its data, and come back only to ranks that wait anyway. So
  * its root alone decides, and some ranks may not see a difference. */
 static int vote(const call_t* call, ballot_t* ballot) {
   if (!is_rooted(call)) return pass_on(call, KIND_allreduce, ballot);
   const ballot_t own = *ballot;
-  int error = is_out_of_root(call) ? MPI_SUCCESS : pass_on(call, KIND_reduce, ballot);
-  if (error == MPI_SUCCESS && (is_out_of_root(call) || ballot->waits))
-    error = pass_on(call, KIND_bcast, ballot);
+  const int error = vote_along_data(call, ballot);
   if (memcmp(ballot, &own, offsetof(ballot_t, wants_team)) != 0)
     ballot->history[1] = -ballot->history[0] + 1;
   return error;
@@ -142,7 +175,10 @@ int settle_teams(call_t* call, tutti_op_t op, tutti_type_t type) {
   bool is_carried = false;
   int error = MPI_SUCCESS;
   if (module->blocking.state == TEAM_UNMADE) error = vote_for_team(call, op, type, &is_carried);
-  if (is_carried) error = make_team(module, &module->blocking, "");
+  if (is_carried) {
+    module->numbers = malloc(4 * sizeof(int64_t) * ompi_comm_size(module->comm));
+    error = module->numbers ? make_team(module, &module->blocking, "") : MPI_ERR_NO_MEM;
+  }
   if (error != MPI_SUCCESS || !module->votes.wants_nonblocking_team ||
       module->blocking.state != TEAM_READY || is_rooted(call))
     return error;

@@ -96,10 +96,11 @@ TEST_F(Ahead, AReceiveMayBeLongerThanItsSend) {
   }
 }
 
-// On four ranks, where Open MPI's own trees would misplace the blocks.
+// On four ranks, where Open MPI's own trees would misplace the blocks. The first two also run on
+// eight ranks of two hosts, where Tutti has trees too.
 using LongerReceive = Ahead;
 
-TEST_F(LongerReceive, AGathersRootTakesAsMuchFromEachRankAsItSends) {
+TEST_F(LongerReceive, AGatherFillsTheStartOfEachBlock) {
   NEEDS_THE_COMPONENT();
   for (int round = 0; round < 2; ++round) {
     for_each_form_and_memory([&](bool blocks, Memory& memory) {
@@ -109,7 +110,7 @@ TEST_F(LongerReceive, AGathersRootTakesAsMuchFromEachRankAsItSends) {
     });
     make_teams();
   }
-  expect_statistics({"gather +shm/"});
+  expect_statistics({size < 8 ? "gatherv +shm/" : "gather +shm/"});
 }
 
 TEST_F(LongerReceive, AScatterFillsTheStartOfEach) {
@@ -132,18 +133,48 @@ TEST_F(LongerReceive, AScatterFillsTheStartOfEach) {
   EXPECT_EQ(data[1], 10 + rank);
   EXPECT_EQ(data[3], rank == 0 ? 13 : -1);
   EXPECT_EQ(sum_of_ones(comm), size);
-  expect_statistics({"scatter +shm/"});
+  expect_statistics({size < 8 ? "scatterv +shm/" : "scatter +shm/"});
 }
 
-TEST_F(LongerReceive, ANonBlockingGathersRanksMayDifferInTheirSends) {
+// The ranks of `shorter` send less than the others, which fill their blocks.
+TEST_F(LongerReceive, AGathersRanksMayDifferInTheirSends) {
+  NEEDS_THE_COMPONENT();
+  const auto gather = [&](bool blocks, Memory& memory, int less, int room, unsigned shorter) {
+    const auto sent = [&](int from) { return (shorter >> from & 1) != 0 ? less : room; };
+    const bool is_in_place = rank == 0 && shorter == 0b1110;
+    const Ints in(memory, std::vector(sent(rank), rank));
+    const Ints out(memory,
+                   ints(size * room, [&](int i) { return is_in_place && i < room ? 0 : -1; }));
+    ASSERT_MPI(in_form(blocks, MPI_Gather, MPI_Igather, is_in_place ? MPI_IN_PLACE : in.data(),
+                       sent(rank), MPI_INT, out.data(), room, MPI_INT, 0, comm));
+    const auto expected = [&](int i) { return i % room < sent(i / room) ? i / room : -1; };
+    if (rank == 0) EXPECT_TRUE(out.values() == ints(size * room, expected)) << room << shorter;
+  };
+  for (const bool has_teams : {false, true}) {
+    if (has_teams) make_teams();
+    for_each_form_and_memory([&](bool blocks, Memory& memory) {
+      for (const auto& [less, room] : {std::pair(2, 3), {2, 30'000}}) {
+        for (const unsigned shorter : {0b0001, 0b0100, 0b1110})
+          gather(blocks, memory, less, room, shorter);
+      }
+      if (has_teams) gather(blocks, memory, 30'000, 40'000, 0b1010);
+    });
+  }
+  expect_statistics({"gatherv +shm/"});
+}
+
+TEST_F(LongerReceive, AnAllgathervsRanksMaySendLessThanTheirCounts) {
   NEEDS_THE_COMPONENT();
   make_teams();
-  const std::vector in(rank + 1, rank);
-  std::vector out(size * size, -1);
-  ASSERT_MPI(in_form(false, MPI_Gather, MPI_Igather, in.data(), rank + 1, MPI_INT, out.data(), size,
-                     MPI_INT, 0, comm));
-  if (rank != 0) return;
-  EXPECT_EQ(out, ints(size * size, [&](int i) { return i % size <= i / size ? i / size : -1; }));
+  for_each_form_and_memory([&](bool blocks, Memory& memory) {
+    const Ints in(memory, std::vector(rank, rank));
+    const Ints out(memory, std::vector(size * 3, -1));
+    const std::vector rooms(size, 3);
+    const std::vector starts = ints(size, [](int i) { return 3 * i; });
+    ASSERT_MPI(in_form(blocks, MPI_Allgatherv, MPI_Iallgatherv, in.data(), rank, MPI_INT,
+                       out.data(), rooms.data(), starts.data(), MPI_INT, comm));
+    EXPECT_EQ(out.values(), ints(size * 3, [](int i) { return i % 3 < i / 3 ? i / 3 : -1; }));
+  });
 }
 
 TEST_F(LongerReceive, AnAllgathersRanksMaySendAnyPartOfTheirBlocks) {
@@ -162,18 +193,52 @@ TEST_F(LongerReceive, AnAllgathersRanksMaySendAnyPartOfTheirBlocks) {
   expect_statistics({"allgather +shm/"});
 }
 
-TEST_F(Ahead, AGathersRanksMayDifferInTheirSendsBeforeATeam) {
+// On two ranks, where Open MPI's blocking allgathers are one message each way.
+using Pair = Ahead;
+
+TEST_F(Pair, AnAllgathersRanksMayDifferInTheirReceives) {
   NEEDS_THE_COMPONENT();
-  const std::vector in(rank + 1, rank);
-  std::vector out(9, -1);
-  ASSERT_MPI(MPI_Gather(in.data(), rank + 1, MPI_INT, out.data(), 3, MPI_INT, 0, comm));
-  if (rank == 0) EXPECT_EQ(out, (std::vector{0, -1, -1, 1, 1, -1, 2, 2, 2}));
-  make_teams();
+  for (const int sent : {2, 2, 40'000}) {
+    for (const auto& more : {std::array{0, 1}, {30'000, 0}, {3, 5}}) {
+      for_each_form_and_memory([&](bool is_even, Memory& memory) {
+        const int room = sent + more[rank];
+        const Ints in(memory, std::vector(sent, rank));
+        const Ints out(memory, std::vector(2 * room, -1));
+        const std::array rooms{room, room};
+        const std::array starts{0, room};
+        // Rank 1 gets there while its peer still waits in this one.
+        ASSERT_MPI(call(gather, true, memory, 7, 1, 1));
+        ASSERT_MPI(is_even
+                       ? MPI_Allgather(in.data(), sent, MPI_INT, out.data(), room, MPI_INT, comm)
+                       : MPI_Allgatherv(in.data(), sent, MPI_INT, out.data(), rooms.data(),
+                                        starts.data(), MPI_INT, comm));
+        EXPECT_TRUE(out.values() ==
+                    ints(2 * room, [&](int i) { return i % room < sent ? i / room : -1; }));
+      });
+    }
+  }
+  expect_statistics({"allgather +shm/", "allgatherv +shm/"});
+}
+
+TEST_F(Pair, ALongerReceiveDoesNotHideAMismatch) {
+  NEEDS_THE_COMPONENT();
+  for (const bool is_barrier : {true, false}) {
+    MPI_Comm_free(&comm);
+    SetUp();
+    make_teams();
+    std::vector data(12, 0);
+    EXPECT_EQ(rank == 0 && is_barrier
+                  ? MPI_Barrier(comm)
+                  : MPI_Allgather(&data[8], rank == 0 ? 4 : 2, MPI_INT, data.data(),
+                                  rank == 0 ? 4 : 3, MPI_INT, comm),
+              MPI_ERR_NOT_SAME);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
 }
 
 TEST_F(Ahead, AReceiveThatIsTooShortIsAnErrorWithOrWithoutATeam) {
   NEEDS_THE_COMPONENT();
-  for (const int kind : {bcast, gatherv, scatter, scatterv}) {
+  for (const int kind : {bcast, gather, gatherv, scatter, scatterv}) {
     for (const bool has_team : {false, true}) {
       MPI_Comm_free(&comm);
       SetUp();
@@ -200,7 +265,7 @@ TEST_F(Ahead, RootsThatDifferBeforeATeamAreNamedLater) {
 
 TEST_F(Ahead, LongRootedCallsMakeATeam) {
   NEEDS_THE_COMPONENT();
-  for (const int kind : {bcast, scatterv, reduce}) {
+  for (const int kind : {bcast, scatterv, gather, reduce}) {
     ASSERT_MPI(call(kind, true, host_memory(), 7, 1 << 18, 1 << 18));
     expect_statistics({"shm/"});
     SetUp();

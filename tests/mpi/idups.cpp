@@ -1,4 +1,5 @@
-// MPI_Comm_idup of an intercommunicator, on four ranks. Open MPI alone hangs where several cross.
+// MPI_Comm_idup of an intercommunicator, on four ranks or more. Open MPI alone hangs where several
+// cross.
 #include "tests/mpi/case.h"
 #include "tests/mpi/hidden.h"
 

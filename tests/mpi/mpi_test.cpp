@@ -29,7 +29,42 @@ TEST(Mpi, AReceiveMayBeLongerOnFourRanks) {
                        {{"OMPI_MCA_coll_tutti_team_after", "256"}});
 }
 
+TEST(Mpi, AReceiveMayBeLongerOnTwoRanks) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
+  expect_cases_to_pass("mpi_cases", 2, "Pair.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
+}
+
 TEST(Mpi, IdupsOfAnIntercommunicatorEnd) { expect_cases_to_pass("mpi_cases", 4, "Idups.*"); }
+
+// In place of ssh, a script starts each daemon here, under its host's name.
+TEST(Mpi, EightRanksRunOnWhatOpenMpiTakesForTwoHosts) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
+  if (run({"unshare", "--net", "--uts", "ip", "link", "add", "type", "veth"}).status != 0)
+    GTEST_SKIP() << "needs ip, and the right to make namespaces";
+  // Open MPI 5's mpirun crashes where it has several hosts and only loopback.
+  constexpr const char* kNetwork = R"(
+ip link add type veth && ip address add 192.0.2.1/24 dev veth0 &&
+for each in lo veth0 veth1; do ip link set $each up; done && exec "$@")";
+  std::string folder = std::filesystem::temp_directory_path() / "tutti-hosts-XXXXXX";
+  ASSERT_TRUE(mkdtemp(folder.data()));
+  const std::string agent = folder + "/start";
+  std::ofstream(agent) << R"(#!/bin/sh
+export TMPDIR="$0-$1" && mkdir "$TMPDIR" && host=$1 && shift
+exec unshare --uts sh -c "hostname $host; $*"
+)";
+  std::filesystem::permissions(agent, std::filesystem::perms::owner_all);
+  const Outcome outcome =
+      mpirun(8,
+             {"--host", "host-a:4,host-b:4", "--map-by", "node", "--mca", "plm_rsh_agent", agent,
+              tool_path("mpi_cases"), "--gtest_filter=LongerReceive.*Fills*:Idups.*"},
+             {{"OMPI_MCA_coll_tutti_team_after", "256"},
+              {"OMPI_MCA_btl", "self,tcp"},
+              {"OMPI_MCA_btl_tcp_if_include", "lo"}},
+             {"unshare", "--net", "sh", "-c", kNetwork, "-"});
+  std::filesystem::remove_all(folder);
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("[       OK ]"));
+}
 
 // The component stages the model's device buffers for Open MPI.
 TEST(Mpi, ResultsAreRightWhereNoTeamCanBeMade) {

@@ -37,12 +37,12 @@ inline void hide_other_interfaces() {
   close(handle);
 }
 
-inline Outcome mpirun(int ranks, const std::vector<std::string>& program,
-                      Environment changes = {}) {
+// `command` is what goes ahead of mpirun's own.
+inline Outcome mpirun(int ranks, const std::vector<std::string>& program, Environment changes = {},
+                      std::vector<std::string> command = {}) {
   hide_other_interfaces();
-  std::vector<std::string> command = {
-      "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
-      "-np",    std::to_string(ranks)};
+  command.insert(command.end(), {"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                                 "none", "-np", std::to_string(ranks)});
   changes.merge(Environment{{"TUTTI_STATS", "1"},
                             {"ASAN_OPTIONS", "detect_leaks=0"},
                             {"OMPI_MCA_coll_tutti_team_after", "0"},

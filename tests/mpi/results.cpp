@@ -102,7 +102,9 @@ TEST_F(Results, RandomCallsMatchTheReference) {
   for (size_t each = 0; each < kCollectiveCount; ++each) {
     const auto collective = static_cast<tutti_collective_t>(each);
     if (collective == TUTTI_REDUCE_SCATTERV) continue;
-    if (size > 1) all.push_back(fmt::format(" {} +shm/", name_of(collective)));
+    // A gather and a scatter run as their uneven kin.
+    if (size > 1 && collective != TUTTI_GATHER && collective != TUTTI_SCATTER)
+      all.push_back(fmt::format(" {} +shm/", name_of(collective)));
     for_each_form_and_memory([&](bool blocks, Memory& memory) {
       for (const int64_t count : {3, 100, 20'000}) {
         const Spec spec{
