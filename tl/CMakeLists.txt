@@ -1,6 +1,6 @@
 target_sources(tutti_internal PRIVATE
   list.cpp self/transport.cpp shm/channel.cpp shm/direct.cpp shm/split.cpp shm/transport.cpp
-  shm/p2p.cpp shm/rings.cpp
+  shm/p2p.cpp shm/rings.cpp shm/segment.cpp
   cuda/algorithms/copy_engine.cpp cuda/models.cpp cuda/plan.cpp
   cuda/transport.cpp cuda/setup/support_checks.cpp hier/plan.cpp hier/transport.cpp
   nccl/calls.cpp nccl/p2p.cpp nccl/channel.cpp nccl/communicator.cpp nccl/library.cpp

@@ -4,6 +4,10 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include <fstream>
+#include <set>
+
+#include "support/text.h"
 #include "tests/harness/ranks.h"
 #include "tests/harness/test_case.h"
 #include "tl/shm/channel.h"
@@ -83,6 +87,66 @@ TEST(Shm, DirectNamesCountsThatDifferAndStaysInBounds) {
 }
 
 // Rank 0 has done all its part when it gives up, so only its word can tell rank 1.
+// The inodes of the shared memory that this process has mapped.
+std::set<std::string> mapped_segments() {
+  std::set<std::string> inodes;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("memfd:tutti") != line.npos) inodes.emplace(split(line, " ")[4]);
+  }
+  return inodes;
+}
+
+// Each leaves its FIFOs and rings at other counts, and the next has its ranks in another order.
+TEST(Shm, ATeamsMemoryPassesOnToTheNext) {
+  on_processes(3, [](Rank& rank) {
+    {
+      const TeamPtr world = rank.team();
+      std::mt19937 random(1);
+      std::set<std::string> first;
+      for (int round = 0; round < 12; ++round) {
+        tutti_team_options_t options = tutti_team_defaults();
+        options.flags = TUTTI_TEAM_RUN_AHEAD;
+        options.timeout = 5;
+        tutti_team_t* made = nullptr;
+        ASSERT_OK(tutti_team_split(world.get(), 0, (rank.rank + round) % 3, &options, &made));
+        TeamPtr team(made, tutti_team_destroy);
+        const int place = tutti_team_rank(made);
+        for (int call = 0; call < 1 + round % 4 * 20; ++call) {
+          const auto collective = static_cast<tutti_collective_t>(random() % kCollectiveCount);
+          const TestCase problem(random_spec(random, collective, place, 3, 60'000), place, 3);
+          if (place == call % 3) sleep_ms(call < 3 ? 2 : 0);
+          ASSERT_OK(tutti_call(made, &problem.call(), kNoStream));
+          ASSERT_TRUE(problem.solved());
+        }
+        team.reset();
+        if (round == 0) first = mapped_segments();
+        EXPECT_EQ(mapped_segments(), first);
+      }
+      EXPECT_EQ(first.size(), 3U);  // and the world's own, with its flight recorder
+    }
+    EXPECT_THAT(mapped_segments(), testing::IsEmpty());
+  });
+}
+
+// The pairs change, so that two ranks offer different memory.
+TEST(Shm, MemoryDoesNotPassOnToOtherProcesses) {
+  on_processes(4, [](Rank& rank) {
+    const TeamPtr world = rank.team();
+    for (int round = 0; round < 8; ++round) {
+      tutti_team_t* made = nullptr;
+      const int color = round % 3 == 2 ? rank.rank % 2 : rank.rank / 2;
+      ASSERT_OK(tutti_team_split(world.get(), color, 0, nullptr, &made));
+      const TeamPtr team(made, tutti_team_destroy);
+      TestCase problem({TUTTI_ALLREDUCE, 1000 + color}, tutti_team_rank(made), 2);
+      tutti_call_t call = problem.call();
+      call.timeout = 5;
+      ASSERT_OK(tutti_call(made, &call, kNoStream));
+      ASSERT_TRUE(problem.solved());
+    }
+  });
+}
+
 TEST(Shm, DirectDoesNotTrustABufferWhoseOwnerHasGivenUp) {
   constexpr size_t kBytes = 1000;
   const size_t room = 2 * shm::ShmChannel::part_bytes(2);

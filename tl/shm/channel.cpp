@@ -6,7 +6,6 @@
 #include "core/ops/even_call.h"
 #include "core/ops/mismatch.h"
 #include "support/lock.h"
-#include "support/sparse_segment.h"
 
 namespace tutti::shm {
 namespace {
@@ -26,7 +25,7 @@ constexpr size_t kPairsPiece = 64 * kKiB;
 
 }  // namespace
 
-ShmChannel::ShmChannel(int rank, int size, Mapping segment, bool runs_ahead)
+ShmChannel::ShmChannel(int rank, int size, Segment segment, bool runs_ahead)
     : rank_(rank),
       size_(size),
       segment_(std::move(segment)),
@@ -39,6 +38,10 @@ ShmChannel::ShmChannel(int rank, int size, Mapping segment, bool runs_ahead)
     peers_.push_back({peer, fifo(rank, peer), fifo(peer, rank), fifo(peer, peer)});
   }
   if (runs_ahead) rings_.emplace(rank, size, segment_.get() + size * part_bytes(size));
+  if (!segment_.was_used()) return;
+  // Each rank clears its own part, before any may write to it.
+  for (int from = 0; from < size; ++from) fifo(from, rank).clear();
+  if (rings_) rings_->clear();
 }
 
 Fifo ShmChannel::fifo(int from, int to) const {
@@ -238,16 +241,11 @@ Task open_channel(const TeamView& team, std::unique_ptr<Channel>& channel) {
   const int rank = team.info.rank;
   const size_t part = ShmChannel::part_bytes(team.info.size);
   const size_t rings = team.info.runs_ahead ? Rings::part_bytes(team.info.size) : 0;
-  const size_t bytes = team.info.size * (part + rings);
-  const OobMessage mine = attempt([&] {
-    return OobMessage{.descriptor = rank == 0 ? create_sparse_segment(bytes) : Descriptor()};
-  });
-  std::vector<OobMessage> all;
-  co_await team.oob.gather("shared memory", mine, all);
+  Segment segment;
+  co_await segment.find(team, part + rings);
   const OobMessage mapped = attempt([&] {
-    const Descriptor& segment = (rank == 0 ? mine : all[0]).received_descriptor();
-    if (kernel_may_refuse_pages()) reserve_pages(segment, rank * (part + rings), part + rings);
-    auto fifos = std::make_unique<ShmChannel>(rank, team.info.size, map_segment(segment, bytes),
+    segment.map();
+    auto fifos = std::make_unique<ShmChannel>(rank, team.info.size, std::move(segment),
                                               team.info.runs_ahead);
     if (rank == 0) fifos->offers().log = &team.info.log;
     channel = std::move(fifos);

@@ -8,6 +8,7 @@
 #include "tl/shm/fifo.h"
 #include "tl/shm/offer.h"
 #include "tl/shm/rings.h"
+#include "tl/shm/segment.h"
 
 namespace tutti::shm {
 
@@ -17,7 +18,7 @@ class ShmChannel final : public HostChannel {
   static size_t part_bytes(int size) { return size * Fifo::bytes(Fifo::piece_bytes(size)); }
 
   // In a team that runs ahead, the ranks' parts of the rings follow.
-  ShmChannel(int rank, int size, Mapping segment, bool runs_ahead = false);
+  ShmChannel(int rank, int size, Segment segment, bool runs_ahead = false);
 
   Task run(const Exchange& exchange) override { return run(exchange, std::nullopt); }
   // For a step of a call that writes `output_bytes` in all.
@@ -65,7 +66,7 @@ class ShmChannel final : public HostChannel {
 
   int rank_;
   int size_;
-  Mapping segment_;
+  Segment segment_;
   size_t piece_;
   std::vector<PeerFifos> peers_;  // the others, from the next rank on
   PeerFifos* awaited_ = nullptr;  // where `run_short` has left a call

@@ -47,6 +47,12 @@ class Fifo {
     return *reinterpret_cast<Slot*>(memory_ + kCacheLine + number % kSlots * stride_);
   }
   Slot& slot() const { return slot(done_); }
+  // For memory that an earlier Fifo has used, before either end does.
+  void clear() const {
+    freed().store(0, std::memory_order_relaxed);
+    for (size_t i = 0; i < kSlots; ++i)
+      std::atomic_ref(slot(i).number).store(0, std::memory_order_relaxed);
+  }
 
   // The sender reads the shared count only when the one that it last heard of leaves no room.
   bool has_room() {

@@ -20,6 +20,9 @@ class Ring {
   size_t piece_bytes() const { return piece_bytes(capacity_); }
   Slot& slot() const { return slot_at(at_); }
 
+  // For memory that an earlier Ring has used, before any end does.
+  void clear() const { std::atomic_ref(slot_at(0).number).store(0, std::memory_order_relaxed); }
+
   // This end as it will be after a piece of so many bytes.
   Ring behind(size_t bytes) const {
     Ring later(memory_, capacity_);

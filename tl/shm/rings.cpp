@@ -48,6 +48,12 @@ Rings::Rings(int rank, int size, std::byte* parts)
   }
 }
 
+void Rings::clear() const {
+  for (const Outlet& each : outlets_) each.ring.clear();
+  for (const Inlet& each : inlets_)
+    std::atomic_ref(*each.taken).store(0, std::memory_order_relaxed);
+}
+
 // A further part of a gatherv or scatterv may go either way. No other call has one.
 inline std::span<Rings::Outlet> Rings::outlets_for(const Signature& call, bool continues) {
   const std::span all(outlets_);

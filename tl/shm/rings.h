@@ -15,9 +15,10 @@ namespace tutti::shm {
 
 class Rings {
  public:
-  // Of each rank's part of the shared memory, which begins as zeros.
+  // Of each rank's part of the shared memory, which begins as zeros or is cleared.
   static size_t part_bytes(int size);
   Rings(int rank, int size, std::byte* parts);
+  void clear() const;  // this rank's part
 
   // As an Algorithm's `run_ahead`.
   Task run(const Exchange& exchange);
