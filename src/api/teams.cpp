@@ -65,8 +65,9 @@ TeamOptions read_options(const tutti_team_options_t& given, Team* parent) {
   // One host's files and variables may differ from the others', which would wait for its ranks.
   std::string bad_setting;
   Settings settings = read_settings(prefix, &bad_setting);
-  for (const std::string& each : stray_variables(kTransportNames)) {
-    Log(settings.log_level).warn_once(each);
+  if (!parent) {  // which has warned of them
+    for (const std::string& each : stray_variables(kTransportNames))
+      Log(settings.log_level).warn_once(each);
   }
   if ((given.flags & TUTTI_TEAM_NO_DEFAULT_TIMEOUT) != 0 && !read_variable("TUTTI_TIMEOUT"))
     settings.timeout = INFINITY;

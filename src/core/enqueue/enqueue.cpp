@@ -351,6 +351,7 @@ bool Enqueue::test(Request& request) {
 template <class Done>
 void Enqueue::spin_until(Request& request, const Done& done) {
   constexpr int kPollsBeforeYield = 2000;
+  constexpr int kSetUpPollsBeforeYield = 32;  // those are mostly system calls
   for (int polls = 0; !done(); polls += polls < kPollsBeforeYield) {
     if (drive()) {
       request.wait_timer.reset();
@@ -361,7 +362,8 @@ void Enqueue::spin_until(Request& request, const Done& done) {
     if (options_.progress) options_.progress(options_.progress_context);
     if (request.wait_timer.has_lasted()) {
       std::this_thread::sleep_for(50us);
-    } else if (crowded_.load(std::memory_order_relaxed) || polls == kPollsBeforeYield) {
+    } else if (crowded_.load(std::memory_order_relaxed) || polls == kPollsBeforeYield ||
+               (polls >= kSetUpPollsBeforeYield && !setup_queue_.empty())) {
       std::this_thread::yield();
     } else {
       relax();

@@ -236,6 +236,18 @@ Task Selector::set_up_sizes(SelectionKey& key, int ordinal, bool& met) {
   } while (each.size != 0);
 }
 
+bool Selector::treats_reductions_alike(const SelectionKey& key) {
+  const auto has_all = [&](const Candidate& each) {
+    return routes_[each.id].reductions.ops == kAllReductions.ops;
+  };
+  for (uint64_t size = 0;;) {
+    const SizeRange& range = map_->find(key.collective, key.memory, size);
+    if (!std::ranges::all_of(range.viable, has_all)) return false;
+    size = range.last + 1;
+    if (size == 0) return true;
+  }
+}
+
 Task Selector::set_up_all(tutti_memory_t memory, int ordinal) {
   const std::vector<ReduceSpec> reductions = kAllReductions.list();
   for (size_t collective = 0; collective < kCollectiveCount; ++collective) {
@@ -245,6 +257,7 @@ Task Selector::set_up_all(tutti_memory_t memory, int ordinal) {
       if (reduces) key.reduction = reductions[i];
       bool met = false;
       co_await set_up_sizes(key, ordinal, met);
+      if (reduces && i == 0 && treats_reductions_alike(key)) break;
     }
     // What runs a fused call has every type and op, or else shares its channel with one that does.
     if (key.collective != TUTTI_ALLREDUCE && key.collective != TUTTI_REDUCE_SCATTER) continue;

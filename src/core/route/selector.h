@@ -60,6 +60,7 @@ class Selector {
 
   Task seek_gpus(int ordinal);
   Task open(Route& route);
+  bool treats_reductions_alike(const SelectionKey& key);
   Task set_up_all(tutti_memory_t memory, int ordinal);
   // Collective. Once any rank has a graph, what was put off may run only what nothing else can.
   Task spare_graphs();
