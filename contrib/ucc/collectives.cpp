@@ -78,6 +78,7 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t* coll_args, ucc_coll_req_h* req
     if (status != UCC_OK) return status;
     made->status = UCC_OPERATION_INITIALIZED;
     made->team = team;
+    team->has_calls.store(true, std::memory_order_relaxed);
     made->request.reset(prepared);
     if (has_callback) made->callback = coll_args->cb;
     *request = made.release();

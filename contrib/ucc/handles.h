@@ -82,6 +82,8 @@ struct ucc_context {
 
   std::mutex mutex;
   std::vector<tutti::ucc::Request*> running;
+  // Teams that were destroyed before their first call, and whose set-up goes on. Oldest first.
+  std::deque<std::unique_ptr<ucc_team>> unused;
 };
 
 struct ucc_team {
@@ -93,6 +95,8 @@ struct ucc_team {
   tutti::ucc::OutOfBand out_of_band;
   tutti::ucc::Team team{nullptr, tutti_team_destroy};
   tutti::ucc::TuttiRequest formed{nullptr, tutti_request_free};
+  tutti::ucc::TuttiRequest prepared{nullptr, tutti_request_free};
+  std::atomic<bool> has_calls = false;
   std::atomic<int> running = 0;  // requests
 };
 

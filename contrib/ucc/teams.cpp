@@ -41,6 +41,24 @@ bool posts_in_any_order(const ucc_team_params_t& params) {
           params.ordering == UCC_COLLECTIVE_INIT_AND_POST_UNORDERED);
 }
 
+// Destroying waits for the peers to end set-up. A program that only makes and frees communicators
+// would do that in each MPI_Comm_free, while Open MPI stands still.
+void destroy_once_set_up(std::unique_ptr<ucc_team> team) {
+  constexpr size_t kMaxUnused = 16;
+  ucc_context& context = *team->context;
+  std::unique_lock lock(context.mutex);
+  context.unused.push_back(std::move(team));
+  while (!context.unused.empty() &&
+         (context.unused.size() > kMaxUnused ||
+          tutti_test(context.unused.front()->prepared.get()) != TUTTI_IN_PROGRESS)) {
+    std::unique_ptr<ucc_team> oldest = std::move(context.unused.front());
+    context.unused.pop_front();
+    lock.unlock();
+    oldest.reset();
+    lock.lock();
+  }
+}
+
 }  // namespace
 
 tutti_bootstrap_t OutOfBand::bootstrap() {
@@ -135,7 +153,7 @@ ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts
     tutti_request_t* prepared = nullptr;
     const ucc_status_t preparing =
         status_of(tutti_team_prepare_async(team, TUTTI_MEMORY_HOST, &prepared));
-    tutti_request_free(prepared);
+    made->prepared.reset(prepared);
     if (preparing != UCC_OK) return preparing;
     *new_team = made.release();
     return UCC_OK;
@@ -154,8 +172,12 @@ ucc_status_t ucc_team_create_test(ucc_team_h team) {
 ucc_status_t ucc_team_destroy(ucc_team_h team) {
   if (team->running > 0) ucc_context_progress(team->context);
   if (team->running > 0) return UCC_INPROGRESS;
-  delete team;
-  return UCC_OK;
+  std::unique_ptr<ucc_team> owned(team);
+  if (team->has_calls || team->out_of_band.oob.allgather) return UCC_OK;
+  return guarded([&] {
+    destroy_once_set_up(std::move(owned));
+    return UCC_OK;
+  });
 }
 
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* team_attr) {

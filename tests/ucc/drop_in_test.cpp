@@ -339,6 +339,22 @@ TEST_F(DropIn, TeamsFromMapsAreMadeInAnyOrder) {
   });
 }
 
+TEST_F(DropIn, ATeamWithNoCallsIsDestroyedWithoutWaitingForItsPeers) {
+  const ScopedVariable timeout("TUTTI_TIMEOUT", "5");
+  testing::internal::CaptureStderr();
+  on_devices(2, [](Rank& rank) {
+    Client client(rank, "OMPI");
+    auto members = with_mask<ucc_team_params_t>(UCC_TEAM_PARAM_FIELD_EP_MAP);
+    members.ep_map = {UCC_EP_MAP_FULL, 2};
+    if (rank.rank == 1) rank.meet();
+    for (int made = 0; made < 40; ++made) {
+      ASSERT_UCC(ucc_team_destroy(client.form(members)));
+      if (rank.rank == 0 && made == 0) rank.meet();
+    }
+  });
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::Not(testing::HasSubstr("error")));
+}
+
 TEST_F(DropIn, UnorderedPostsAreRefusedAndAttributesAnswered) {
   on_devices(1, [](Rank& rank) {
     Client client(rank, "OMPI");
