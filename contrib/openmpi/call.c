@@ -148,8 +148,9 @@ static int run_blocking(call_t* call) {
     status = hear_roots_length(call);
     error = shorten_blocks(&call->output, call->module->scattered_bytes);
     call->module->scattered_bytes = 0;
-  } else if (ompi_comm_size(call->module->comm) == 2 && pads_its_block(call)) {
-    error = agree_on_blocks(call);
+  } else if (may_have_room_for_peer(call) ||
+             (ompi_comm_size(call->module->comm) == 2 && pads_its_block(call))) {
+    error = agree_on_blocks(call, &status);
   }
   if (error == MPI_SUCCESS && status == TUTTI_OK)
     error = submit(call, lazy, &described, type, NULL, &status);

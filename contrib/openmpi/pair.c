@@ -3,6 +3,7 @@
 #include <ompi/mca/pml/pml.h>
 
 #include "longer_receive.h"
+#include "plain.h"
 
 static int peer_in(const lazy_team_t* lazy) { return 1 - ompi_comm_rank(lazy->vote.comm); }
 
@@ -41,7 +42,7 @@ static int shorten_each_block(buffer_t* output, const int64_t* bytes) {
   if (!output->kept) return MPI_ERR_NO_MEM;
   const int64_t element = (int64_t)output->type->super.size;
   for (int rank = 0; rank < 2; ++rank) {
-    const bool fits = bytes[rank] >= 0 && bytes[rank] % element == 0 &&
+    const bool fits = element > 0 && bytes[rank] >= 0 && bytes[rank] % element == 0 &&
                       bytes[rank] / element <= output->counts[rank];
     output->kept[rank] = fits ? (int)(bytes[rank] / element) : output->counts[rank];
   }
@@ -49,10 +50,34 @@ static int shorten_each_block(buffer_t* output, const int64_t* bytes) {
   return MPI_SUCCESS;
 }
 
-int agree_on_blocks(call_t* call) {
-  lazy_team_t* const lazy = &call->module->blocking;
-  const int rank = 1 - peer_in(lazy);
-  const int64_t sent = (int64_t)bytes_in(&call->input);
+/* Correct programs wait here too, so it is a call in Tutti, which has a deadline and hears of a
+ * peer's failure. No allgather of the program's has that type. */
+static tutti_status_t compare_sends(lazy_team_t* lazy, int64_t* bytes) {
+  tutti_call_t allgather = blank_call;
+  allgather.collective = TUTTI_ALLGATHER;
+  allgather.input = allgather.output =
+      (tutti_buffer_t){.data = bytes, .count = 2, .type = TUTTI_INT64, .memory = TUTTI_MEMORY_HOST};
+  allgather.input.data = TUTTI_IN_PLACE; /* NOLINT(performance-no-int-to-ptr) */
+  return call_and_wait(lazy, &allgather);
+}
+
+int agree_on_blocks(call_t* call, tutti_status_t* status) {
+  module_t* const module = call->module;
+  lazy_team_t* const lazy = &module->blocking;
+  const int peer = peer_in(lazy);
+  const int rank = 1 - peer;
+  const int64_t sent =
+      (int64_t)(call->in_place ? bytes_of_block(&call->output, rank) : bytes_in(&call->input));
+  if (call->kind == KIND_allgatherv && module->compared_allgathervs < COMPARED_ALLGATHERVS) {
+    ++module->compared_allgathervs;
+    int64_t sends[2] = {sent, sent};
+    const tutti_status_t compared = compare_sends(lazy, sends);
+    if (compared != TUTTI_ERROR_UNSUPPORTED) {
+      *status = compared;
+      module->has_had_room |= sends[peer] < (int64_t)bytes_of_block(&call->output, peer);
+      return shorten_each_block(&call->output, sends);
+    }
+  }
   note_t question = {{-1, -1}, lazy->calls};
   question.bytes[rank] = sent;
   if (send_note(lazy, &question) != OMPI_SUCCESS ||

@@ -7,6 +7,7 @@
 #include <opal/runtime/opal_progress.h>
 
 #include "fold.h"
+#include "pair.h"
 
 /* A copy of it is several times quicker than tutti_call_of's memset. */
 extern const tutti_call_t blank_call;
@@ -95,7 +96,7 @@ ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
   tutti_type_t type = TUTTI_UINT8;
   if (module->blocking.state != TEAM_READY || module->votes.wants_nonblocking_team ||
       !needs_no_copy(&call->input) || !needs_no_copy(&call->output) || scatters_in_place(call) ||
-      !translate(call, &described, &type))
+      may_have_room_for_peer(call) || !translate(call, &described, &type))
     return TUTTI_ERROR_ARGUMENT;
   const size_t element = call->op ? tutti_type_size(type) : 1;
   describe_plain_buffer(&call->input, type, element, &described.input);

@@ -84,7 +84,8 @@ void count_handed_back(const call_t* call) {
 int hand_back(call_t* call, ompi_request_t** request) {
   if (!call->is_internal && !call->info) count_handed_back(call);
   /* A receive may be longer than its send, and then keeps the rest. */
-  if (call->kind == KIND_gather || call->kind == KIND_scatter || call->kind == KIND_allgather)
+  if (call->kind == KIND_gather || call->kind == KIND_scatter || call->kind == KIND_allgather ||
+      call->kind == KIND_allgatherv)
     call->output.is_read = true;
   void* in = NULL;
   void* out = NULL;

@@ -1,5 +1,6 @@
 // Programs that MPI forbids and Open MPI runs: a root that does not wait, and a receive that is
 // longer than its send. On three ranks, and in each state of a communicator's team.
+#include "tests/harness/environment.h"
 #include "tests/mpi/case.h"
 
 namespace tutti::test {
@@ -193,6 +194,21 @@ TEST_F(LongerReceive, AnAllgathersRanksMaySendAnyPartOfTheirBlocks) {
   expect_statistics({"allgather +shm/"});
 }
 
+// On eight ranks of two hosts, where Open MPI's own gather would misplace the blocks.
+using Tree = Ahead;
+
+TEST_F(Tree, AGatherWhoseRanksDifferInTheirSendsIsAnError) {
+  NEEDS_THE_COMPONENT();
+  make_teams();
+  const std::vector in(4, rank);
+  std::vector out(4 * size, -1);
+  const int error =
+      MPI_Gather(in.data(), rank == 4 ? 2 : 4, MPI_INT, out.data(), 4, MPI_INT, 0, comm);
+  if (rank == 0) EXPECT_EQ(error, MPI_ERR_NOT_SAME);
+  MPI_Barrier(MPI_COMM_WORLD);
+  expect_statistics({});
+}
+
 // On two ranks, where Open MPI's blocking allgathers are one message each way.
 using Pair = Ahead;
 
@@ -218,6 +234,93 @@ TEST_F(Pair, AnAllgathersRanksMayDifferInTheirReceives) {
     }
   }
   expect_statistics({"allgather +shm/", "allgatherv +shm/"});
+}
+
+// Each rank fills its own block, so neither can tell that their counts differ.
+TEST_F(Pair, AnAllgathervsRanksMayHaveMoreRoomForEachOther) {
+  NEEDS_THE_COMPONENT();
+  const auto gather = [&](Memory& memory, bool in_place, int stride, std::array<int, 2> sent) {
+    std::array rooms = sent;
+    rooms[1 - rank] += 1 + 2 * rank;
+    const std::array starts{rooms[1] + 1, 0};
+    const auto output = [&](bool has_own, bool has_peers) {
+      std::vector all(stride * (starts[0] + rooms[0]), -1 - rank);
+      for (const int from : {0, 1}) {
+        if (!(from == rank ? has_own : has_peers)) continue;
+        for (int i = 0; i < sent[from]; ++i) all[stride * (starts[from] + i)] = 2 * i + from;
+      }
+      return all;
+    };
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_create_resized(MPI_INT, 0, stride * MPI_Aint{sizeof(int)}, &type);
+    MPI_Type_commit(&type);
+    const Ints in(memory, ints(sent[rank], [&](int i) { return 2 * i + rank; }));
+    const Ints out(memory, output(in_place, false));
+    ASSERT_MPI(MPI_Allgatherv(in_place ? MPI_IN_PLACE : in.data(), sent[rank], MPI_INT, out.data(),
+                              rooms.data(), starts.data(), type, comm));
+    EXPECT_TRUE(out.values() == output(true, true)) << in_place << stride << sent[0];
+    MPI_Type_free(&type);
+  };
+  for (const bool has_teams : {false, true}) {
+    for (const auto& sent : {std::array{2, 3}, {0, 1}, {40'000, 5}}) {
+      for (int each = 0; each < 8; ++each) {
+        MPI_Comm_free(&comm);
+        SetUp();
+        if (has_teams) make_teams();
+        gather(each < 4 ? host_memory() : device_memory(), each % 2 == 1, 1 + each / 2 % 2, sent);
+      }
+    }
+  }
+}
+
+// After 256 calls the two no longer compare their sends.
+TEST_F(Pair, LateAllgathervsTakeAShortSendOrRoomThatARankHasHadBefore) {
+  NEEDS_THE_COMPONENT();
+  make_teams();
+  const auto gather = [&](int room_for_rank_1, int sent_by_rank_1) {
+    const std::array rooms{1, room_for_rank_1};
+    const std::array starts{0, 1};
+    std::vector out(3, -1);
+    ASSERT_MPI(MPI_Allgatherv(&rank, rank == 0 ? 1 : sent_by_rank_1, MPI_INT, out.data(),
+                              rooms.data(), starts.data(), MPI_INT, comm));
+    EXPECT_EQ(out, (std::vector{0, sent_by_rank_1 > 0 ? 1 : -1, -1}));
+  };
+  gather(2 - rank, 1);
+  for (int i = 0; i < 256; ++i) gather(1, 1);
+  gather(2 - rank, 1);
+  gather(1, 0);
+}
+
+TEST_F(Pair, AnAllgathervWithTooLittleRoomIsAnError) {
+  NEEDS_THE_COMPONENT();
+  for (const bool has_teams : {false, true}) {
+    MPI_Comm_free(&comm);
+    SetUp();
+    if (has_teams) make_teams();
+    const std::array rooms{rank == 0 ? 3 : 2, 3};
+    const std::array starts{0, 3};
+    std::vector data(6, rank);
+    const int error = MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), rooms.data(),
+                                     starts.data(), MPI_INT, comm);
+    EXPECT_EQ(error, MPI_ERR_NOT_SAME);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+  expect_statistics({});
+}
+
+TEST_F(Pair, ADeadlineHoldsInTheFirstAllgatherv) {
+  NEEDS_THE_COMPONENT();
+  const ScopedVariable deadline("TUTTI_TIMEOUT", "2");
+  make_teams();
+  const std::array rooms{1, 1};
+  const std::array starts{0, 1};
+  std::array data{0, 0};
+  if (rank == 0) {
+    EXPECT_EQ(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), rooms.data(), starts.data(),
+                             MPI_INT, comm),
+              MPI_ERR_OTHER);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 TEST_F(Pair, ALongerReceiveDoesNotHideAMismatch) {

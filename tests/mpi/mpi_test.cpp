@@ -32,6 +32,7 @@ TEST(Mpi, AReceiveMayBeLongerOnFourRanks) {
 TEST(Mpi, AReceiveMayBeLongerOnTwoRanks) {
   if (through_drop_in()) GTEST_SKIP() << "only the component does this";
   expect_cases_to_pass("mpi_cases", 2, "Pair.*", {{"OMPI_MCA_coll_tutti_team_after", "256"}});
+  expect_cases_to_pass("mpi_cases", 2, "Pair.*MoreRoom*", {{"OMPI_MCA_coll_tutti_max_teams", "0"}});
 }
 
 TEST(Mpi, IdupsOfAnIntercommunicatorEnd) { expect_cases_to_pass("mpi_cases", 4, "Idups.*"); }
@@ -56,7 +57,7 @@ exec unshare --uts sh -c "hostname $host; $*"
   const Outcome outcome =
       mpirun(8,
              {"--host", "host-a:4,host-b:4", "--map-by", "node", "--mca", "plm_rsh_agent", agent,
-              tool_path("mpi_cases"), "--gtest_filter=LongerReceive.*Fills*:Idups.*"},
+              tool_path("mpi_cases"), "--gtest_filter=LongerReceive.*Fills*:Tree.*:Idups.*"},
              {{"OMPI_MCA_coll_tutti_team_after", "256"},
               {"OMPI_MCA_btl", "self,tcp"},
               {"OMPI_MCA_btl_tcp_if_include", "lo"}},
