@@ -72,14 +72,16 @@ static int outcome_of(tutti_team_t* team, tutti_status_t status) {
 }
 
 static int describe_buffers(call_t* call, tutti_call_t* described, tutti_type_t type, bool blocks) {
-  if (pads_its_block(call)) return describe_padded(call, described);
+  const bool is_exchange = blocks && is_allgatherv_of_two(call);
+  if (!is_exchange && pads_its_block(call)) return describe_padded(call, described);
   const bool is_uneven = is_gather_or_scatter(call) && (!blocks || call->module->has_no_trees);
-  call->output.is_read |= is_uneven;
+  call->output.is_read |= is_uneven || is_exchange;
   int error = is_uneven ? MPI_SUCCESS : shorten_roots_receive(call);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->input, type, &described->input);
   if (error == MPI_SUCCESS) error = describe_buffer(&call->output, type, &described->output);
   if (error != MPI_SUCCESS) return error;
   describe_place(call, described);
+  if (is_exchange) describe_as_alltoallv(call, described);
   if (is_uneven) return describe_as_uneven(call, described);
   return scatters_in_place(call) ? place_result(call, &described->output) : MPI_SUCCESS;
 }
@@ -148,9 +150,8 @@ static int run_blocking(call_t* call) {
     status = hear_roots_length(call);
     error = shorten_blocks(&call->output, call->module->scattered_bytes);
     call->module->scattered_bytes = 0;
-  } else if (may_have_room_for_peer(call) ||
-             (ompi_comm_size(call->module->comm) == 2 && pads_its_block(call))) {
-    error = agree_on_blocks(call, &status);
+  } else if (call->kind == KIND_allgather && call->output.blocks == 2 && pads_its_block(call)) {
+    error = agree_on_blocks(call);
   }
   if (error == MPI_SUCCESS && status == TUTTI_OK)
     error = submit(call, lazy, &described, type, NULL, &status);

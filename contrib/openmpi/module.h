@@ -53,10 +53,12 @@ typedef struct {
   lazy_team_t blocking;
   lazy_team_t nonblocking;
   votes_t votes;
-  bool has_no_trees;        /* see longer_receive.h */
-  int64_t* numbers;         /* counts and displacements, 4 for each rank; with a blocking team */
-  int compared_allgathervs; /* see pair.h */
-  bool has_had_room;
+  bool has_no_trees; /* see longer_receive.h */
+  int64_t* numbers;  /* counts and displacements, 4 for each rank; with a blocking team */
+  struct {
+    int64_t sent[2];
+    int64_t received[2];
+  } pair; /* the bytes of an allgatherv that runs as an alltoallv */
   /* What the root of the current blocking scatter sends to each rank, once that is known; or 0. */
   int64_t scattered_bytes;
   /* Non-blocking calls that have had to wait for their team, and those of them that have started.

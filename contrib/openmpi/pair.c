@@ -3,7 +3,6 @@
 #include <ompi/mca/pml/pml.h>
 
 #include "longer_receive.h"
-#include "plain.h"
 
 static int peer_in(const lazy_team_t* lazy) { return 1 - ompi_comm_rank(lazy->vote.comm); }
 
@@ -29,63 +28,17 @@ void answer_note(lazy_team_t* lazy) {
   if (!lazy->has_note || lazy->note.call > lazy->calls) return;
   lazy->has_note = false;
   const tutti_call_t* const call = lazy->waiting;
-  note_t answer = {{-1, -1}, lazy->calls};
-  for (int rank = 0; rank < 2; ++rank) {
-    if (call->collective == TUTTI_ALLGATHER) answer.bytes[rank] = call->output.count / 2;
-    if (call->collective == TUTTI_ALLGATHERV) answer.bytes[rank] = call->output.counts[rank];
-  }
+  const note_t answer = {call->collective == TUTTI_ALLGATHER ? call->output.count / 2 : 0,
+                         lazy->calls};
   send_note(lazy, &answer);
 }
 
-static int shorten_each_block(buffer_t* output, const int64_t* bytes) {
-  output->kept = malloc(2 * sizeof(int));
-  if (!output->kept) return MPI_ERR_NO_MEM;
-  const int64_t element = (int64_t)output->type->super.size;
-  for (int rank = 0; rank < 2; ++rank) {
-    const bool fits = element > 0 && bytes[rank] >= 0 && bytes[rank] % element == 0 &&
-                      bytes[rank] / element <= output->counts[rank];
-    output->kept[rank] = fits ? (int)(bytes[rank] / element) : output->counts[rank];
-  }
-  output->counts = output->kept;
-  return MPI_SUCCESS;
-}
-
-/* Correct programs wait here too, so it is a call in Tutti, which has a deadline and hears of a
- * peer's failure. No allgather of the program's has that type. */
-static tutti_status_t compare_sends(lazy_team_t* lazy, int64_t* bytes) {
-  tutti_call_t allgather = blank_call;
-  allgather.collective = TUTTI_ALLGATHER;
-  allgather.input = allgather.output =
-      (tutti_buffer_t){.data = bytes, .count = 2, .type = TUTTI_INT64, .memory = TUTTI_MEMORY_HOST};
-  allgather.input.data = TUTTI_IN_PLACE; /* NOLINT(performance-no-int-to-ptr) */
-  return call_and_wait(lazy, &allgather);
-}
-
-int agree_on_blocks(call_t* call, tutti_status_t* status) {
-  module_t* const module = call->module;
-  lazy_team_t* const lazy = &module->blocking;
-  const int peer = peer_in(lazy);
-  const int rank = 1 - peer;
-  const int64_t sent =
-      (int64_t)(call->in_place ? bytes_of_block(&call->output, rank) : bytes_in(&call->input));
-  if (call->kind == KIND_allgatherv && module->compared_allgathervs < COMPARED_ALLGATHERVS) {
-    ++module->compared_allgathervs;
-    int64_t sends[2] = {sent, sent};
-    const tutti_status_t compared = compare_sends(lazy, sends);
-    if (compared != TUTTI_ERROR_UNSUPPORTED) {
-      *status = compared;
-      module->has_had_room |= sends[peer] < (int64_t)bytes_of_block(&call->output, peer);
-      return shorten_each_block(&call->output, sends);
-    }
-  }
-  note_t question = {{-1, -1}, lazy->calls};
-  question.bytes[rank] = sent;
-  if (send_note(lazy, &question) != OMPI_SUCCESS ||
+int agree_on_blocks(call_t* call) {
+  lazy_team_t* const lazy = &call->module->blocking;
+  const note_t own = {(int64_t)bytes_in(&call->input), lazy->calls};
+  if (send_note(lazy, &own) != OMPI_SUCCESS ||
       (!lazy->has_note && receive_note(lazy) != OMPI_SUCCESS))
     return MPI_ERR_OTHER;
   lazy->has_note = false;
-  int64_t* const bytes = lazy->note.bytes;
-  if (bytes[rank] < sent) bytes[rank] = sent;
-  if (call->output.counts) return shorten_each_block(&call->output, bytes);
-  return shorten_blocks(&call->output, bytes[0] > bytes[1] ? bytes[0] : bytes[1]);
+  return shorten_blocks(&call->output, own.bytes > lazy->note.bytes ? own.bytes : lazy->note.bytes);
 }

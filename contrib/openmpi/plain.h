@@ -7,7 +7,6 @@
 #include <opal/runtime/opal_progress.h>
 
 #include "fold.h"
-#include "pair.h"
 
 /* A copy of it is several times quicker than tutti_call_of's memset. */
 extern const tutti_call_t blank_call;
@@ -88,6 +87,36 @@ ALWAYS_INLINE void describe_blocks(const buffer_t* buffer, size_t element, int64
   described->displacements = buffer->counts && !buffer->displacements ? NULL : places;
 }
 
+/* If it blocks. Each of the two may then have more room than its peer fills. */
+ALWAYS_INLINE bool is_allgatherv_of_two(const call_t* call) {
+  return call->kind == KIND_allgatherv && call->output.blocks == 2;
+}
+
+/* For such a call, once its buffers are described. In place, a rank sends itself nothing. */
+ALWAYS_INLINE void describe_as_alltoallv(const call_t* call, tutti_call_t* described) {
+  static const int64_t at_the_start[2] = {0, 0};
+  int64_t* const sent = call->module->pair.sent;
+  int64_t* const received = call->module->pair.received;
+  tutti_buffer_t* const input = &described->input;
+  tutti_buffer_t* const output = &described->output;
+  described->collective = TUTTI_ALLTOALLV;
+  sent[0] = sent[1] = input->count;
+  input->counts = sent;
+  input->displacements = at_the_start;
+  if (!call->in_place) return;
+  const int rank = ompi_comm_rank(call->module->comm);
+  const int peer = 1 - rank;
+  const int64_t end_to_end[2] = {0, output->counts[0]};
+  const int64_t* const places = output->displacements ? output->displacements : end_to_end;
+  sent[rank] = received[rank] = 0;
+  sent[peer] = output->counts[rank];
+  received[peer] = output->counts[peer];
+  input->data = offset_by(output->data, places[rank]);
+  output->data = offset_by(output->data, places[peer]);
+  output->counts = received;
+  output->displacements = at_the_start;
+}
+
 /* Runs a blocking call that has a team, and buffers that Tutti takes as they are. Any other gets
  * TUTTI_ERROR_ARGUMENT, and is left to run_call. */
 ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
@@ -96,7 +125,7 @@ ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
   tutti_type_t type = TUTTI_UINT8;
   if (module->blocking.state != TEAM_READY || module->votes.wants_nonblocking_team ||
       !needs_no_copy(&call->input) || !needs_no_copy(&call->output) || scatters_in_place(call) ||
-      may_have_room_for_peer(call) || !translate(call, &described, &type))
+      !translate(call, &described, &type))
     return TUTTI_ERROR_ARGUMENT;
   const size_t element = call->op ? tutti_type_size(type) : 1;
   describe_plain_buffer(&call->input, type, element, &described.input);
@@ -113,6 +142,7 @@ ALWAYS_INLINE tutti_status_t run_plain(const call_t* call) {
                     &described.output);
   }
   describe_place(call, &described);
+  if (is_allgatherv_of_two(call)) describe_as_alltoallv(call, &described);
   if (call->kind != KIND_scatter || becomes_uneven)
     return call_and_wait(&module->blocking, &described);
   tutti_status_t status = hear_roots_length(call);

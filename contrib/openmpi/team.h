@@ -18,8 +18,8 @@ enum { TAGS_OF_A_TEAM = 3 };
 
 /* From one of two ranks to the other, about an allgather: see pair.h. */
 typedef struct {
-  int64_t bytes[2]; /* of each rank's block, or -1 where this rank does not know that */
-  int64_t call;     /* how many came before it */
+  int64_t bytes; /* that this rank sends; 0 if it is in another collective */
+  int64_t call;  /* how many came before it */
 } note_t;
 
 typedef struct {

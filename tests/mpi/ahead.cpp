@@ -233,7 +233,7 @@ TEST_F(Pair, AnAllgathersRanksMayDifferInTheirReceives) {
       });
     }
   }
-  expect_statistics({"allgather +shm/", "allgatherv +shm/"});
+  expect_statistics({"allgather +shm/", "alltoallv +shm/"});
 }
 
 // Each rank fills its own block, so neither can tell that their counts differ.
@@ -273,8 +273,7 @@ TEST_F(Pair, AnAllgathervsRanksMayHaveMoreRoomForEachOther) {
   }
 }
 
-// After 256 calls the two no longer compare their sends.
-TEST_F(Pair, LateAllgathervsTakeAShortSendOrRoomThatARankHasHadBefore) {
+TEST_F(Pair, AnAllgathervMayFirstHaveMoreRoomAfterManyThatHadNone) {
   NEEDS_THE_COMPONENT();
   make_teams();
   const auto gather = [&](int room_for_rank_1, int sent_by_rank_1) {
@@ -285,8 +284,7 @@ TEST_F(Pair, LateAllgathervsTakeAShortSendOrRoomThatARankHasHadBefore) {
                               rooms.data(), starts.data(), MPI_INT, comm));
     EXPECT_EQ(out, (std::vector{0, sent_by_rank_1 > 0 ? 1 : -1, -1}));
   };
-  gather(2 - rank, 1);
-  for (int i = 0; i < 256; ++i) gather(1, 1);
+  for (int i = 0; i < 300; ++i) gather(1, 1);
   gather(2 - rank, 1);
   gather(1, 0);
 }
