@@ -6,7 +6,8 @@ target_sources(tutti_internal PRIVATE
   nccl/calls.cpp nccl/p2p.cpp nccl/channel.cpp nccl/communicator.cpp nccl/library.cpp
   nccl/call_check.cpp nccl/transport.cpp
   ucx/algorithms.cpp ucx/allow_list.cpp ucx/devices.cpp ucx/endpoints.cpp ucx/first_contact.cpp
-  ucx/gpu_direct.cpp ucx/knomial.cpp ucx/lanes.cpp ucx/library.cpp ucx/p2p.cpp ucx/pairwise.cpp
+  ucx/gpu_direct.cpp ucx/imports.cpp
+  ucx/knomial.cpp ucx/lanes.cpp ucx/library.cpp ucx/p2p.cpp ucx/pairwise.cpp
   ucx/partial.cpp ucx/shared_worker.cpp ucx/sockets.cpp ucx/transport.cpp ucx/worker.cpp)
 if(TUTTI_WITH_UCX)
   target_include_directories(tutti_internal SYSTEM PRIVATE ${TUTTI_UCX_INCLUDE_DIR})

@@ -62,6 +62,36 @@ TEST_F(UcxFaults, APeerThatDiesDuringTheFirstConnectionIsNamed) {
   on_processes(2, body, 1);
 }
 
+// Two workers take turns, so that the peer dies after each step of UCX's own handshake.
+TEST_F(UcxFaults, APeerMayDieAtAnyStepOfItsConnection) {
+  for (int turns = 1; turns <= 5; ++turns) {
+    SCOPED_TRACE(turns);
+    const auto body = [&](Rank& rank) {
+      const auto ignore = [](void* /*context*/, const ucx::Worker::Arrival& /*arrival*/) {
+        return false;
+      };
+      ucx::Worker& worker = *ucx::open_worker({.interface = "lo"}, ignore, nullptr);
+      std::string address = worker.address();
+      address.resize(4 * kKiB);
+      ASSERT_OK(tutti_bcast(rank.team().get(), address.data(), address.data(), address.size(),
+                            TUTTI_UINT8, 0, kNoStream));
+      const auto progress = [&] {
+        sleep_ms(5);
+        while (worker.progress()) continue;
+      };
+      if (rank.rank == 1)
+        worker.send(worker.endpoint(address), ucx::Worker::Form::wants_reply, {}, {}, nullptr);
+      for (int half = 0; half < 2 * turns; ++half) {
+        if (half % 2 != rank.rank) progress();
+        rank.meet();
+      }
+      if (rank.rank == 1) raise(SIGKILL);
+      for (int looks = 0; looks < 20; ++looks) progress();
+    };
+    on_processes(2, body, 1);
+  }
+}
+
 TEST_F(UcxFaults, ASoakIsExactAndHoldsNoMore) {
   const ScopedVariable transports("TUTTI_TLS", "ucx");
   on_processes(2, [](Rank& rank) {

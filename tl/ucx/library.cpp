@@ -15,6 +15,7 @@
 #include "support/text.h"
 #include "tl/ucx/allow_list.h"
 #include "tl/ucx/devices.h"
+#include "tl/ucx/imports.h"
 #include "tl/ucx/sockets.h"
 #include "tl/ucx/worker.h"
 
@@ -102,6 +103,23 @@ void give_back_signals(const SharedLibrary& library, const Handlers& before) {
   }
 }
 
+// Before 1.14, UCX aborts by a stale assertion as it drops a reply to a peer that has died while
+// connecting. So such replies, of some hundred bytes each, are leaked instead.
+void spare_handshakes(const SharedLibrary& library) {
+  struct PendingRequest {  // begins as uct_pending_req_t
+    void* progress;
+  };
+  using Purge = void (*)(PendingRequest*, void*);
+  static const Purge purge = library.find("ucp_ep_err_pending_purge");
+  static const void* const of_handshake = library.find("ucp_wireup_msg_progress").address;
+  const Purge unless_of_handshake = [](PendingRequest* request, void* status) {
+    if (request->progress != of_handshake) purge(request, status);
+  };
+  if (!purge || !of_handshake) return;
+  redirect_import(of_handshake, "ucp_ep_err_pending_purge",
+                  reinterpret_cast<void*>(unless_of_handshake));
+}
+
 SharedLibrary load_ucx() {
   require_headroom("UCX", {.bytes = kToStart.bytes});
   const bool ours = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD) == nullptr;
@@ -117,6 +135,7 @@ SharedLibrary load_ucx() {
     fail(TUTTI_ERROR_SYSTEM, "UCX is version {}.{}; install 1.{} or later", major, minor,
          kOldestMinor);
   }
+  if (minor < 14) spare_handshakes(library);
   // Where the program has loaded UCX itself, its sockets and its log are the program's business.
   if (ours) renumber_sockets_of(library.get("ucs_status_string").address);
   if (ours && !std::getenv("UCX_LOG_FILE")) TUTTI_CALL(ucs_log_push_handler)(log_to_stderr);
