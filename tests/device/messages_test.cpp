@@ -1,7 +1,7 @@
 // Sends and receives on device memory and on streams.
 #include <span>
 
-#include "tests/device/device.h"
+#include "tests/device/mail_forms.h"
 #include "tests/harness/mail.h"
 
 namespace tutti::test {
@@ -26,17 +26,9 @@ void for_each_carrier(int size,
   });
 }
 
-void queue_each(const TeamPtr& team, const std::vector<tutti_call_t>& calls, const Stream& even,
-                const Stream& odd) {
-  for (size_t i = 0; i < calls.size(); ++i) {
-    ASSERT_OK(tutti_call(team.get(), &calls[i], (i % 2 == 0 ? even : odd).handle()));
-  }
-}
-
 class DeviceMessageRanks : public DeviceTest, public testing::WithParamInterface<int> {};
 
 TEST_P(DeviceMessageRanks, RandomLettersArriveWhateverFormEachRankUses) {
-  enum Form { group, group_on_stream, graph, apart, in_turn, in_turn_on_stream, forms };
   for_each_carrier(GetParam(), [](Rank& rank, const TeamPtr& team, const std::string&) {
     ASSERT_OK(tutti_team_prepare(team.get(), TUTTI_MEMORY_CUDA));
     const auto stream = new_stream();
@@ -46,29 +38,9 @@ TEST_P(DeviceMessageRanks, RandomLettersArriveWhateverFormEachRankUses) {
       const bool to_self = rank.size == 1 || round % 4 == 0;
       const int64_t most = round % 8 == 1 ? kPastTheSlots / rank.size : 300'000;
       Mail mail(random_letters(random, rank.size, most, to_self), rank.rank, device_memory());
-      const auto form = static_cast<Form>(own() % (to_self ? apart : forms));
-      SCOPED_TRACE(testing::Message() << "round " << round << ", form " << form);
-      const RequestPtr request = prepare_all(team, mail.shuffled_calls());
-      const auto start = [&] {
-        EXPECT_OK(tutti_start(request.get(), form == group ? kNoStream : stream->handle()));
-      };
-      const std::function<void()> replay = form == graph ? stream->capture(start) : nullptr;
-      for (int pass = 0; pass < 2; ++pass) {
-        if (pass > 0) mail.refill();
-        if (form == graph) replay();
-        if (form == apart) run_apart(team, mail.calls());
-        if (form == in_turn_on_stream) queue_each(team, mail.calls(), *stream, *stream);
-        for (const tutti_call_t& call : mail.calls()) {
-          if (form == in_turn) ASSERT_OK(tutti_call(team.get(), &call, kNoStream));
-        }
-        if (form < graph) {
-          start();
-          ASSERT_OK(tutti_wait(request.get()));
-        } else {
-          stream->finish();
-        }
-        EXPECT_TRUE(mail.delivered());
-      }
+      const auto form = form_before(to_self ? MailForm::apart : MailForm::end, own);
+      SCOPED_TRACE(testing::Message() << "round " << round << ", form " << static_cast<int>(form));
+      ASSERT_NO_FATAL_FAILURE(deliver_twice(team, mail, form, *stream));
     }
     EXPECT_OK(tutti_team_status(team.get()));
   });

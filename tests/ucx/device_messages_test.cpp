@@ -1,5 +1,6 @@
 // Long sends and receives on device memory, which go over UCX in pieces. As tests/device, it is
 // linked with the model and with CUDA.
+#include "tests/device/mail_forms.h"
 #include "tests/device/words.h"
 #include "tests/harness/mail.h"
 #include "tests/harness/nodes.h"
@@ -21,7 +22,6 @@ class UcxPieces : public UcxOnDevices {
 };
 
 TEST_F(UcxPieces, RandomLettersArriveWhateverFormEachRankUses) {
-  enum Form { group, group_on_stream, graph, apart, forms };
   run(3, [](Rank& rank) {
     const TeamPtr team = team_of(rank);
     const auto stream = new_stream();
@@ -30,25 +30,10 @@ TEST_F(UcxPieces, RandomLettersArriveWhateverFormEachRankUses) {
     for (int round = 0; round < 24 && !HasFailure(); ++round) {
       Mail mail(random_letters(random, rank.size, round % 3 == 0 ? kLong : 1'200'000, false),
                 rank.rank, device_memory());
-      const auto form = static_cast<Form>(own() % forms);
-      SCOPED_TRACE(testing::Message() << "round " << round << ", form " << form);
-      const RequestPtr request = prepare_all(team, mail.shuffled_calls());
-      const auto start = [&] {
-        EXPECT_OK(tutti_start(request.get(), form == group ? kNoStream : stream->handle()));
-      };
-      const std::function<void()> replay = form == graph ? stream->capture(start) : nullptr;
-      for (int pass = 0; pass < 2; ++pass) {
-        if (pass > 0) mail.refill();
-        if (own() % 4 == 0) sleep_ms(10);
-        if (form == graph) replay();
-        if (form == apart) run_apart(team, mail.calls());
-        if (form < graph) {
-          start();
-          ASSERT_OK(tutti_wait(request.get()));
-        }
-        stream->finish();
-        EXPECT_TRUE(mail.delivered());
-      }
+      const auto form = form_before(MailForm::in_turn, own);
+      SCOPED_TRACE(testing::Message() << "round " << round << ", form " << static_cast<int>(form));
+      const auto maybe_be_late = [&] { sleep_ms(own() % 4 == 0 ? 10 : 0); };
+      ASSERT_NO_FATAL_FAILURE(deliver_twice(team, mail, form, *stream, maybe_be_late));
     }
     EXPECT_STREQ(tutti_team_last_choice(team.get()), "ucx/pairwise");
   });
