@@ -75,7 +75,7 @@ tutti_test(host LIBRARIES harness counted_new SOURCES
   host/records_test.cpp host/reports_test.cpp host/resources_test.cpp host/results_test.cpp
   host/shm_test.cpp host/tag_order_test.cpp host/teams_test.cpp
   host/digest_test.cpp host/lifetime_test.cpp host/on_failure_test.cpp host/overlap_test.cpp
-  host/fused_test.cpp host/gate_test.cpp host/even_call_test.cpp host/run_ahead_test.cpp
+  host/fused_test.cpp host/gate_test.cpp host/short_call_test.cpp host/run_ahead_test.cpp
   host/stragglers_test.cpp host/task_test.cpp host/waits_test.cpp)
 target_compile_definitions(host_test PRIVATE TUTTI_BUILT_WITH_UCX=$<BOOL:${TUTTI_WITH_UCX}>)
 target_sources(host_test PRIVATE

@@ -165,11 +165,11 @@ int describe_buffer(buffer_t* buffer, tutti_type_t type, tutti_buffer_t* describ
     int64_t* numbers = buffer->numbers = malloc(2 * sizeof(int64_t) * buffer->blocks);
     if (!numbers) return MPI_ERR_NO_MEM;
     described->counts = numbers;
-    if (buffer->displacements && !packs) described->displacements = numbers + buffer->blocks;
-    for (int block = 0; block < buffer->blocks; ++block) {
+    described->displacements = numbers + buffer->blocks;
+    for (int64_t block = 0, end = 0; block < buffer->blocks; end += numbers[block++]) {
       numbers[block] = each * buffer->counts[block];
-      if (described->displacements)
-        numbers[buffer->blocks + block] = each * ((int64_t)buffer->displacements[block] - least);
+      numbers[buffer->blocks + block] =
+          buffer->displacements && !packs ? each * (buffer->displacements[block] - least) : end;
     }
   } else {
     described->count = each * buffer->count * buffer->blocks;

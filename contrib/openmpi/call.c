@@ -93,7 +93,7 @@ static void forget_descriptions(call_t* call) {
   call->aside = NULL;
 }
 
-/* Runs the call or, with a `request`, prepares it. `*status` is Tutti's, and the result is MPI's
+/* Runs the call or, with a `request`, starts it. `*status` is Tutti's, and the result is MPI's
  * error in getting that far.
  *
  * MPI forbids buffers and blocks that overlap, and Tutti refuses them, but Open MPI runs such
@@ -104,7 +104,7 @@ static int submit(call_t* call, lazy_team_t* lazy, tutti_call_t* described, tutt
     const int error = describe_buffers(call, described, type, !request);
     if (error != MPI_SUCCESS) return error;
     *status =
-        request ? tutti_prepare(lazy->team, described, 1, request) : call_and_wait(lazy, described);
+        request ? tutti_call_async(lazy->team, described, request) : call_and_wait(lazy, described);
     if (*status != TUTTI_ERROR_ARGUMENT || call->input.always_packs) return MPI_SUCCESS;
     forget_descriptions(call);
     described->input = described->output = (tutti_buffer_t){0};
@@ -170,17 +170,10 @@ int start_in_tutti(call_t* call, lazy_team_t* lazy, started_t* started) {
   tutti_call_t described;
   tutti_type_t type = TUTTI_UINT8;
   if (!translate(call, &described, &type)) return MPI_ERR_INTERN;
-  tutti_request_t* request = NULL;
   tutti_status_t status = TUTTI_OK;
-  const int error = submit(call, lazy, &described, type, &request, &status);
+  const int error = submit(call, lazy, &described, type, &started->in_tutti, &status);
   if (error != MPI_SUCCESS) return error;
-  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-  if (status == TUTTI_OK) status = tutti_start(request, TUTTI_NO_STREAM);
-  if (status == TUTTI_OK) {
-    started->in_tutti = request;
-  } else {
-    tutti_request_free(request);
-  }
+  started->is_tuttis = status == TUTTI_OK;
   return outcome_of(lazy->team, status);
 }
 
@@ -194,8 +187,9 @@ int start_nonblocking(call_t* call, started_t* started) {
 
 /* Whether a call asks the team is the same on all ranks; when they hear its answer is not. */
 static int run_nonblocking(call_t* call, ompi_request_t** request) {
-  if (is_step_of_an_idup(call)) {
-    *request = watch_step(call);
+  const step_t step = place_step(call);
+  if (step.lane) {
+    *request = watch_step(call, &step);
     return MPI_SUCCESS;
   }
   module_t* const module = call->module;
@@ -216,8 +210,13 @@ static int run_nonblocking(call_t* call, ompi_request_t** request) {
   if (error == MPI_SUCCESS && !defers)
     error = asks_team ? start_nonblocking(call, &started) : hand_back(call, &started.handed_back);
   if (error != MPI_SUCCESS) return finish_call(call, error, false);
-  *request = watch(call, defers ? NULL : &started);
-  return MPI_SUCCESS;
+  if (!has_ended_at_once(&started)) {
+    *request = watch(call, defers ? NULL : &started);
+    return MPI_SUCCESS;
+  }
+  count_call(lazy);
+  *request = &ompi_request_empty;
+  return finish_call(call, MPI_SUCCESS, true);
 }
 
 int run_call(call_t* call, ompi_request_t** request) {

@@ -30,10 +30,15 @@ int end_blocking(call_t* call, tutti_status_t status);
 
 /* A non-blocking call that has started, in one of the two. */
 typedef struct {
-  tutti_request_t* in_tutti;
-  unsigned place; /* among the communicator's calls in Tutti; not for a persistent one */
+  bool is_tuttis;
+  tutti_request_t* in_tutti; /* NULL if it has ended at once */
+  unsigned place;            /* among the communicator's calls in Tutti; not for a persistent one */
   ompi_request_t* handed_back;
 } started_t;
+
+static inline bool has_ended_at_once(const started_t* started) {
+  return started->is_tuttis && !started->in_tutti;
+}
 
 /* All ranks find the same. */
 bool may_run_in_tutti(const call_t* call);

@@ -55,8 +55,8 @@ static int enable_module(mca_coll_base_module_t* base, ompi_communicator_t* comm
 #define RETAIN_FORMS(name) IN_EACH_FORM(RETAIN, name)
   FOR_EACH_COLLECTIVE(RETAIN_FORMS)
 
-  const int tag = ompi_coll_base_nbc_reserve_tags(comm, 2 * TAGS_OF_A_TEAM);
   module->comm = comm;
+  const int tag = reserve_tags(module, 2 * TAGS_OF_A_TEAM);
   module->blocking = unmade_team(comm, tag);
   module->nonblocking = unmade_team(comm, tag - TAGS_OF_A_TEAM);
   return OMPI_SUCCESS;
@@ -124,7 +124,8 @@ static void adopt_hidden_communicator(ompi_communicator_t* between) {
   if (!base || base->super.obj_class != OBJ_CLASS(module_t)) return;
   module_t* const module = (module_t*)base;
   module->policy.served = 0;
-  /* The other group has to keep the same order, and another job may lack the component. */
+  module->idups.is_hidden = true;
+  /* The other group has to keep the same order. */
   module->idups.are_ordered =
       !OMPI_COMM_IS_DYNAMIC(between) && ompi_comm_remote_size(between) <= TUTTI_MOST_RANKS;
 }
@@ -138,7 +139,10 @@ static mca_coll_base_module_t* query_communicator(ompi_communicator_t* comm, int
   if (OMPI_COMM_IS_INTER(comm) || size > TUTTI_MOST_RANKS) return NULL;
   module_t* module = OBJ_NEW(module_t);
   if (!module) return NULL;
-  module->policy = (policy_t){size >= min_ranks ? served : 0, team_after, max_teams};
+  /* Another job may lack the component, so nothing but Open MPI's own messages may go there. */
+  const bool is_one_job = !OMPI_COMM_IS_DYNAMIC(comm);
+  module->policy = (policy_t){is_one_job && size >= min_ranks ? served : 0, team_after, max_teams};
+  module->idups.are_ordered = is_one_job && size > 1;
   module->has_no_trees = has_no_trees(comm);
   module->super.coll_module_enable = enable_module;
   offer_collectives(&module->super);

@@ -27,7 +27,7 @@ int shorten_blocks(buffer_t* output, size_t bytes) {
 bool has_no_trees(ompi_communicator_t* comm) {
   enum { RANKS_OF_A_TREE = 8 }; /* as in Open MPI's own choice */
   return ompi_comm_size(comm) < RANKS_OF_A_TREE ||
-         (!OMPI_COMM_IS_DYNAMIC(comm) && !ompi_group_have_remote_peers(comm->c_local_group));
+         !ompi_group_have_remote_peers(comm->c_local_group);
 }
 
 int turn_into_gatherv(call_t* call) {
@@ -60,11 +60,16 @@ int describe_as_uneven(call_t* call, tutti_call_t* described) {
   described->collective = gathers ? TUTTI_GATHERV : TUTTI_SCATTERV;
   buffer_t* const divided = gathers ? &call->output : &call->input;
   if (divided->blocks == 0) return MPI_SUCCESS;
-  divided->numbers = malloc(divided->blocks * sizeof(int64_t));
-  if (!divided->numbers) return MPI_ERR_NO_MEM;
-  for (int block = 0; block < divided->blocks; ++block)
-    divided->numbers[block] = (int64_t)bytes_before(divided, 1);
-  (gathers ? &described->output : &described->input)->counts = divided->numbers;
+  int64_t* const numbers = divided->numbers = malloc(2 * sizeof(int64_t) * divided->blocks);
+  if (!numbers) return MPI_ERR_NO_MEM;
+  const int64_t each = (int64_t)bytes_before(divided, 1);
+  for (int block = 0; block < divided->blocks; ++block) {
+    numbers[block] = each;
+    numbers[divided->blocks + block] = block * each;
+  }
+  tutti_buffer_t* const whole = gathers ? &described->output : &described->input;
+  whole->counts = numbers;
+  whole->displacements = numbers + divided->blocks;
   return MPI_SUCCESS;
 }
 

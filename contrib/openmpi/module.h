@@ -5,6 +5,7 @@
 #include <ompi_config.h>
 /**/
 #include <ompi/communicator/communicator.h>
+#include <ompi/mca/coll/base/coll_base_util.h>
 #include <ompi/mca/coll/coll.h>
 #include <tutti/tutti.h>
 
@@ -33,14 +34,16 @@ typedef struct {
   unsigned ended;
 } lane_t;
 
-/* What idup.c knows of the communicators that are being made from an intercommunicator. */
+/* What idup.c knows of the communicators that are being made from this one. */
 typedef struct {
-  bool are_ordered; /* on its hidden communicator alone */
+  bool are_ordered;
+  bool is_hidden; /* in an intercommunicator */
   lane_t searches;
   lane_t activations;
   const void* maximum; /* where the search whose turn it is keeps that */
   const void* operand; /* of the last reduce; NULL if Open MPI has given up */
   bool is_in_third_part;
+  int unwanted; /* the result of a search that Open MPI has given up */
 } idups_t;
 
 typedef struct {
@@ -77,6 +80,11 @@ typedef struct {
 
 static inline bool has_deferred_calls(const module_t* module) {
   return module->deferred != __atomic_load_n(&module->resumed, __ATOMIC_ACQUIRE);
+}
+
+/* Gives the first. A communicator that can have no team keeps Open MPI's tags as they are. */
+static inline int reserve_tags(const module_t* module, int count) {
+  return module->policy.served != 0 ? ompi_coll_base_nbc_reserve_tags(module->comm, count) : 0;
 }
 
 /* Fills in the module's functions. */

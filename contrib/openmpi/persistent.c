@@ -1,13 +1,11 @@
 #include "persistent.h"
 
-#include <ompi/mca/coll/base/coll_base_util.h>
-
 #include "previous.h"
 #include "vote.h"
 
 int init_persistent(persistent_t* persistent, const call_t* call) {
   module_t* const module = call->module;
-  const int tag = ompi_coll_base_nbc_reserve_tags(module->comm, TAGS_OF_A_TEAM);
+  const int tag = reserve_tags(module, TAGS_OF_A_TEAM);
   *persistent = (persistent_t){.staged = *call, .team = unmade_team(module->comm, tag)};
   persistent->starts_before_team = may_run_in_tutti(call) ? starts_before_team(call) : -1;
   call_t* const staged = &persistent->staged;

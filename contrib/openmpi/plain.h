@@ -45,15 +45,19 @@ ALWAYS_INLINE void describe_place(const call_t* call, tutti_call_t* described) {
   (call->input.blocks == 0 ? &described->input : &described->output)->data = TUTTI_IN_PLACE;
 }
 
-ALWAYS_INLINE tutti_status_t call_and_wait(lazy_team_t* lazy, const tutti_call_t* described) {
+/* A rank that never has to wait would otherwise starve its messages. */
+ALWAYS_INLINE void count_call(lazy_team_t* lazy) {
   enum { CALLS_BETWEEN_PROGRESS = 8 };
+  if (++lazy->calls % CALLS_BETWEEN_PROGRESS == 0) opal_progress();
+}
+
+ALWAYS_INLINE tutti_status_t call_and_wait(lazy_team_t* lazy, const tutti_call_t* described) {
   lazy->polls = 0;
   lazy->waiting = described;
   /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
   const tutti_status_t status = tutti_call(lazy->team, described, TUTTI_NO_STREAM);
   lazy->waiting = NULL;
-  /* A rank that never has to wait would otherwise starve its messages. */
-  if (status == TUTTI_OK && ++lazy->calls % CALLS_BETWEEN_PROGRESS == 0) opal_progress();
+  if (status == TUTTI_OK) count_call(lazy);
   return status;
 }
 
@@ -84,7 +88,7 @@ ALWAYS_INLINE void describe_blocks(const buffer_t* buffer, size_t element, int64
     places[block] = buffer->displacements ? each * buffer->displacements[block] : end;
   }
   described->counts = numbers;
-  described->displacements = buffer->counts && !buffer->displacements ? NULL : places;
+  described->displacements = places;
 }
 
 /* If it blocks. Each of the two may then have more room than its peer fills. */
@@ -106,13 +110,11 @@ ALWAYS_INLINE void describe_as_alltoallv(const call_t* call, tutti_call_t* descr
   if (!call->in_place) return;
   const int rank = ompi_comm_rank(call->module->comm);
   const int peer = 1 - rank;
-  const int64_t end_to_end[2] = {0, output->counts[0]};
-  const int64_t* const places = output->displacements ? output->displacements : end_to_end;
   sent[rank] = received[rank] = 0;
   sent[peer] = output->counts[rank];
   received[peer] = output->counts[peer];
-  input->data = offset_by(output->data, places[rank]);
-  output->data = offset_by(output->data, places[peer]);
+  input->data = offset_by(output->data, output->displacements[rank]);
+  output->data = offset_by(output->data, output->displacements[peer]);
   output->counts = received;
   output->displacements = at_the_start;
 }

@@ -7,6 +7,7 @@
 #include "errors.h"
 #include "idup.h"
 #include "persistent.h"
+#include "plain.h"
 #include "stand_in.h"
 
 /* The bindings write into the base's fields. */
@@ -72,7 +73,7 @@ static bool has_left_tutti(request_t* request) {
   }
   take_back_from_tutti(call);
   tutti_request_free(work->in_tutti);
-  work->in_tutti = NULL;
+  *work = (started_t){0};
   *error = request->persistent ? restart_in_open_mpi(request->persistent, call, work)
                                : start_on_stand_in(call, work);
   return true;
@@ -91,7 +92,7 @@ static void complete(request_t* request) {
   int* const error = &request->super.super.req_status.MPI_ERROR;
   *error = request->persistent && request->work.handed_back
                ? finish_staged(request->persistent, *error)
-               : finish_call(&request->call, *error, request->work.in_tutti != NULL);
+               : finish_call(&request->call, *error, request->work.is_tuttis);
   /* Open MPI 4.1 gives a collective's error to MPI_COMM_WORLD, and a message's to its communicator.
    */
   if (*error != MPI_SUCCESS) request->super.super.req_type = OMPI_REQUEST_PML;
@@ -197,11 +198,11 @@ ompi_request_t* watch(const call_t* call, const started_t* work) {
   return &request->super.super;
 }
 
-ompi_request_t* watch_step(const call_t* call) {
+ompi_request_t* watch_step(const call_t* call, const step_t* step) {
   request_t* const request = new_request(call, NULL);
   request->work = (started_t){0};
   request->is_deferred = true;
-  request->step = place_step(call);
+  request->step = *step;
   activate(request);
   return &request->super.super;
 }
@@ -217,7 +218,13 @@ static int start_requests(size_t count, ompi_request_t** handles) {
     *error = begin_persistent(request->persistent, &request->call);
     request->is_deferred = *error == MPI_SUCCESS;
     if (request->is_deferred) resume(request);
-    activate(request);
+    if (has_ended_at_once(&request->work)) {
+      count_call(&request->persistent->team);
+      handles[i]->req_state = OMPI_REQUEST_ACTIVE;
+      complete(request);
+    } else {
+      activate(request);
+    }
   }
   return OMPI_SUCCESS;
 }

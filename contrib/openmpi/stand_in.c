@@ -4,7 +4,7 @@
 
 /* They differ from Open MPI's also in the 24 or 18 bits that a PML keeps. */
 enum { FIRST_OWN_TAG = -(1 << 29 | 1 << 22 | 1 << 16), OWN_TAGS = 1 << 21 };
-enum { TAGS_OF_A_LANE = 1 << 10 };
+enum { TAGS_OF_A_LANE = 1 << 10, TAGS_OF_THE_LANES = 2 * TAGS_OF_A_LANE };
 
 /* The copy owns nothing. Its groups and the PML's queues are the communicator's. */
 typedef struct {
@@ -36,8 +36,9 @@ static int start_after(int32_t tags_taken, call_t* call, started_t* started) {
 
 int start_on_stand_in(call_t* call, started_t* started) {
   int32_t* const taken = &call->module->tags_taken;
-  const int error = start_after(*taken, call, started);
-  if (call->stand_in) *taken = (FIRST_OWN_TAG - call->stand_in->c_nbc_tag) % OWN_TAGS;
+  const int error = start_after(TAGS_OF_THE_LANES + *taken, call, started);
+  if (call->stand_in)
+    *taken = (FIRST_OWN_TAG - TAGS_OF_THE_LANES - call->stand_in->c_nbc_tag) % OWN_TAGS;
   return error;
 }
 

@@ -9,6 +9,6 @@
 
 /* For one thread at a time, in the same order on all ranks. */
 int start_on_stand_in(call_t* call, started_t* started);
-/* On a communicator with no calls of that kind. Those of a lane, 0 or 1, share their tags, so each
+/* The calls of a lane, 0 or 1, share their tags, so each
  * has to end before the next starts. */
 int start_in_lane(call_t* call, int lane, started_t* started);

@@ -520,6 +520,12 @@ TUTTI_API tutti_status_t tutti_prepare(tutti_team_t* team, const tutti_call_t* c
  * but once the team has calls in a graph, it waits for any set-up that they need. */
 TUTTI_API tutti_status_t tutti_start(tutti_request_t* request, tutti_stream_t stream);
 
+/* Prepares one call and starts it with `TUTTI_NO_STREAM`, like `MPI_Iallreduce`. A short call on
+ * host memory may complete at once, for which this polls its peers for up to about a microsecond.
+ * `*request` is then NULL, as it is after an error. */
+TUTTI_API tutti_status_t tutti_call_async(tutti_team_t* team, const tutti_call_t* call,
+                                          tutti_request_t** request);
+
 /* Returns `TUTTI_IN_PROGRESS` while the request runs, and then `TUTTI_OK` or its error. */
 TUTTI_API tutti_status_t tutti_test(tutti_request_t* request);
 

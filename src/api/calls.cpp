@@ -43,6 +43,18 @@ tutti_status_t tutti_call(tutti_team_t* team, const tutti_call_t* call, tutti_st
   });
 }
 
+tutti_status_t tutti_call_async(tutti_team_t* team, const tutti_call_t* call,
+                                tutti_request_t** request) {
+  return guarded([&] {
+    required(request, "request") = nullptr;
+    const TeamInUse in_use(team, TeamInUse::kNewWork);
+    with_call(call, [&](const tutti_call_t& read) {
+      if (OwnedRequest started = in_use->enqueue().start(read))
+        *request = give_to_caller(*team, std::move(started));
+    });
+  });
+}
+
 tutti_status_t tutti_probe(tutti_team_t* team, int32_t tag, int32_t* peer) {
   return guarded([&] {
     required(peer, "peer") = -1;

@@ -6,7 +6,7 @@ target_sources(tutti_internal PRIVATE
   fault/exit_notice.cpp fault/flight_recorder.cpp
   fault/hang_report.cpp fault/parent_team.cpp fault/survivors.cpp fault/team_status.cpp
   fault/wait_ledger.cpp fault/watchdog.cpp ops/args.cpp ops/even_call.cpp ops/fused_args.cpp
-  ops/mismatch.cpp ops/scaled_call.cpp
+  ops/mismatch.cpp ops/scaled_call.cpp ops/uneven_call.cpp
   progress/block_budget.cpp progress/completion_event.cpp progress/graph_order.cpp
   progress/progress_thread.cpp route/routes.cpp route/selector.cpp route/start_vote.cpp
   route/shared_map.cpp route/sub_team.cpp team.cpp team_monitor.cpp

@@ -33,12 +33,11 @@ Team::Team(const Platform& platform, TeamOptions options)
                       .loaded_topology = std::move(options_.loaded_topology),
                       .runs_ahead = (options_.flags & TUTTI_TEAM_RUN_AHEAD) != 0,
                       .mixes_memory = (options_.flags & TUTTI_TEAM_MIXED_MEMORY) != 0}},
-      enqueue_(
-          state_, routes_,
-          {{options_.device, (options_.flags & TUTTI_TEAM_MIXED_MEMORY) != 0,
-            (options_.flags & TUTTI_TEAM_LAZY_CONNECT) != 0, std::bind_front(&Team::form, this)},
-           options_.progress,
-           options_.progress_context}),
+      enqueue_(state_, routes_,
+               {{options_.device, (options_.flags & TUTTI_TEAM_LAZY_CONNECT) != 0,
+                 std::bind_front(&Team::form, this)},
+                options_.progress,
+                options_.progress_context}),
       has_key_(state_.info.membership.bootstrap.start == nullptr) {
   options_.membership = {};
   status().on_failure(std::move(options_.on_failure));

@@ -23,6 +23,12 @@ TEST_F(RunAheadOnDevices, RandomCallsAreRight) {
   });
 }
 
+TEST_F(RunAheadOnDevices, ShortCallsAreRightWhereOneRankIsOnAGpu) {
+  on_devices(3, [](Rank& rank) {
+    solve_short_calls(rank, rank.rank == 1 ? device_memory() : host_memory(), true, 56);
+  });
+}
+
 TEST_F(RunAheadOnDevices, AReceiveMayBeLongerThanItsSend) {
   on_devices(3, [](Rank& rank) {
     for (const int which : {-1, 0}) take_less_than_was_expected(rank, host_memory_for(rank, which));

@@ -68,6 +68,31 @@ inline void solve_random_calls_ahead(Rank& rank, Memory& memory, bool mixes, int
   }
 }
 
+// Every other one is an alltoallv, with blocks on both sides of what is sent ahead of its vote. In
+// some the ranks come in turn, so that each way of taking a call meets each way of posting it.
+inline void solve_short_calls(Rank& rank, Memory& memory, bool mixes, int calls) {
+  const TeamPtr team = team_that_runs_ahead(rank, mixes);
+  std::mt19937 random(rank.size);
+  for (int i = 0; i < calls; ++i) {
+    const auto collective =
+        i % 2 == 0 ? TUTTI_ALLTOALLV : static_cast<tutti_collective_t>(i / 2 % kCollectiveCount);
+    Spec spec = random_spec(random, collective, rank.rank, rank.size, 100);
+    if (i % 6 == 0) spec.count = 6000 / kTypeSizes[spec.type];
+    const TestCase problem(spec, rank.rank, rank.size, memory);
+    const bool come_in_turn = random() % 2 == 0;
+    const bool is_last = std::cmp_equal(random() % rank.size, rank.rank);
+    const bool blocks = (random() >> rank.rank) % 2 == 0 && (is_last || !come_in_turn);
+    tutti_request_t* started = nullptr;
+    if (come_in_turn && is_last) rank.meet();
+    EXPECT_OK(blocks ? tutti_call(team.get(), &problem.call(), kNoStream)
+                     : tutti_call_async(team.get(), &problem.call(), &started));
+    const RequestPtr request(started, tutti_request_free);
+    if (come_in_turn && !is_last) rank.meet();
+    if (request) ASSERT_OK(tutti_wait(request.get()));
+    ASSERT_TRUE(problem.solved()) << i;
+  }
+}
+
 // A bcast or an open-ended call of bytes, with root 0, whose every send has `sent` of 1 + its rank.
 class UnequalCall {
  public:
@@ -87,8 +112,14 @@ class UnequalCall {
     const bool gathers = is_alltoallv || collective == TUTTI_GATHERV;
     const bool scatters = is_alltoallv || collective == TUTTI_SCATTERV;
     if (collective == TUTTI_BCAST && rank.rank == 0) received = sent;
-    call.input = {input_.get(), sent, scatters ? sent_.data() : nullptr};
-    call.output = {output_.get(), received, gathers ? received_.data() : nullptr};
+    for (int each = 0; each < rank.size; ++each) {
+      sent_places_.push_back(each * sent);
+      received_places_.push_back(each * received);
+    }
+    call.input = {input_.get(), sent};
+    call.output = {output_.get(), received};
+    if (scatters) call.input = {input_.get(), 0, sent_.data(), sent_places_.data()};
+    if (gathers) call.output = {output_.get(), 0, received_.data(), received_places_.data()};
     for (int from = 0; from < (!gathers                         ? 1
                                : is_alltoallv || rank.rank == 0 ? rank.size
                                                                 : 0);
@@ -108,6 +139,8 @@ class UnequalCall {
   Memory& memory_;
   std::vector<int64_t> sent_;
   std::vector<int64_t> received_;
+  std::vector<int64_t> sent_places_;
+  std::vector<int64_t> received_places_;
   std::vector<uint8_t> expected_;
   std::shared_ptr<std::byte> input_;
   std::shared_ptr<std::byte> output_;

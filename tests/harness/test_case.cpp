@@ -112,6 +112,7 @@ Spec random_spec(std::mt19937& random, tutti_collective_t collective, int rank, 
   const uint64_t own = mix(random() + rank);
   spec.input_offset = own % 3 == 0 ? 0 : (own >> 8) % 32;
   spec.output_offset = (own >> 16) % 3 == 0 ? 0 : (own >> 24) % 32;
+  spec.blocks_ascend = (own >> 32) % 4 != 0;
   return spec;
 }
 
@@ -157,7 +158,7 @@ void TestCase::lay_out(Buffer& buffer, bool split, bool sending, size_t offset) 
   buffer.displacements.resize(size_);
   int64_t next = 0;
   for (int i = 0; i < size_; ++i) {
-    const int peer = uneven ? size_ - 1 - i : i;
+    const int peer = uneven && !spec_.blocks_ascend ? size_ - 1 - i : i;
     buffer.counts[peer] = sending ? count(rank_, peer) : count(peer, rank_);
     buffer.displacements[peer] = split ? next : 0;
     next = buffer.displacements[peer] + buffer.counts[peer] + (uneven ? 3 : 0);

@@ -31,10 +31,11 @@ struct Spec {
   bool in_place = false;
   size_t input_offset = 0;  // bytes from an aligned address
   size_t output_offset = 0;
-  int64_t least_count = 0;  // in a block of a v-collective
+  int64_t least_count = 0;     // in a block of a v-collective
+  bool blocks_ascend = false;  // in its buffers
 };
 
-// The same on all ranks that pass the same `random`, but for the offsets.
+// The same on all ranks that pass the same `random`, but for the offsets and the blocks' order.
 Spec random_spec(std::mt19937& random, tutti_collective_t collective, int rank, int size,
                  int64_t max_bytes);
 

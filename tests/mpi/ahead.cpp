@@ -298,8 +298,12 @@ TEST_F(Pair, AnAllgathervWithTooLittleRoomIsAnError) {
     const std::array rooms{rank == 0 ? 3 : 2, 3};
     const std::array starts{0, 3};
     std::vector data(6, rank);
-    const int error = MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), rooms.data(),
-                                     starts.data(), MPI_INT, comm);
+    int error = MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), rooms.data(), starts.data(),
+                               MPI_INT, comm);
+    if (rank == 0 && error == MPI_SUCCESS) {  // it has all its data, and hears in its next call
+      EXPECT_EQ(data, (std::vector{0, 0, 0, 1, 1, 1}));
+      error = MPI_Barrier(comm);
+    }
     EXPECT_EQ(error, MPI_ERR_NOT_SAME);
     MPI_Barrier(MPI_COMM_WORLD);
   }

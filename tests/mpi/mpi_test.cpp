@@ -35,7 +35,7 @@ TEST(Mpi, AReceiveMayBeLongerOnTwoRanks) {
   expect_cases_to_pass("mpi_cases", 2, "Pair.*MoreRoom*", {{"OMPI_MCA_coll_tutti_max_teams", "0"}});
 }
 
-TEST(Mpi, IdupsOfAnIntercommunicatorEnd) { expect_cases_to_pass("mpi_cases", 4, "Idups.*"); }
+TEST(Mpi, IdupsEnd) { expect_cases_to_pass("mpi_cases", 4, "Idups.*"); }
 
 // In place of ssh, a script starts each daemon here, under its host's name.
 TEST(Mpi, EightRanksRunOnWhatOpenMpiTakesForTwoHosts) {
@@ -151,6 +151,34 @@ TEST_F(OtherPrograms, ParametersChooseTheCollectivesAndTheCommunicators) {
   EXPECT_THAT(printed("collectives", "allreduce,brodcast"),
               HasSubstr("\"brodcast\" is no collective"));
   EXPECT_THAT(printed("min_ranks", "4"), testing::Not(HasSubstr("tutti: team")));
+}
+
+TEST_F(OtherPrograms, AJobMergesWithOneThatLacksTheComponent) {
+  if (through_drop_in()) GTEST_SKIP() << "only the component does this";
+  if (run({kPython, "-c", "import mpi4py"}).status != 0) GTEST_SKIP() << "needs python3-mpi4py";
+  constexpr const char* kBothJobs = R"(
+import array, sys
+from mpi4py import MPI
+between = MPI.Comm.Get_parent() or MPI.COMM_WORLD.Spawn(
+    "env", ["OMPI_MCA_coll_tutti_enable=0", sys.executable, sys.argv[0]], 2)
+merged = between.Merge()
+both = merged.Dup()
+ones = array.array("d", [1] * 1000)
+both.Allreduce(MPI.IN_PLACE, ones)
+both.Iallreduce(MPI.IN_PLACE, ones).Wait()
+assert set(ones) == {16}
+both.Free()
+merged.Free()
+between.Disconnect()
+)";
+  std::string folder = std::filesystem::temp_directory_path() / "tutti-jobs-XXXXXX";
+  ASSERT_TRUE(mkdtemp(folder.data()));
+  std::ofstream(folder + "/both.py") << kBothJobs;
+  const Outcome outcome =
+      mpirun(2, {kPython, folder + "/both.py"},
+             {{"OMPI_MCA_btl", "self,tcp"}, {"OMPI_MCA_btl_tcp_if_include", "lo"}});
+  std::filesystem::remove_all(folder);
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
 }
 
 // Open MPI's coll/ucc ignores the status of a request, so there only an abort keeps it from that.

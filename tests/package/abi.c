@@ -171,6 +171,7 @@ tutti_status_t tutti_team_destroy(tutti_team_t*);
 tutti_status_t tutti_team_abort(tutti_team_t*);
 tutti_status_t tutti_team_status(const tutti_team_t*);
 tutti_status_t tutti_team_survivors(const tutti_team_t*, int32_t*, int32_t*);
+tutti_status_t tutti_call_async(tutti_team_t*, const tutti_call_t*, tutti_request_t**);
 tutti_status_t tutti_probe(tutti_team_t*, int32_t, int32_t*);
 tutti_status_t tutti_team_record(const tutti_team_t*, const char*);
 int32_t tutti_team_rank(const tutti_team_t*);

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "core/ops/caches.h"
-#include "core/ops/even_call.h"
 #include "core/ops/mismatch.h"
+#include "core/ops/uneven_call.h"
 #include "support/lock.h"
 
 namespace tutti::shm {
@@ -32,6 +32,7 @@ ShmChannel::ShmChannel(int rank, int size, Segment segment, bool runs_ahead)
       piece_(Fifo::piece_bytes(size_)),
       common_(fifo(rank, rank)),
       inputs_(size_),
+      ballots_(runs_ahead ? size_ : 0),
       offers_(size_) {
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (rank + distance) % size_;
@@ -98,6 +99,7 @@ struct ShmChannel::Step {
 };
 
 // The same for a call that takes no other.
+template <class Read>
 struct ShmChannel::OnlyStep {
   Extent send(int rank) const { return call.send(rank); }
   Extent receive(int rank) const { return call.receive(rank); }
@@ -106,10 +108,10 @@ struct ShmChannel::OnlyStep {
   static Extent piece_of(Extent whole) { return whole; }
   static void deliver(Extent to, const std::byte* from) { copy(to, from); }
 
-  const EvenCall& call;
+  const Read& call;
+  bool has_one_send;
   const Signature& signature = call.signature;
   size_t longest = call.longest;
-  bool has_one_send = call.sends.stride == 0 && call.sends.only < 0;
 };
 
 // For a next call like this one, while this one waits for its peers.
@@ -190,10 +192,12 @@ inline bool ShmChannel::waits_in_vain() {
 Task ShmChannel::run(const Exchange& exchange, std::optional<size_t> output_bytes) {
   Step step(exchange, piece_, output_bytes);
   PeerFifos* peer = std::exchange(awaited_, nullptr);
-  if (rings_ && !exchange.continues && !peer) rings_->count_call();
+  const bool was_posted = posted_ > 0;
+  posted_ -= was_posted ? 1 : 0;
+  if (rings_ && !exchange.continues && !was_posted) rings_->count_call();
   for (; step.at == 0 || step.at < step.longest; step.at += step.most) {
     const bool is_first = step.at == 0 && !exchange.continues;
-    for (const bool has_posted = peer != nullptr; !has_posted && (peer = post_pieces(step));) {
+    while (!(was_posted && step.at == 0) && (peer = post_pieces(step))) {
       co_await until({peer->rank, is_first}, [peer] { return peer->to.has_room(); });
     }
     while ((peer = take_pieces(step, peer))) {
@@ -204,22 +208,88 @@ Task ShmChannel::run(const Exchange& exchange, std::optional<size_t> output_byte
   if (rings_) rings_->end_call();
 }
 
-inline bool ShmChannel::run_short(const EvenCall& call, int polls) {
-  if (call.key.runs_ahead) return rings_->run_short(call, polls);
-  const OnlyStep step{call};
-  if (call.longest > std::min(kShortExtent, piece_) || post_pieces(step)) return false;
+template <class Read>
+inline bool ShmChannel::run_only_step(const OnlyStep<Read>& step, int polls) {
+  if (step.longest > std::min(kShortExtent, piece_) || post_pieces(step)) return false;
   if (rings_) rings_->count_call();
   while ((awaited_ = take_pieces(step, awaited_))) {
     for (; !awaited_->from.has_piece(); relax()) {
-      if (polls-- == 0) return false;
+      if (polls-- > 0) continue;
+      posted_ = 1;
+      return false;
     }
   }
   if (rings_) rings_->end_call();
   return true;
 }
 
+// Posts the pieces of both of RunAhead's steps before it waits. It takes them only if all of them
+// are there, and all ranks are on the host.
+[[gnu::flatten]] bool ShmChannel::run_behind_ballots(const UnevenCall& call, int polls) {
+  if (call.longest > std::min(LengthBallot::kMaxEagerBytes, piece_) ||
+      !std::ranges::all_of(peers_, [](PeerFifos& peer) { return peer.to.has_room(2); }))
+    return false;
+  const Header of_ballots{step_of(call.signature, TUTTI_ALLTOALL, 0, TUTTI_SUM),
+                          sizeof(LengthBallot)};
+  Signature continued = call.signature;
+  continued.protocol = 1;
+  for (PeerFifos& peer : peers_) {
+    const Extent block = call.send(peer.rank);
+    LengthBallot ballot{kHostMemory, block.bytes};
+    peer.to.post(of_ballots, extent_of(ballot), peer.from.receipt());
+    if (block.bytes > 0) peer.to.post({continued, block.bytes}, block, peer.from.receipt());
+  }
+  rings_->count_call();
+  posted_ = 2;
+  copy(call.receive(rank_), call.send(rank_).data);
+
+  const auto has_piece = [&](const Fifo& from, uint32_t behind, const Header& expected) {
+    for (; !from.has_piece(behind); relax()) {
+      if (polls-- == 0) return false;
+    }
+    const Slot& slot = from.slot_behind(behind);
+    return is_same(slot.header, expected) && slot.place == Slot::kHere;
+  };
+  for (const PeerFifos& peer : peers_) {
+    if (!has_piece(peer.from, 0, of_ballots)) return false;
+    LengthBallot& ballot = ballots_[peer.rank];
+    copy(extent_of(ballot), peer.from.slot().small);
+    if ((ballot.kinds & ~set_of(TUTTI_MEMORY_DETECT, TUTTI_MEMORY_HOST)) != 0 ||
+        ballot.bytes > call.receive(peer.rank).bytes ||
+        (ballot.bytes > 0 && !has_piece(peer.from, 1, {continued, ballot.bytes})))
+      return false;
+  }
+  for (PeerFifos& peer : peers_) {
+    const size_t bytes = ballots_[peer.rank].bytes;
+    peer.to.take_receipt(peer.from.slot().receipt);
+    peer.from.free();
+    if (bytes == 0) continue;
+    copy({call.receive(peer.rank).data, bytes}, peer.from.slot().data(bytes));
+    peer.from.free();
+  }
+  posted_ = 0;
+  rings_->end_call();
+  return true;
+}
+
+inline bool ShmChannel::run_short(const EvenCall& call, int polls) {
+  if (call.key.runs_ahead) return rings_->run_short(call, polls);
+  return run_only_step<EvenCall>({call, call.sends.stride == 0 && call.sends.only < 0}, polls);
+}
+
+inline bool ShmChannel::run_uneven(const UnevenCall& call, int polls) {
+  if (call.key.runs_ahead) return call.takes_less && rings_->run_uneven(call, polls);
+  if (call.takes_less && call.key.collective == TUTTI_ALLTOALLV)
+    return run_behind_ballots(call, polls);
+  return run_only_step<UnevenCall>({call, !call.sends.divided && call.sends.only < 0}, polls);
+}
+
 bool run_short(Channel& channel, const EvenCall& call, int polls) {
   return static_cast<ShmChannel&>(channel).run_short(call, polls);
+}
+
+bool run_uneven(Channel& channel, const UnevenCall& call, int polls) {
+  return static_cast<ShmChannel&>(channel).run_uneven(call, polls);
 }
 
 Task ShmChannel::close() {

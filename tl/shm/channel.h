@@ -25,6 +25,7 @@ class ShmChannel final : public HostChannel {
   Task run(const Exchange& exchange, std::optional<size_t> output_bytes);
   Task run_ahead(const Exchange& exchange) { return rings_->run(exchange); }
   bool run_short(const EvenCall& call, int polls);
+  bool run_uneven(const UnevenCall& call, int polls);
   Task close() override;
 
   int rank() const { return rank_; }
@@ -51,6 +52,7 @@ class ShmChannel final : public HostChannel {
   };
 
   struct Step;
+  template <class Read>
   struct OnlyStep;
 
   Fifo fifo(int from, int to) const;
@@ -62,6 +64,9 @@ class ShmChannel final : public HostChannel {
   PeerFifos* post_pieces(const AnyStep& step);
   template <class AnyStep>
   PeerFifos* take_pieces(const AnyStep& step, PeerFifos* from);
+  template <class Read>
+  bool run_only_step(const OnlyStep<Read>& step, int polls);
+  bool run_behind_ballots(const UnevenCall& call, int polls);
   bool waits_in_vain();
 
   int rank_;
@@ -69,10 +74,14 @@ class ShmChannel final : public HostChannel {
   Segment segment_;
   size_t piece_;
   std::vector<PeerFifos> peers_;  // the others, from the next rank on
-  PeerFifos* awaited_ = nullptr;  // where `run_short` has left a call
+  // Where `run_short` or `run_uneven` has left a call: for how many Exchanges it has posted, and
+  // whose piece of the first it was waiting for.
+  int posted_ = 0;
+  PeerFifos* awaited_ = nullptr;
   Fifo common_;
   uint8_t next_place_ = 0;  // in it
   std::vector<const std::byte*> inputs_;
+  std::vector<LengthBallot> ballots_;
   Exchange scratch_;
   std::vector<std::byte> spare_;
   Offers offers_;
@@ -84,6 +93,7 @@ Task open_host_p2p(const Pair& pair, std::unique_ptr<HostP2p>& host_p2p);
 Task pairwise(Channel& channel, const Exchange& exchange);
 Task run_ahead(Channel& channel, const Exchange& exchange);
 bool run_short(Channel& channel, const EvenCall& call, int polls);
+bool run_uneven(Channel& channel, const UnevenCall& call, int polls);
 Task reduce_by_shares(Channel& channel, const Exchange& exchange);
 Task read_directly(Channel& channel, const Exchange& exchange);
 

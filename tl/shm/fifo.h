@@ -47,6 +47,7 @@ class Fifo {
     return *reinterpret_cast<Slot*>(memory_ + kCacheLine + number % kSlots * stride_);
   }
   Slot& slot() const { return slot(done_); }
+  Slot& slot_behind(uint32_t behind) const { return slot(done_ + behind); }
   // For memory that an earlier Fifo has used, before either end does.
   void clear() const {
     freed().store(0, std::memory_order_relaxed);
@@ -55,9 +56,9 @@ class Fifo {
   }
 
   // The sender reads the shared count only when the one that it last heard of leaves no room.
-  bool has_room() {
-    if (unfreed() >= kSlots) freed_seen_ = freed().load(std::memory_order_acquire);
-    return unfreed() < kSlots;
+  bool has_room(size_t pieces = 1) {
+    if (unfreed() + pieces > kSlots) freed_seen_ = freed().load(std::memory_order_acquire);
+    return unfreed() + pieces <= kSlots;
   }
   bool wants_lines(size_t bytes) const { return writer_.wants_lines(bytes); }
   void take_receipt(uint16_t receipt) { freed_seen_ = receipt; }
@@ -70,8 +71,10 @@ class Fifo {
     std::atomic_ref(next.number).store(++done_, std::memory_order_release);
   }
 
-  bool has_piece() const {
-    return std::atomic_ref(slot().number).load(std::memory_order_acquire) == done_ + 1;
+  // The next one, or one so many `behind` it.
+  bool has_piece(uint32_t behind = 0) const {
+    return std::atomic_ref(slot_behind(behind).number).load(std::memory_order_acquire) ==
+           done_ + behind + 1;
   }
   void free() { freed().store(++done_, std::memory_order_release); }
   uint16_t receipt() const { return done_; }

@@ -11,6 +11,10 @@ namespace tutti::shm {
 // will. The writer clears that Slot's number first. A lap's last piece may reach past `capacity`.
 class Ring {
  public:
+  // As a Slot's `place`: it has a whole block, and also stands for the piece with that one's
+  // length.
+  static constexpr uint8_t kHereWithLength = 0;
+
   static size_t piece_bytes(size_t capacity) { return std::min(capacity / 4, 16 * kKiB); }
   static size_t bytes(size_t capacity) { return capacity + piece_bytes(capacity); }
 
@@ -23,13 +27,6 @@ class Ring {
   // For memory that an earlier Ring has used, before any end does.
   void clear() const { std::atomic_ref(slot_at(0).number).store(0, std::memory_order_relaxed); }
 
-  // This end as it will be after a piece of so many bytes.
-  Ring behind(size_t bytes) const {
-    Ring later(memory_, capacity_);
-    later.at_ = after(bytes);
-    return later;
-  }
-
   // A fault for each page would double the time of a first lap's short pieces.
   void populate() const { populate_pages(memory_, bytes(capacity_)); }
   // For the writer: a `taken` that leaves room for only so many bytes of the first lap.
@@ -40,7 +37,8 @@ class Ring {
   }
   // `number` is not 0. It also takes a later short piece's lines from the readers, if they are so
   // far that they have `taken` those.
-  void post(uint32_t number, const Header& header, Extent piece, int64_t taken) {
+  void post(uint32_t number, const Header& header, Extent piece, int64_t taken,
+            uint8_t place = Slot::kHere) {
     constexpr int64_t kAhead = 8 * kCacheLine;
     const int64_t start = at_;
     const int64_t end = at_ = after(piece.bytes);
@@ -52,6 +50,7 @@ class Ring {
     std::atomic_ref(slot_at(end).number).store(0, std::memory_order_relaxed);
     writer_.write({next.data(piece.bytes), piece.bytes}, piece.data);
     next.header = header;
+    next.place = place;
     std::atomic_ref(next.number).store(number, std::memory_order_release);
   }
 

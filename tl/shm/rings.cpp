@@ -25,8 +25,7 @@ size_t Rings::part_bytes(int size) {
          (size - 1) * Ring::bytes(pair_capacity(size));
 }
 
-Rings::Rings(int rank, int size, std::byte* parts)
-    : rank_(rank), size_(size), inputs_(size), lengths_(size) {
+Rings::Rings(int rank, int size, std::byte* parts) : rank_(rank), size_(size), inputs_(size) {
   const auto ring = [&](int from, int to, bool for_bcasts) {
     std::byte* const first = parts + from * part_bytes(size) + counts_bytes(size);
     if (for_bcasts) return Ring(first, kBcastCapacity);
@@ -121,6 +120,11 @@ Task Rings::run(const Exchange& exchange) {
         return false;
       });
       Slot& slot = inlet.ring.slot();
+      if (slot.place == Ring::kHereWithLength && !exchange.continues && slot.number == number_ &&
+          slot.header.signature == call) {
+        take_length(inlet, whole);
+        continue;
+      }
       if (slot.number != number_ || !is_same(slot.header, {call, whole.bytes}))
         refuse_piece(inlet, {call, whole.bytes});
       const Extent piece = whole.slice(at, most);
@@ -181,58 +185,52 @@ Task Rings::run(const Exchange& exchange) {
   return true;
 }
 
-// These two post and take the same pieces as RunAhead's steps: a block's length, and then any data.
+// RunAhead's steps are a block's length, and then any data. One piece does for both.
 [[gnu::flatten]] bool Rings::send_uneven(const UnevenCall& call) {
-  const bool is_root = call.signature.root == rank_;
   const std::span<Outlet> outlets = outlets_for(call.signature, false);
   for (const Outlet& outlet : outlets) {
     if (call.longest > outlet.ring.piece_bytes() ||
-        outlet.ring.behind(sizeof(uint64_t)).needs_taken(call.longest) > outlet.taken) [[unlikely]]
+        outlet.ring.needs_taken(call.longest) > outlet.taken) [[unlikely]]
       return false;
   }
   count_call();
   for (Outlet& outlet : outlets) {
-    const Extent block = is_root ? call.block(outlet.peer) : call.own;
-    uint64_t length = block.bytes;
-    outlet.ring.post(number_, {call.signature, sizeof length}, extent_of(length), outlet.taken);
-    if (length > 0) outlet.ring.post(number_, {call.signature, length}, block, outlet.taken);
+    const Extent block = call.send(outlet.peer);
+    outlet.ring.post(number_, {call.signature, block.bytes}, block, outlet.taken,
+                     Ring::kHereWithLength);
   }
-  if (is_root) copy(call.own, call.block(rank_).data);
+  copy(call.receive(rank_), call.send(rank_).data);
   return true;
 }
 
+// Any data stays for the next step.
+void Rings::take_length(Inlet& inlet, Extent to) {
+  uint64_t length = inlet.ring.slot().header.bytes;
+  copy(to.slice(0, sizeof length), extent_of(length).data);
+  if (length == 0) inlet.ring.free(0, *inlet.taken);
+}
+
 [[gnu::flatten]] bool Rings::receive_uneven(const UnevenCall& call, int polls) {
-  const bool is_root = call.signature.root == rank_;
-  const auto has_piece = [&](const Ring& ring, uint64_t bytes) {
-    for (; ring.number() == 0; relax()) {
-      if (polls-- == 0) return false;
-    }
-    return ring.slot().number == number_ + kNumberStep &&
-           is_same(ring.slot().header, {call.signature, bytes});
-  };
-  const auto place_for = [&](const Inlet& inlet) {
-    return is_root ? call.block(inlet.peer) : call.own;
-  };
-  const auto length_in = [](const Inlet& inlet) {
-    uint64_t length = 0;
-    copy(extent_of(length), inlet.ring.slot().data(sizeof length));
-    return length;
+  const auto length_in = [&](const Inlet& inlet) {
+    return std::min(
+        {inlet.ring.slot().header.bytes, call.receive(inlet.peer).bytes, inlet.ring.piece_bytes()});
   };
   const std::span<Inlet> inlets = inlets_for(call.signature, false);
   for (const Inlet& inlet : inlets) {
-    if (!has_piece(inlet.ring, sizeof(uint64_t))) return false;
-    const uint64_t length = lengths_[inlet.peer] = length_in(inlet);
-    if (length > std::min(place_for(inlet).bytes, inlet.ring.piece_bytes()) ||
-        (length > 0 && !has_piece(inlet.ring.behind(sizeof length), length))) [[unlikely]]
+    for (; inlet.ring.number() == 0; relax()) {
+      if (polls-- == 0) [[unlikely]]
+        return false;
+    }
+    const Slot& slot = inlet.ring.slot();
+    if (slot.number != number_ + kNumberStep || slot.place != Ring::kHereWithLength ||
+        !is_same(slot.header, {call.signature, length_in(inlet)})) [[unlikely]]
       return false;
   }
   count_call();
-  if (is_root) copy(call.block(rank_), call.own.data);
+  copy(call.receive(rank_), call.send(rank_).data);
   for (Inlet& inlet : inlets) {
-    const uint64_t length = lengths_[inlet.peer];
-    inlet.ring.free(sizeof length, *inlet.taken);
-    if (length == 0) continue;
-    copy({place_for(inlet).data, length}, inlet.ring.slot().data(length));
+    const size_t length = length_in(inlet);
+    copy({call.receive(inlet.peer).data, length}, inlet.ring.slot().data(length));
     inlet.ring.free(length, *inlet.taken);
   }
   return true;

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "core/ops/even_call.h"
+#include "core/ops/uneven_call.h"
 #include "support/task.h"
 #include "tl/shm/ring.h"
 
@@ -22,16 +22,15 @@ class Rings {
 
   // As an Algorithm's `run_ahead`.
   Task run(const Exchange& exchange);
-  // As its `run_short`. It does all or nothing, and leaves to `run` whatever is unusual, such as a
-  // full ring or another header.
+  // As its `run_short` and `run_uneven`. They do all or nothing, and leave to `run` whatever is
+  // unusual, such as a full ring or another header.
   bool run_short(const EvenCall& call, int polls) {
     has_run_ = true;
-    const bool sends = contains(kOutOfRoot, call.key.collective) == (call.signature.root == rank_);
-    if (contains(kOpenEnded, call.key.collective)) [[unlikely]] {
-      const auto& uneven = static_cast<const UnevenCall&>(call);
-      return sends ? send_uneven(uneven) : receive_uneven(uneven, polls);
-    }
-    return sends ? send_short(call) : receive_short(call, polls);
+    return sends_in(call) ? send_short(call) : receive_short(call, polls);
+  }
+  bool run_uneven(const UnevenCall& call, int polls) {
+    has_run_ = true;
+    return sends_in(call) ? send_uneven(call) : receive_uneven(call, polls);
   }
 
   // For any other call on the channel: as it begins, at each poll in vain, and as it ends. The last
@@ -68,12 +67,16 @@ class Rings {
     int64_t taken = ring.taken_for_first(4 * kKiB);
   };
 
+  bool sends_in(const ShortCall& call) const {
+    return contains(kOutOfRoot, call.key.collective) == (call.signature.root == rank_);
+  }
   std::span<Outlet> outlets_for(const Signature& call, bool continues);
   std::span<Inlet> inlets_for(const Signature& call, bool continues);
   bool send_short(const EvenCall& call);
   bool receive_short(const EvenCall& call, int polls);
   bool send_uneven(const UnevenCall& call);
   bool receive_uneven(const UnevenCall& call, int polls);
+  static void take_length(Inlet& inlet, Extent to);
   Task wait_for_room(Outlet& outlet, size_t bytes, const Signature& call);
   [[noreturn]] void refuse_piece(const Inlet& inlet, const Header& expected);
   void look_for_leftovers(const Signature* call) const;
@@ -84,8 +87,7 @@ class Rings {
   std::vector<Outlet> outlets_;
   std::vector<Inlet> inlets_;
   std::vector<const std::byte*> inputs_;
-  std::vector<uint64_t> lengths_;  // by peer
-  uint32_t number_ = 1;            // of the current call
+  uint32_t number_ = 1;  // of the current call
   uint32_t polls_ = 0;
   bool has_run_ = false;  // since the last other call
 };

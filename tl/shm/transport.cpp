@@ -17,6 +17,7 @@ constexpr Algorithm kShmAlgorithms[] = {
      .run = shm::pairwise,
      .run_ahead = shm::run_ahead,
      .run_short = shm::run_short,
+     .run_uneven = shm::run_uneven,
      .make_p2p = [](const TeamView& team) { return make_staged_p2p(team, shm::open_host_p2p); }},
     {.traits =
          {.name = "split",

@@ -31,12 +31,12 @@ void CollIssuer::check(CollOp& coll, int& device) {
   const auto refuse = [&](std::string_view why) {
     fail(TUTTI_ERROR_ARGUMENT, "{}: {}", coll.label.what, why);
   };
-  if (options_.mixes_memory && request.on_stream())
+  if (team_.info.mixes_memory && request.on_stream())
     refuse("a team with TUTTI_TEAM_MIXED_MEMORY takes no stream");
-  if (options_.mixes_memory && coll.call.has_local_step())
+  if (team_.info.mixes_memory && coll.call.has_local_step())
     refuse(
         "a team with TUTTI_TEAM_MIXED_MEMORY takes no norm, input_scale or output of another type");
-  if (!options_.mixes_memory && buffers.mixed) {
+  if (!team_.info.mixes_memory && buffers.mixed) {
     refuse("one buffer is on the host and one on a GPU, which needs TUTTI_TEAM_MIXED_MEMORY");
   }
   check_gpu(coll.label.what, "a buffer", buffers.device, device);
@@ -44,7 +44,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
   if (coll.as_given) coll.call = *std::exchange(coll.as_given, std::nullopt);
   coll.call.key.memory = buffers.memory;
   coll.call.key.mixed = buffers.mixed;
-  if (buffers.memory == TUTTI_MEMORY_DETECT && !options_.mixes_memory) {
+  if (buffers.memory == TUTTI_MEMORY_DETECT && !team_.info.mixes_memory) {
     const bool on_host = !request.on_stream() && selector_.serves_host(coll.call.key.collective);
     if (on_host && launcher_.has_gpu() && contains(kOpenEnded, coll.call.key.collective)) {
       refuse(
@@ -54,7 +54,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
     coll.call.key.memory = on_host ? TUTTI_MEMORY_HOST : TUTTI_MEMORY_CUDA;
   }
   coll.call.key.runs_ahead = run_ahead_.suits(coll.call.key.collective, coll.call.longest) &&
-                             (options_.mixes_memory || coll.call.key.memory == TUTTI_MEMORY_HOST);
+                             (team_.info.mixes_memory || coll.call.key.memory == TUTTI_MEMORY_HOST);
   const bool needs_gpu = request.on_stream() || coll.call.key.memory > TUTTI_MEMORY_HOST;
   coll.ordinal = std::max(device, buffers.device);
   if (needs_gpu) {
@@ -63,7 +63,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
   }
 
   const bool is_next =
-      coll.kind == CollOp::Kind::call && !options_.mixes_memory && setup_queue_.empty();
+      coll.kind == CollOp::Kind::call && !team_.info.mixes_memory && setup_queue_.empty();
   if (request.mode != CallMode::captured) {
     coll.route = is_next ? selector_.find_unless_vote_is_due(coll.call.key) : nullptr;
     return;
@@ -79,7 +79,7 @@ void CollIssuer::check(CollOp& coll, int& device) {
 }
 
 void CollIssuer::submit(Request& request) {
-  last_route_ = nullptr;
+  last_route_ = route_of_ballots_ = nullptr;
   int device = launcher_.gpu();
   for (CollOp& coll : request.colls) check(coll, device);
   check_stream(request, device);
@@ -98,7 +98,7 @@ void CollIssuer::submit(Request& request) {
     if (coll.kind == CollOp::Kind::call) counts ? record(coll) : team_.recorder.note_capture();
     if (counts && team_.info.settings.check) {
       coll.route = nullptr;
-    } else if (options_.mixes_memory && counts && setup_queue_.empty() &&
+    } else if (team_.info.mixes_memory && counts && setup_queue_.empty() &&
                coll.call.key.memory <= TUTTI_MEMORY_HOST &&
                !memory_vote_.is_due(coll.call.key, coll.call.longest, coll.label.number)) {
       coll.route = selector_.find(MemoryTypeVote::on_host(coll.call.key));
@@ -108,7 +108,7 @@ void CollIssuer::submit(Request& request) {
         (!host_queue_.is_copying() || request.mode == CallMode::captured)) {
       launcher_.issue(coll);
     } else {
-      if (options_.mixes_memory) find_gpu(coll);
+      if (team_.info.mixes_memory) find_gpu(coll);
       ++request.unissued;
       setup_queue_.push(coll);
     }
@@ -121,71 +121,88 @@ inline bool CollIssuer::is_idle() {
   return !team_.info.settings.check && setup_queue_.empty() && launcher_.is_drained();
 }
 
-inline Route* CollIssuer::route_on_host(const SelectionKey& key) {
-  if (key.reduction) return selector_.find(key);
-  if (!last_route_ || key.collective != last_key_.collective || key.size != last_key_.size ||
-      key.runs_ahead != last_key_.runs_ahead) [[unlikely]] {
+// For that `size` in place of the key's.
+inline Route* CollIssuer::route_on_host(const SelectionKey& key, uint64_t size) {
+  const auto fold_of = [](const SelectionKey& each) {
+    return each.reduction ? std::pair(each.reduction->type, each.reduction->op)
+                          : std::pair<tutti_type_t, tutti_op_t>();
+  };
+  if (!last_route_ || key.collective != last_key_.collective || size != last_key_.size ||
+      key.runs_ahead != last_key_.runs_ahead || fold_of(key) != fold_of(last_key_)) [[unlikely]] {
     last_key_ = key;
-    last_route_ = selector_.find(key);
+    last_key_.size = size;
+    last_route_ = selector_.find(last_key_);
   }
   return last_route_;
 }
 
-Route* CollIssuer::begin_on_idle_host(EvenCall& call) {
+Route* CollIssuer::begin_on_idle_host(ShortCall& call) {
   if (!is_idle()) [[unlikely]]
     return nullptr;
   SelectionKey& key = call.key;
   key.memory = TUTTI_MEMORY_HOST;
   key.runs_ahead = run_ahead_.suits(key.collective, call.longest);
-  if (options_.mixes_memory) {
-    if (memory_vote_.is_due(key, call.longest, calls_ + 1)) [[unlikely]]
-      return nullptr;
-    key.size = MemoryTypeVote::on_host(key).size;
-  }
-  Route* const route = route_on_host(key);
+  if (team_.info.mixes_memory && memory_vote_.is_due(key, call.longest, calls_ + 1)) [[unlikely]]
+    return nullptr;
+  Route* const route =
+      route_on_host(key, team_.info.mixes_memory ? MemoryTypeVote::on_host(key).size : key.size);
   if (!route) [[unlikely]]
     return nullptr;
-  record(++calls_, key, call.signature);
-  call.signature.digest = run_ahead_.next_mark(key);
+  team_.recorder.note_call(++calls_, as_recorded(key, call.signature));
+  if (const uint64_t mark = run_ahead_.next_mark(key)) call.signature.digest = mark;
   routes_.note_use(*route, key.collective, call.bytes, TUTTI_MEMORY_HOST, calls_);
   return route;
 }
 
+// The request may be started again, as any other.
 void CollIssuer::go_on(CollOp& coll, Route& route) {
   coll.route = &route;
   coll.label.number = calls_;
-  host_queue_.add(coll);
+  coll.buffers = {TUTTI_MEMORY_HOST};
+  coll.mark = coll.call.key.runs_ahead ? coll.call.exchange.signature.digest : 0;
+  if (!host_queue_.add(coll) && coll.request->mode != CallMode::blocking)
+    proxy_thread().wake(Urgency::poll);
 }
 
-bool CollIssuer::run_on_idle_host(UnevenCall& call, int polls) {
-  if (team_.info.size == 1 || !run_ahead_.takes_two_steps(call.longest) || !is_idle()) return false;
+bool CollIssuer::run_with_lengths(UnevenCall& call, int polls) {
   SelectionKey& key = call.key;
+  const bool votes = key.collective == TUTTI_ALLTOALLV;
+  if (team_.info.size == 1 || !is_idle() ||
+      (votes ? memory_vote_.has_staged() : !run_ahead_.fits_a_slice(call.longest)))
+    return false;
   key.memory = TUTTI_MEMORY_HOST;
-  key.runs_ahead = true;
-  Route* const route = route_on_host(key);
-  if (!route || !route->algorithm->run_ahead || !route->algorithm->run_short) return false;
-  const Signature unmarked = call.signature;
-  call.signature.digest = run_ahead_.coming_mark();
-  if (!route->algorithm->run_short(*route->channel, call, polls)) return false;
-  record(++calls_, key, unmarked);
+  key.runs_ahead = !votes;
+  Route* const route = route_on_host(key, 0);
+  if (!route || !route->algorithm->run_uneven) return false;
+  if (votes && !route_of_ballots_) route_of_ballots_ = selector_.find(run_ahead_.key_of_ballots());
+  if (votes && route_of_ballots_ != route) return false;
+  const SignatureWords recorded = as_recorded(key, call.signature);
+  if (!votes) call.signature.digest = run_ahead_.coming_mark();
+  if (!route->algorithm->run_uneven(*route->channel, call, polls)) return false;
+  team_.recorder.note_call(++calls_, recorded);
   run_ahead_.next_mark(key);
+  if (votes) memory_vote_.settle(key, calls_, kHostMemory);
   routes_.note_use(*route, key.collective, call.bytes, TUTTI_MEMORY_HOST, calls_);
   return true;
 }
 
-// Gives what the flight recorder then has.
-inline Signature CollIssuer::record(uint64_t number, const SelectionKey& key, Signature call) {
-  if (run_ahead_.has_own_count(key)) call.count = 0;
-  call.protocol =
-      options_.mixes_memory ? TUTTI_MEMORY_DETECT : std::min(key.memory, TUTTI_MEMORY_CUDA);
-  team_.recorder.note_call(number, call);
-  return call;
+// In whole words: a load of what narrower stores have just written waits for all earlier stores.
+inline SignatureWords CollIssuer::as_recorded(const SelectionKey& key,
+                                              const Signature& call) const {
+  constexpr uint64_t kProtocolUnit = std::bit_cast<SignatureWords>(Signature{.protocol = 1})[1];
+  const auto words = std::bit_cast<SignatureWords>(call);
+  const tutti_memory_t memory =
+      team_.info.mixes_memory ? TUTTI_MEMORY_DETECT : std::min(key.memory, TUTTI_MEMORY_CUDA);
+  return {run_ahead_.has_own_count(key) ? 0 : words[0], words[1] | memory * kProtocolUnit,
+          words[2]};
 }
 
 void CollIssuer::record(CollOp& coll) {
   Signature& call = coll.call.exchange.signature;
   call.digest ^= coll.mark;  // that of a start before
-  coll.noted = record(coll.label.number, coll.call.key, call);
+  const SignatureWords recorded = as_recorded(coll.call.key, call);
+  team_.recorder.note_call(coll.label.number, recorded);
+  coll.noted = std::bit_cast<Signature>(recorded);
   coll.mark = run_ahead_.next_mark(coll.call.key);
   call.digest ^= coll.mark;
 }

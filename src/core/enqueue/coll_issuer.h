@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/enqueue/coll_set_up.h"
-#include "core/ops/even_call.h"
+#include "core/ops/uneven_call.h"
 
 namespace tutti {
 
@@ -18,14 +18,14 @@ class CollIssuer {
 
   // Refuses all of the request's collectives, or takes them. Never waits for a peer.
   void submit(Request& request);
-  // Takes a blocking call on host memory, if it finds the team idle and set up, and gives its
-  // route. Null, with nothing done, for any other. Unless the route's `run_short` ends the call,
-  // `go_on` has to get it before this lock is let go.
-  Route* begin_on_idle_host(EvenCall& call);
+  // Takes a call on host memory that has no stream, if it finds the team idle and set up, and gives
+  // its route. Null, with nothing done, for any other. Unless the route's `run_short` or
+  // `run_uneven` ends the call, `go_on` has to get it before this lock is let go.
+  Route* begin_on_idle_host(ShortCall& call);
   void go_on(CollOp& coll, Route& route);
-  // Runs a blocking gatherv or scatterv on host memory by its route's `run_short`, if it finds the
-  // team idle and set up. False, with nothing done, otherwise.
-  bool run_on_idle_host(UnevenCall& call, int polls);
+  // For one whose ranks first tell each other their lengths. True if it has run. Otherwise it may
+  // have been posted, so `submit` has to get it before this lock is let go.
+  bool run_with_lengths(UnevenCall& call, int polls);
   // Takes the set-up queue as far as it goes without waiting. True if anything moved.
   bool advance_set_up();
 
@@ -40,10 +40,10 @@ class CollIssuer {
 
  private:
   bool is_idle();
-  Route* route_on_host(const SelectionKey& key);
+  Route* route_on_host(const SelectionKey& key, uint64_t size);
   void find_gpu(CollOp& coll) const;
   void check(CollOp& coll, int& device);
-  Signature record(uint64_t number, const SelectionKey& key, Signature call);
+  SignatureWords as_recorded(const SelectionKey& key, const Signature& call) const;
   void record(CollOp& coll);
 
   TeamState& team_;
@@ -53,14 +53,14 @@ class CollIssuer {
   Options options_;
   Selector selector_{team_, routes_};
   MemoryTypeVote memory_vote_{team_, routes_, selector_};
-  RunAhead run_ahead_{team_, memory_vote_, options_.mixes_memory};
-  CollLauncher launcher_{team_,       routes_,         selector_,
-                         host_queue_, options_.device, options_.mixes_memory};
+  RunAhead run_ahead_{team_, memory_vote_};
+  CollLauncher launcher_{team_, routes_, selector_, host_queue_, options_.device};
   CollSetUp set_up_;
   uint64_t calls_ = 0;
   // What `route_on_host` last found. Only a call that is submitted can change that, by its set-up.
   SelectionKey last_key_;
   Route* last_route_ = nullptr;
+  Route* route_of_ballots_ = nullptr;  // likewise
 };
 
 }  // namespace tutti

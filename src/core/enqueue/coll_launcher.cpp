@@ -38,7 +38,7 @@ void CollLauncher::release_gpu() {
 void CollLauncher::issue(CollOp& coll) {
   const Algorithm& algorithm = *coll.route->algorithm;
   // The host is quicker at a call that it can run itself, but nothing can be queued behind that.
-  const bool host_may = coll.request->mode == CallMode::blocking || mixes_memory_;
+  const bool host_may = coll.request->mode == CallMode::blocking || team_.info.mixes_memory;
   const bool on_host =
       !algorithm.enqueue || (algorithm.run && host_may && !coll.call.has_local_step());
   team_.status.fail_on_error([&] {

@@ -10,15 +10,13 @@ namespace tutti {
 
 class CollLauncher {
  public:
-  CollLauncher(TeamState& team, Routes& routes, Selector& selector, HostQueue& host_queue, int gpu,
-               bool mixes_memory)
+  CollLauncher(TeamState& team, Routes& routes, Selector& selector, HostQueue& host_queue, int gpu)
       : team_(team),
         routes_(routes),
         selector_(selector),
         completion_(team.device.completion()),
         host_queue_(host_queue),
-        gpu_(gpu),
-        mixes_memory_(mixes_memory) {}
+        gpu_(gpu) {}
 
   // The team's GPU, or -1. It is chosen before the team has it.
   int gpu() const { return gpu_; }
@@ -56,7 +54,6 @@ class CollLauncher {
   CompletionFlags& completion_;
   HostQueue& host_queue_;
   int gpu_;
-  bool mixes_memory_;
   std::optional<StreamOrder> order_;  // once the team has a GPU
   std::shared_ptr<void> scaled_;      // the input of one call after another, where that is scaled
 };

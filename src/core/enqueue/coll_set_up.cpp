@@ -26,7 +26,7 @@ Task CollSetUp::connect_pairs(const CollOp& coll) {
   const std::function<bool()> on_host = p2p_.connect(peers, false, coll.label);
   if (coll.request->mode == CallMode::request) proxy_thread().wake(Urgency::poll);
   std::function<bool()> on_device = [] { return true; };
-  if (coll.call.key.memory != TUTTI_MEMORY_HOST && !options_.mixes_memory) {
+  if (coll.call.key.memory != TUTTI_MEMORY_HOST && !team_.info.mixes_memory) {
     launcher_.attach_for_p2p(*coll.request);
     on_device = p2p_.connect(info.facts.ranks_on_node_of(info.rank), true, coll.label);
   }
@@ -97,13 +97,26 @@ Task CollSetUp::settle_memory(CollOp& coll, bool& has_run) {
   }
   route = nullptr;
   if (call.takes_less && call.key.collective == TUTTI_ALLTOALLV && !call.key.device_counts) {
-    const SelectionKey lengths{TUTTI_ALLTOALL, TUTTI_MEMORY_HOST,
-                               team_.info.size * sizeof(uint64_t)};
-    co_await find_on_host(lengths, route);
+    co_await find_on_host(run_ahead_.key_of_ballots(), route);
   }
   co_await behind_calls([&] { return host_queue_.empty(); });
-  Task vote = route ? run_ahead_.vote_with_lengths(coll, *route) : memory_vote_.vote(coll);
+  Task vote = route ? vote_with_lengths(coll, *route, has_run) : memory_vote_.vote(coll);
   co_await vote;
+}
+
+Task CollSetUp::vote_with_lengths(CollOp& coll, Route& route, bool& has_run) {
+  const Call& call = coll.call;
+  co_await run_ahead_.vote_with_lengths(coll, route);
+  if (!route.algorithm->run_uneven || selector_.find(MemoryTypeVote::on_host(call.key)) != &route)
+    co_return;
+  has_run = call.key.memory == TUTTI_MEMORY_HOST;
+  std::optional<NvtxRange> range;
+  if (has_run) {
+    co_await drain();
+    range.emplace(NvtxRange::Kind::on_host, coll.label.what, call.bytes, route.name);
+    routes_.note_use(route, TUTTI_ALLTOALLV, call.bytes, TUTTI_MEMORY_HOST, coll.label.number);
+  }
+  co_await run_ahead_.run_behind_ballots(call, route);
 }
 
 Task CollSetUp::set_up_and_issue(CollOp& coll) {
@@ -111,7 +124,7 @@ Task CollSetUp::set_up_and_issue(CollOp& coll) {
     co_await check_args_across_ranks(team_, coll);
   }
   bool has_run = false;
-  if (options_.mixes_memory) {
+  if (team_.info.mixes_memory) {
     co_await settle_memory(coll, has_run);
   }
   if (has_run) co_return;
@@ -136,7 +149,7 @@ Task CollSetUp::set_up_and_issue(CollOp& coll) {
     co_return;
   }
   std::optional<LaunchTurn> turn;
-  if (options_.mixes_memory && !coll.route->algorithm->run) {
+  if (team_.info.mixes_memory && !coll.route->algorithm->run) {
     co_await memory_vote_.wait_for_turn(coll.call.exchange.signature, turn.emplace());
   }
   launcher_.issue(coll);

@@ -15,7 +15,6 @@ class CollSetUp {
  public:
   struct Options {
     int device;                           // the team's GPU, if the caller has named it
-    bool mixes_memory;                    // then the ranks vote on each call's kind of memory
     bool connects_lazily;                 // then a prepare leaves out the pairs
     std::function<Task(Selector&)> form;  // makes the task that joins the ranks
   };
@@ -42,6 +41,7 @@ class CollSetUp {
   Task run_team_op(CollOp& coll);
   Task find_on_host(SelectionKey key, Route*& route);
   Task settle_memory(CollOp& coll, bool& has_run);
+  Task vote_with_lengths(CollOp& coll, Route& route, bool& has_run);
   Task set_up_and_issue(CollOp& coll);
 
   TeamState& team_;

@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 constexpr auto kVoteTime = 50us;
 // A few microseconds, in which most short calls end.
 constexpr int kPollsAtOnce = 64;
+// About as long as it takes to queue a request, and to test and free it.
+constexpr int kPollsAtStart = 32;
 
 // Without them a request would not move, and the peers would wait for their deadlines.
 void start_threads(Status& status) {
@@ -25,19 +27,26 @@ void start_threads(Status& status) {
   });
 }
 
+auto short_run_of(const Algorithm& algorithm, const EvenCall& /*call*/) {
+  return algorithm.run_short;
+}
+auto short_run_of(const Algorithm& algorithm, const UnevenCall& /*call*/) {
+  return algorithm.run_uneven;
+}
+
 }  // namespace
 
 Enqueue::Enqueue(TeamState& team, Routes& routes, const Options& options)
     : team_(team),
       routes_(routes),
       options_(options),
-      p2p_(team, routes, options.collectives.mixes_memory),
+      p2p_(team, routes),
       collectives_(std::in_place, team, routes, setup_queue_, host_queue_, p2p_,
                    options.collectives) {}
 
 P2pGroup::Rules Enqueue::p2p_rules() const {
-  return {team_.info.rank, team_.info.size, team_.info.settings.timeout,
-          options_.collectives.mixes_memory, team_.device.runtime()};
+  return {team_.info.rank, team_.info.size, team_.info.settings.timeout, team_.info.mixes_memory,
+          team_.device.runtime()};
 }
 
 inline CollOp& Enqueue::add_coll(Request& request, const tutti_call_t& call) const {
@@ -46,7 +55,7 @@ inline CollOp& Enqueue::add_coll(Request& request, const tutti_call_t& call) con
   coll.label = {name_of(call.collective), 0, seconds_of(call.timeout, team_.info.settings.timeout)};
   coll.as_given.reset();
   coll.mark = 0;
-  coll.call.takes_less = team_.info.runs_ahead && options_.collectives.mixes_memory;
+  coll.call.takes_less = team_.info.takes_less();
   return coll;
 }
 
@@ -54,7 +63,7 @@ void Enqueue::add(Request& request, const tutti_call_t& call) try {
   if (call.collective == TUTTI_SEND || call.collective == TUTTI_RECV)
     return request.group.add(call, p2p_rules());
   CollOp& coll = add_coll(request, call);
-  if (EvenCall even; read_even_call(call, team_.info.rank, team_.info.size, even)) {
+  if (EvenCall even; read_short_call(call, team_.info.rank, team_.info.size, even)) {
     expand(even, team_.info.size, coll.call);
   } else {
     read_call(call, team_.info.rank, team_.info.size, coll.call);
@@ -105,14 +114,15 @@ OwnedRequest Enqueue::new_team_op(CollOp::Kind kind, tutti_memory_t memory) {
   return request;
 }
 
-inline int Enqueue::polls_at_once() const {
-  return crowded_.load(std::memory_order_relaxed) ? 0 : kPollsAtOnce;
+inline int Enqueue::polls_at_once(CallMode mode) const {
+  if (crowded_.load(std::memory_order_relaxed)) return 0;
+  return mode == CallMode::blocking ? kPollsAtOnce : kPollsAtStart;
 }
 
 void Enqueue::submit(Request& request, CallMode mode) {
   if (mode != CallMode::blocking) start_threads(team_.status);
   team_.status.check();
-  request.restart(mode, mode == CallMode::blocking ? polls_at_once() : 0);
+  request.restart(mode, mode == CallMode::blocking ? polls_at_once(mode) : 0);
   // Whatever may refuse the request comes before any of it is issued. As in NCCL, a stream then
   // gets the collectives first, which is the same order on all ranks.
   if (!request.group.empty()) check_messages(request);
@@ -156,7 +166,7 @@ void Enqueue::attach_for_p2p(const Request& request) {
 
 void Enqueue::check_messages(Request& request) {
   const std::string_view what = request.group.label().what;
-  if (options_.collectives.mixes_memory && request.on_stream())
+  if (team_.info.mixes_memory && request.on_stream())
     refuse("{}: a team with TUTTI_TEAM_MIXED_MEMORY takes no stream", what);
   if (!request.on_stream() && !request.group.device_data()) return;
   // The peers would wait for their deadlines.
@@ -227,7 +237,7 @@ void Enqueue::start(Request& request, tutti_stream_t stream) {
     // A graph that is launched next has to find the call ahead of it.
     if (has_captured_collectives_) spin_until(request, [&] { return request.unissued == 0; });
     const auto on_gpu = [](const CollOp& coll) { return coll.buffers.memory > TUTTI_MEMORY_HOST; };
-    if (!options_.collectives.mixes_memory || std::ranges::none_of(request.colls, on_gpu)) return;
+    if (!team_.info.mixes_memory || std::ranges::none_of(request.colls, on_gpu)) return;
     for (const auto until = Clock::now() + kVoteTime; request.unissued > 0 && Clock::now() < until;)
       drive();
     return;
@@ -248,8 +258,8 @@ void Enqueue::run(Request& request) {
 }
 
 // Outside MPI, a team that has a GPU has few such calls, and asking the driver would slow the rest.
-inline bool Enqueue::is_on_host(const tutti_call_t& given, const EvenCall& call) const {
-  const bool mixes_memory = options_.collectives.mixes_memory;
+inline bool Enqueue::is_on_host(const tutti_call_t& given, const ShortCall& call) const {
+  const bool mixes_memory = team_.info.mixes_memory;
   if (!mixes_memory && team_.device.is_attached()) return false;
   if (call.longest == 0)
     return mixes_memory && std::max(given.input.memory, given.output.memory) <= TUTTI_MEMORY_HOST;
@@ -260,48 +270,76 @@ inline bool Enqueue::is_on_host(const tutti_call_t& given, const EvenCall& call)
 }
 
 // The peers count on a call that has begun, so an error from then on fails the team.
-inline bool Enqueue::run_on_idle_host(const tutti_call_t& given) {
-  EvenCall call;
-  if (!read_even_call(given, team_.info.rank, team_.info.size, call) || !is_on_host(given, call) ||
-      !(given.timeout >= 0)) [[unlikely]]
+template <std::derived_from<ShortCall> Read>
+[[gnu::always_inline]] inline bool Enqueue::begin_short(const tutti_call_t& given, CallMode mode,
+                                                        OwnedRequest& request) {
+  Read call;
+  if (!read_short_call(given, team_.info.rank, team_.info.size, call) || !is_on_host(given, call) ||
+      !(given.timeout >= 0) || is_profiled_) [[unlikely]]
     return false;
   team_.status.check();
-  OwnedRequest request;
-  {
-    const auto issuer = collectives_.lock();
-    Route* const route = issuer->begin_on_idle_host(call);
-    if (!route) [[unlikely]]
-      return false;
-    team_.status.fail_on_error([&] {
-      const auto run_short = is_profiled_ ? nullptr : route->algorithm->run_short;
-      if (run_short && run_short(*route->channel, call, polls_at_once())) return;
-      request = new_request();
-      CollOp& coll = add_coll(*request, given);
-      expand(call, team_.info.size, coll.call);
-      request->restart(CallMode::blocking, polls_at_once());
-      issuer->go_on(coll, *route);
-      request->running = true;
-    });
+  const int polls = polls_at_once(mode);
+  const auto issuer = collectives_.lock();
+  const auto make_request = [&]() -> CollOp& {
+    request = new_request();
+    request->restart(mode, mode == CallMode::blocking ? polls : 0);
+    request->running = true;
+    if (mode != CallMode::blocking) start_threads(team_.status);
+    return add_coll(*request, given);
+  };
+  if constexpr (std::same_as<Read, UnevenCall>) {
+    call.takes_less = team_.info.takes_less();
+    if (call.takes_less && contains(kOpenEnded, call.key.collective)) {
+      team_.status.fail_on_error([&] {
+        if (issuer->run_with_lengths(call, polls)) return;
+        CollOp& coll = make_request();
+        read_call(given, team_.info.rank, team_.info.size, coll.call);
+        coll.buffers = find_buffers(given, coll.call, team_.device.runtime());
+        issuer->submit(*request);
+      });
+      return true;
+    }
   }
-  request && request->in_queues > 0 ? wait(*request) : team_.status.check();
+  Route* const route = issuer->begin_on_idle_host(call);
+  if (!route) [[unlikely]]
+    return false;
+  team_.status.fail_on_error([&] {
+    const auto run = short_run_of(*route->algorithm, call);
+    if (run && run(*route->channel, call, polls)) return;
+    CollOp& coll = make_request();
+    expand(call, team_.info.size, coll.call);
+    issuer->go_on(coll, *route);
+  });
   return true;
 }
 
-bool Enqueue::run_uneven_on_idle_host(const tutti_call_t& given) {
-  UnevenCall call;
-  if (!read_uneven_call(given, team_.info.rank, team_.info.size, call) ||
-      !is_on_host(given, call) || !(given.timeout >= 0) || is_profiled_)
-    return false;
-  team_.status.check();
-  return collectives_.lock()->run_on_idle_host(call, polls_at_once());
+OwnedRequest Enqueue::request_of(const tutti_call_t& call) {
+  OwnedRequest request = new_request();
+  add(*request, call);
+  seal(*request);
+  return request;
 }
 
 void Enqueue::run(const tutti_call_t& call) {
-  if (run_on_idle_host(call) || run_uneven_on_idle_host(call)) return;
-  const OwnedRequest request = new_request();
-  add(*request, call);
-  seal(*request);
-  run(*request);
+  OwnedRequest request;
+  if (!begin_short<EvenCall>(call, CallMode::blocking, request) &&
+      !begin_short<UnevenCall>(call, CallMode::blocking, request))
+    return run(*request_of(call));
+  request ? wait(*request) : team_.status.check();
+}
+
+OwnedRequest Enqueue::start(const tutti_call_t& call) {
+  OwnedRequest request;
+  if (!begin_short<EvenCall>(call, CallMode::request, request) &&
+      !begin_short<UnevenCall>(call, CallMode::request, request)) {
+    request = request_of(call);
+    start(*request, TUTTI_NO_STREAM);  // NOLINT(*-int-to-ptr)
+  } else if (!request) {
+    team_.status.check();
+  } else if (request->unissued > 0) {
+    drive();
+  }
+  return request;
 }
 
 // The queues look after their own waits. This says which of them hold the caller up, and looks
@@ -407,7 +445,7 @@ void Enqueue::connect(std::span<const int32_t> peers, tutti_memory_t memory) {
   const OwnedRequest request = new_team_op(CollOp::Kind::prepare, memory);
   request->restart(CallMode::blocking, 0);
   request->colls.front().label.what = name_of(TUTTI_SEND);  // a wait for one rank, not for all
-  const bool on_device = memory != TUTTI_MEMORY_HOST && !options_.collectives.mixes_memory;
+  const bool on_device = memory != TUTTI_MEMORY_HOST && !team_.info.mixes_memory;
   if (on_device) team_.status.fail_on_error([&] { attach_for_p2p(*request); });
   team_.status.check();
   spin_until(*request, p2p_.connect(peers, on_device, request->label()));

@@ -33,6 +33,8 @@ class Enqueue {
   void run(Request& request);
   // The same for a request of this call alone.
   void run(const tutti_call_t& call);
+  // Starts it with no stream. Gives no request if it has ended already.
+  OwnedRequest start(const tutti_call_t& call);
   // True once it has ended. Throws if it failed.
   bool test(Request& request);
   void wait(Request& request);
@@ -64,11 +66,13 @@ class Enqueue {
   P2pGroup::Rules p2p_rules() const;
   CollOp& add_coll(Request& request, const tutti_call_t& call) const;
   void add_scaled(Request& request, const tutti_call_t& call);
-  bool is_on_host(const tutti_call_t& given, const EvenCall& call) const;
-  // False, with nothing done, unless it is an EvenCall on host memory that finds the team idle.
-  bool run_on_idle_host(const tutti_call_t& given);
-  bool run_uneven_on_idle_host(const tutti_call_t& given);
-  int polls_at_once() const;
+  bool is_on_host(const tutti_call_t& given, const ShortCall& call) const;
+  // False, with nothing done, unless it is such a call on host memory. Then there is a `request`
+  // only if it has not ended at once.
+  template <std::derived_from<ShortCall> Read>
+  bool begin_short(const tutti_call_t& given, CallMode mode, OwnedRequest& request);
+  OwnedRequest request_of(const tutti_call_t& call);
+  int polls_at_once(CallMode mode) const;
   void submit(Request& request, CallMode mode);
   void check_messages(Request& request);
   void submit_collectives(Request& request);

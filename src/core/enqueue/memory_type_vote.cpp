@@ -43,7 +43,7 @@ Task MemoryTypeVote::swap_ballots(const Signature& call, Extent ballot, ReduceSp
 Task MemoryTypeVote::vote(CollOp& coll) {
   uint8_t kinds = take_ballot(coll.call.key);
   co_await swap_ballots(coll.call.exchange.signature, extent_of(kinds), {TUTTI_UINT8, TUTTI_BOR});
-  settle(coll, kinds);
+  settle(coll.call.key, coll.label.number, kinds);
 }
 
 Task MemoryTypeVote::wait_for_turn(const Signature& call, LaunchTurn& turn) {
@@ -59,13 +59,12 @@ uint8_t MemoryTypeVote::take_ballot(const SelectionKey& key) {
          (std::exchange(has_staged_, false) ? kHasStaged : 0);
 }
 
-void MemoryTypeVote::settle(CollOp& coll, uint8_t kinds) {
-  SelectionKey& key = coll.call.key;
-  const bool on_device = (kinds & kDeviceMemory) != 0;
+void MemoryTypeVote::settle(SelectionKey& key, uint64_t number, uint8_t kinds) {
+  const bool on_device = !is_all_on_host(kinds);
   key.memory = on_device ? TUTTI_MEMORY_CUDA : TUTTI_MEMORY_HOST;
   key.runs_ahead = false;
   key.mixed = on_device && (kinds & kHostMemory) != 0;
-  last_vote_ = coll.label.number;
+  last_vote_ = number;
   votes_owed_ = on_device || (kinds & kHasStaged) != 0 ? kVotesAfterDeviceMemory
                                                        : std::max(0, votes_owed_ - 1);
   // Ranks that take turns on a GPU go through the host anyway.

@@ -43,7 +43,10 @@ class MemoryTypeVote {
 
   // The two ends of a vote, for a caller who ors all ranks' ballots by itself.
   uint8_t take_ballot(const SelectionKey& key);
-  void settle(CollOp& coll, uint8_t kinds);
+  void settle(SelectionKey& key, uint64_t number, uint8_t kinds);
+  // Whether this rank's next ballot tells of that, beside its kind of memory.
+  bool has_staged() const { return has_staged_; }
+  static bool is_all_on_host(uint8_t kinds) { return (kinds & kDeviceMemory) == 0; }
 
   void free_stage() { stage_.reset(); }
 

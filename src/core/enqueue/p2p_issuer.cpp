@@ -34,8 +34,8 @@ class Issuing {
 
 }  // namespace
 
-P2pIssuer::P2pIssuer(TeamState& team, Routes& routes, bool mixes_memory)
-    : team_(team), routes_(routes), mixes_memory_(mixes_memory), connections_(3 * team.info.size) {}
+P2pIssuer::P2pIssuer(TeamState& team, Routes& routes)
+    : team_(team), routes_(routes), connections_(3 * team.info.size) {}
 
 // Makes the connection if there is none, unless it is for a capture.
 P2pConnection* P2pIssuer::find(int peer, bool on_device, Purpose purpose, const Label& label) {

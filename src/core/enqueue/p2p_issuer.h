@@ -18,8 +18,7 @@ class P2pIssuer {
   // Returns once its argument is true, and drives the team meanwhile.
   using Wait = std::function<void(const std::function<bool()>&)>;
 
-  // With `mixes_memory`, any connection may have device buffers to copy.
-  P2pIssuer(TeamState& team, Routes& routes, bool mixes_memory);
+  P2pIssuer(TeamState& team, Routes& routes);
 
   // Refuses what cannot be captured, before any part of the request is issued.
   void check_captured(Request& request, const Wait& wait);
@@ -50,7 +49,9 @@ class P2pIssuer {
   enum class Purpose { prepare, issue, capture };
   P2pConnection* find(int peer, bool on_device, Purpose purpose, const Label& label);
   ProgressRole role_of(const P2pConnection& connection) const {
-    return connection.on_device() || mixes_memory_ ? ProgressRole::setup : ProgressRole::proxy;
+    // In a team that mixes memory, any connection may have device buffers to copy.
+    return connection.on_device() || team_.info.mixes_memory ? ProgressRole::setup
+                                                             : ProgressRole::proxy;
   }
 
   void push(Request& request);
@@ -64,7 +65,6 @@ class P2pIssuer {
 
   TeamState& team_;
   Routes& routes_;
-  const bool mixes_memory_;
   std::atomic<uint64_t> starts_ = 0;  // of requests on streams
 
   Guarded<std::map<std::pair<int, bool>, P2pConnection*>> by_peer_;

@@ -49,13 +49,13 @@ Task receive_bcast(CollOp& coll) {
 
 }  // namespace
 
-RunAhead::RunAhead(TeamState& team, MemoryTypeVote& vote, bool mixes_memory)
+RunAhead::RunAhead(TeamState& team, MemoryTypeVote& vote)
     : rank_(team.info.rank),
       size_(team.info.size),
       vote_(vote),
       collectives_(team.info.runs_ahead ? kRooted : 0),
-      takes_less_(team.info.runs_ahead && mixes_memory),
-      longest_block_(mixes_memory ? std::min(kLongest, slice_bytes(size_)) : kLongest) {}
+      takes_less_(team.info.takes_less()),
+      longest_block_(team.info.mixes_memory ? std::min(kLongest, slice_bytes(size_)) : kLongest) {}
 
 Task RunAhead::run(CollOp& coll) {
   const Call& call = coll.call;
@@ -131,23 +131,39 @@ Task RunAhead::swap_lengths(CollOp& coll, const Route& route, bool& all_wait) {
 }
 
 Task RunAhead::vote_with_lengths(CollOp& coll, const Route& route) {
-  constexpr int kBallotBits = 8;
   const Exchange& whole = coll.call.exchange;
   uint8_t kinds = vote_.take_ballot(coll.call.key);
-  lengths_.resize(2 * size_);
+  ballots_.resize(2 * size_);
   begin_step(whole, false);
   step_.signature = step_of(whole.signature, TUTTI_ALLTOALL, 0, TUTTI_SUM);
   for (int peer = 0; peer < size_; ++peer) {
-    lengths_[size_ + peer] = whole.sends[peer].bytes << kBallotBits | kinds;
-    step_.sends[peer] = extent_of(lengths_[size_ + peer]);
-    step_.receives[peer] = extent_of(lengths_[peer]);
+    ballots_[peer] = ballots_[size_ + peer] = {kinds, whole.sends[peer].bytes};
+    step_.sends[peer] = extent_of(ballots_[size_ + peer]);
+    step_.receives[peer] = extent_of(ballots_[peer]);
   }
   co_await route.algorithm->run(*route.channel, step_);
   for (int peer = 0; peer < size_; ++peer) {
-    kinds |= static_cast<uint8_t>(lengths_[peer]);
-    take_senders_length(coll, rank_, peer, lengths_[peer] >> kBallotBits);
+    kinds |= ballots_[peer].kinds;
+    take_senders_length(coll, rank_, peer, ballots_[peer].bytes);
   }
-  vote_.settle(coll, kinds);
+  vote_.settle(coll.call.key, coll.label.number, kinds);
+}
+
+Task RunAhead::run_behind_ballots(const Call& call, const Route& route) {
+  const auto eager_bytes = [](LengthBallot ballot) -> size_t {
+    const bool is_eager = MemoryTypeVote::is_all_on_host(ballot.kinds) &&
+                          ballot.bytes <= LengthBallot::kMaxEagerBytes;
+    return is_eager ? ballot.bytes : 0;
+  };
+  step_ = call.exchange;
+  step_.continues = true;
+  for (int peer = 0; peer < size_ && call.key.memory != TUTTI_MEMORY_HOST; ++peer) {
+    dropped_.resize(LengthBallot::kMaxEagerBytes);
+    const bool is_own = peer == rank_;
+    step_.sends[peer].bytes = is_own ? 0 : eager_bytes(ballots_[size_ + peer]);
+    step_.receives[peer] = {dropped_.data(), is_own ? 0 : eager_bytes(ballots_[peer])};
+  }
+  return route.algorithm->run(*route.channel, step_);
 }
 
 Task RunAhead::run_in_slices(const CollOp& coll, const Route& route) {

@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "core/enqueue/memory_type_vote.h"
+#include "core/ops/uneven_call.h"
 
 namespace tutti {
 
 // For one call after another, in the team's order.
 class RunAhead {
  public:
-  RunAhead(TeamState& team, MemoryTypeVote& vote, bool mixes_memory);
+  RunAhead(TeamState& team, MemoryTypeVote& vote);
 
   // Whether a call with no longer extent runs ahead as it is, if it is on the host.
   bool suits(tutti_collective_t collective, size_t longest) const {
@@ -28,8 +29,12 @@ class RunAhead {
     return takes_less_ && !key.runs_ahead &&
            contains(set_of(TUTTI_BCAST, TUTTI_GATHERV, TUTTI_SCATTERV), key.collective);
   }
-  // Whether a gatherv or scatterv with no longer extent sends its lengths, and then one slice.
-  bool takes_two_steps(size_t longest) const { return takes_less_ && longest <= longest_block_; }
+  // Whether a gatherv or scatterv with no longer extent follows its lengths in one slice.
+  bool fits_a_slice(size_t longest) const { return longest <= longest_block_; }
+  // What an alltoallv's vote asks for.
+  SelectionKey key_of_ballots() const {
+    return {TUTTI_ALLTOALL, TUTTI_MEMORY_HOST, size_ * sizeof(LengthBallot)};
+  }
   // Whether a call's count may differ between the ranks.
   bool has_own_count(const SelectionKey& key) const {
     return takes_less_ && key.collective == TUTTI_BCAST;
@@ -51,6 +56,9 @@ class RunAhead {
   Task settle(CollOp& coll, const Route& route, bool& has_run);
   // An alltoallv's vote, by an alltoall's `route`. Each ballot also has what its rank sends.
   Task vote_with_lengths(CollOp& coll, const Route& route);
+  // Behind that, where the route has `run_uneven` and is an alltoallv's on the host too. Runs the
+  // call if the vote has found it there, and otherwise drops the blocks that did not wait for it.
+  Task run_behind_ballots(const Call& call, const Route& route);
 
  private:
   // Open MPI's greatest eager limit, which is that of TCP.
@@ -70,7 +78,9 @@ class RunAhead {
   size_t longest_block_;
   uint64_t calls_ = 0;
   Exchange step_;
-  std::vector<uint64_t> lengths_;  // by peer
+  std::vector<uint64_t> lengths_;      // by peer
+  std::vector<LengthBallot> ballots_;  // from each peer, and then to each
+  std::vector<std::byte> dropped_;
 };
 
 }  // namespace tutti

@@ -73,9 +73,9 @@ class FlightRecorder {
   Task share(Oob& oob, JobRankId owner);
 
   // For the one thread that is issuing calls.
-  void note_call(uint64_t number, Signature signature) {
+  void note_call(uint64_t number, const SignatureWords& signature) {
     RankRecord& record = mine();
-    store(record.calls[number % RankRecord::kKept], std::bit_cast<SignatureWords>(signature));
+    store(record.calls[number % RankRecord::kKept], signature);
     store(record.message, 0);
     store(record.last, number);
   }

@@ -169,17 +169,6 @@ ReduceSpec read_reduction(const tutti_call_t& given, tutti_type_t type) {
   return {type, given.op, given.scale};
 }
 
-// The same total can hide counts that differ.
-uint64_t digest_of(const tutti_call_t& given, int size) {
-  const bool scales = contains(kReductions, given.collective) && given.op == TUTTI_SCALED_SUM;
-  uint64_t digest = scales ? mix(0, std::bit_cast<uint64_t>(given.scale)) : 0;
-  const int64_t* counts = given.collective == TUTTI_ALLGATHERV        ? given.output.counts
-                          : given.collective == TUTTI_REDUCE_SCATTERV ? given.input.counts
-                                                                      : nullptr;
-  for (int rank = 0; counts && rank < size; ++rank) digest = mix(digest, counts[rank]);
-  return std::min(digest, UINT64_MAX - 1);  // kernels add 1, and take 0 for an empty slot
-}
-
 void keep_only(std::span<Extent> extents, int rank) {
   const Extent kept = rank >= 0 ? extents[rank] : Extent{};
   std::ranges::fill(extents, Extent{});
@@ -245,6 +234,17 @@ void read_buffers(const tutti_call_t& given, const Shape& shape, int rank, int s
 }
 
 }  // namespace
+
+// The same total can hide counts that differ.
+uint64_t digest_of(const tutti_call_t& given, int size) {
+  const bool scales = contains(kReductions, given.collective) && given.op == TUTTI_SCALED_SUM;
+  uint64_t digest = scales ? mix(0, std::bit_cast<uint64_t>(given.scale)) : 0;
+  const int64_t* counts = given.collective == TUTTI_ALLGATHERV        ? given.output.counts
+                          : given.collective == TUTTI_REDUCE_SCATTERV ? given.input.counts
+                                                                      : nullptr;
+  for (int rank = 0; counts && rank < size; ++rank) digest = mix(digest, counts[rank]);
+  return std::min(digest, UINT64_MAX - 1);  // kernels add 1, and take 0 for an empty slot
+}
 
 void check_fields(const tutti_call_t& given) {
   if (name_of(given.collective).empty())

@@ -77,6 +77,9 @@ Extent read_whole(std::string_view name, const tutti_buffer_t& buffer);
 void read_call(const tutti_call_t& given, int rank, int size, Call& call);
 void read_plain_call(const tutti_call_t& given, int rank, int size, Call& call);
 
+// For the signature of a call that has been checked.
+uint64_t digest_of(const tutti_call_t& given, int size);
+
 // A timeout as the C API takes it, in seconds that may be infinite.
 double seconds_of(double timeout, double fallback);
 

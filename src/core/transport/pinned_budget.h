@@ -12,16 +12,19 @@
 
 namespace tutti {
 
+// Counts `amount` in `total` for as long as the result lives.
+inline std::shared_ptr<void> counted(std::atomic<size_t>& total, size_t amount) {
+  total += amount;
+  return {&total, [&total, amount](void* /*same*/) { total -= amount; }};
+}
+
 class PinnedBudget {
  public:
   constexpr explicit PinnedBudget(size_t bytes) : bytes_(bytes) {}
 
   size_t left() const { return bytes_ - std::min<size_t>(taken_, bytes_); }
-  // Counts `bytes` for as long as the result lives, even past the budget.
-  std::shared_ptr<void> take(size_t bytes) {
-    taken_ += bytes;
-    return {this, [this, bytes](void* /*same*/) { taken_ -= bytes; }};
-  }
+  // Even past the budget.
+  std::shared_ptr<void> take(size_t bytes) { return counted(taken_, bytes); }
   // Null where they do not fit.
   std::shared_ptr<void> try_take(size_t bytes) {
     std::shared_ptr<void> share = take(bytes);

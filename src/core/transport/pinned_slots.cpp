@@ -15,12 +15,6 @@ size_t next_reserve_bytes() {
   return std::max(16 * kKiB, std::bit_floor(budget_for_reserves.left() / 32));
 }
 
-// Counts `chunks` in `total` for as long as the result lives.
-std::shared_ptr<void> counted(std::atomic<size_t>& total, size_t chunks) {
-  total += chunks;
-  return {nullptr, [&total, chunks](void* /*null*/) { total -= chunks; }};
-}
-
 }  // namespace
 
 // Of one CUDA context. It only grows while any team uses it, as unpinning waits for the whole GPU.

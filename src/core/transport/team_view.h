@@ -31,6 +31,9 @@ struct TeamInfo {
   bool may_put_off = false;      // the set-up under way may throw PutOff
   Log log{settings.log_level};
 
+  // Whether a receive may be longer than its send, as in MPI.
+  bool takes_less() const { return runs_ahead && mixes_memory; }
+
   // Traces set-up, at TUTTI_LOG_LEVEL=debug.
   template <class... Values>
   void debug(fmt::format_string<Values...> format, Values&&... values) const {

@@ -17,6 +17,7 @@ namespace tutti {
 struct CopyServer;
 struct Epilogue;
 struct EvenCall;
+struct UnevenCall;
 struct InputScale;
 struct Norm;
 struct Widening;
@@ -105,9 +106,12 @@ struct Algorithm {
   // data that this rank needs, and for room in a bounded window. Where a bcast's root has another
   // count it throws Mismatch before anything has moved, and may then be given the call again.
   Task (*run_ahead)(Channel&, const Exchange&) = nullptr;
-  // Tries a blocking call on host memory in so many polls, with no task. Unless it has then ended,
+  // Tries a call on host memory in so many polls, with no task. Unless it has then ended,
   // `run` or `run_ahead` gets the call next, and goes on with it.
   bool (*run_short)(Channel&, const EvenCall&, int polls) = nullptr;
+  // The same for counts by rank. One that `takes_less` begins with RunAhead's steps for the
+  // lengths.
+  bool (*run_uneven)(Channel&, const UnevenCall&, int polls) = nullptr;
   // Queues a call on a stream without waiting. One that fails leaves ones in its outputs. Unless it
   // also has `run`, it then stops the team's later kernels too.
   void (*enqueue)(Channel&, const Exchange&, const Launch&) = nullptr;
