@@ -29,6 +29,12 @@ int begin_persistent(persistent_t* persistent, call_t* call) {
   return begin_team(&persistent->team, ", persistent", call->module->policy.max_teams / 2);
 }
 
+bool needs_only_open_mpi(const persistent_t* persistent) {
+  const team_state_t state = state_of(&persistent->team);
+  return (state == TEAM_UNMADE || state == TEAM_DISABLED) && !persistent->staged.input.copy &&
+         !persistent->staged.output.copy && persistent->in_open_mpi->req_type != OMPI_REQUEST_NOOP;
+}
+
 bool is_settled(persistent_t* persistent) {
   return state_of(&persistent->team) == TEAM_UNMADE || advance_team(&persistent->team);
 }

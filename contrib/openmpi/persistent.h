@@ -18,6 +18,8 @@ typedef struct {
 int init_persistent(persistent_t* persistent, const call_t* call);
 /* A start begins, which fills `call`, and goes on once it is settled who runs it. */
 int begin_persistent(persistent_t* persistent, call_t* call);
+/* Whether this one is no more than a start of Open MPI's own request. */
+bool needs_only_open_mpi(const persistent_t* persistent);
 bool is_settled(persistent_t* persistent);
 int start_persistent(persistent_t* persistent, call_t* call, started_t* started);
 /* For a start that Tutti has refused. Open MPI runs the later ones too. */

@@ -8,6 +8,7 @@
 #include "idup.h"
 #include "persistent.h"
 #include "plain.h"
+#include "previous.h"
 #include "stand_in.h"
 
 /* The bindings write into the base's fields. */
@@ -207,20 +208,46 @@ ompi_request_t* watch_step(const call_t* call, const step_t* step) {
   return &request->super.super;
 }
 
+/* The program may start the request again at once, so Open MPI is told to leave its own alone. */
+static int end_with_open_mpi(ompi_request_t* inner) {
+  request_t* const request = inner->req_complete_cb_data;
+  inner->req_complete = REQUEST_COMPLETED;
+  request->super.super.req_status.MPI_ERROR = inner->req_status.MPI_ERROR;
+  complete(request);
+  return 1;
+}
+
+/* The queues would add a third to the time of a short call. */
+static void start_in_open_mpi(request_t* request) {
+  ompi_request_t* inner = request->work.handed_back = request->persistent->in_open_mpi;
+  count_handed_back(&request->call);
+  inner->req_complete_cb = end_with_open_mpi;
+  inner->req_complete_cb_data = request;
+  const int error = inner->req_start(1, &inner);
+  if (error == MPI_SUCCESS) return;
+  inner->req_complete_cb = NULL;
+  inner->req_status.MPI_ERROR = error;
+  end_with_open_mpi(inner);
+}
+
 /* MPI_Startall ignores what this returns, so an error goes into its request. */
 static int start_requests(size_t count, ompi_request_t** handles) {
   for (size_t i = 0; i < count; ++i) {
     request_t* const request = (request_t*)handles[i];
     int* const error = &handles[i]->req_status.MPI_ERROR;
     handles[i]->req_complete = REQUEST_PENDING;
+    handles[i]->req_state = OMPI_REQUEST_ACTIVE;
     handles[i]->req_type = OMPI_REQUEST_COLL;
     request->work = (started_t){0};
     *error = begin_persistent(request->persistent, &request->call);
+    if (*error == MPI_SUCCESS && needs_only_open_mpi(request->persistent)) {
+      start_in_open_mpi(request);
+      continue;
+    }
     request->is_deferred = *error == MPI_SUCCESS;
     if (request->is_deferred) resume(request);
     if (has_ended_at_once(&request->work)) {
       count_call(&request->persistent->team);
-      handles[i]->req_state = OMPI_REQUEST_ACTIVE;
       complete(request);
     } else {
       activate(request);
