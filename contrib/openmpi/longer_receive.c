@@ -1,5 +1,7 @@
 #include "longer_receive.h"
 
+#include "plain.h"
+
 static bool has_room_beyond(const buffer_t* output, size_t bytes) {
   return output->blocks > 0 && bytes > 0 && bytes < bytes_before(output, 1);
 }
@@ -60,16 +62,9 @@ int describe_as_uneven(call_t* call, tutti_call_t* described) {
   described->collective = gathers ? TUTTI_GATHERV : TUTTI_SCATTERV;
   buffer_t* const divided = gathers ? &call->output : &call->input;
   if (divided->blocks == 0) return MPI_SUCCESS;
-  int64_t* const numbers = divided->numbers = malloc(2 * sizeof(int64_t) * divided->blocks);
-  if (!numbers) return MPI_ERR_NO_MEM;
-  const int64_t each = (int64_t)bytes_before(divided, 1);
-  for (int block = 0; block < divided->blocks; ++block) {
-    numbers[block] = each;
-    numbers[divided->blocks + block] = block * each;
-  }
-  tutti_buffer_t* const whole = gathers ? &described->output : &described->input;
-  whole->counts = numbers;
-  whole->displacements = numbers + divided->blocks;
+  divided->numbers = malloc(2 * sizeof(int64_t) * divided->blocks);
+  if (!divided->numbers) return MPI_ERR_NO_MEM;
+  describe_blocks(divided, 1, divided->numbers, gathers ? &described->output : &described->input);
   return MPI_SUCCESS;
 }
 

@@ -9,6 +9,5 @@
 
 /* For one thread at a time, in the same order on all ranks. */
 int start_on_stand_in(call_t* call, started_t* started);
-/* The calls of a lane, 0 or 1, share their tags, so each
- * has to end before the next starts. */
+/* The calls of a lane, 0 or 1, share their tags, so each has to end before the next starts. */
 int start_in_lane(call_t* call, int lane, started_t* started);
